@@ -1,0 +1,3 @@
+//! A layer-7 proxy for Apache Cassandra.
+
+mod protocol;

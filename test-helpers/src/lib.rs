@@ -1,0 +1,1 @@
+//! Real clusters, drivers and scripted nodes for testing Shotover.
