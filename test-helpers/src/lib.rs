@@ -1,1 +1,3 @@
 //! Real clusters, drivers and scripted nodes for testing Shotover.
+
+pub mod wire;
