@@ -153,10 +153,7 @@ impl Client {
     }
 
     /// Sends all the requests in one write, and returns their replies in the same order.
-    pub async fn pipeline(
-        &mut self,
-        requests: impl IntoIterator<Item = impl Into<Request>>,
-    ) -> Result<Vec<Reply>> {
+    pub async fn pipeline(&mut self, requests: impl IntoIterator<Item = impl Into<Request>>) -> Result<Vec<Reply>> {
         let streams: Vec<i16> = requests.into_iter().map(|request| self.queue(request)).collect();
         self.flush().await?;
         let mut replies = HashMap::new();

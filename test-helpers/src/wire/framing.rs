@@ -34,9 +34,7 @@ impl Compression {
                 sent.int(body.len() as i32).raw(&lz4_flex::block::compress(body));
                 sent
             }
-            Compression::Snappy => {
-                snap::raw::Encoder::new().compress_vec(body).expect("bodies are under 4 GiB")
-            }
+            Compression::Snappy => snap::raw::Encoder::new().compress_vec(body).expect("bodies are under 4 GiB"),
         }
     }
 

@@ -114,11 +114,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads an item only when its flag says that it is there.
-    pub fn when<T>(
-        &mut self,
-        present: bool,
-        item: impl FnOnce(&mut Self) -> Result<T>,
-    ) -> Result<Option<T>> {
+    pub fn when<T>(&mut self, present: bool, item: impl FnOnce(&mut Self) -> Result<T>) -> Result<Option<T>> {
         present.then(|| item(self)).transpose()
     }
 

@@ -124,8 +124,7 @@ impl Reply {
         let mut body = Reader(&envelope.body);
         let trace_id = body.when(has(flag::TRACING), Reader::array)?.map(Uuid::from_bytes);
         let warnings = body.when(has(flag::WARNINGS), Reader::string_list)?.unwrap_or_default();
-        let custom_payload =
-            body.when(has(flag::CUSTOM_PAYLOAD), Reader::bytes_map)?.unwrap_or_default();
+        let custom_payload = body.when(has(flag::CUSTOM_PAYLOAD), Reader::bytes_map)?.unwrap_or_default();
         let message_start = envelope.body.len() - body.0.len();
         Ok(Reply { envelope, trace_id, warnings, custom_payload, message_start })
     }

@@ -100,8 +100,7 @@ impl Metadata {
         let column_count = body.int()?.try_into()?;
         let paging_state = body.when(flags & MORE_PAGES != 0, Reader::bytes)?.flatten();
         let changed_id = body.when(flags & METADATA_CHANGED != 0, Reader::short_bytes)?;
-        let columns = body
-            .when(flags & NO_METADATA == 0, |body| Column::read_all(body, flags, column_count))?;
+        let columns = body.when(flags & NO_METADATA == 0, |body| Column::read_all(body, flags, column_count))?;
         Ok(Metadata {
             column_count,
             columns: columns.unwrap_or_default(),

@@ -71,9 +71,12 @@ fn little_endian(bytes: &[u8]) -> u64 {
 
 fn crc24(bytes: &[u8]) -> u32 {
     bytes.iter().fold(0x87_5060, |crc, &byte| {
-        (0..8).fold(crc ^ u32::from(byte) << 16, |crc, _| {
-            if crc & 0x80_0000 == 0 { crc << 1 } else { crc << 1 ^ 0x197_4F0B }
-        })
+        (0..8).fold(
+            crc ^ u32::from(byte) << 16,
+            |crc, _| {
+                if crc & 0x80_0000 == 0 { crc << 1 } else { crc << 1 ^ 0x197_4F0B }
+            },
+        )
     })
 }
 

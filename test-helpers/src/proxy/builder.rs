@@ -1,0 +1,210 @@
+//! Describes how to start the proxy: by flags alone, or by topology and config files.
+
+use super::{Exit, Proxy};
+use crate::janitor::Janitor;
+use crate::loopback;
+use serde::Serialize;
+use serde_json::{Value, json};
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use uuid::Uuid;
+
+const CONNECT_TIMEOUT_MS: u32 = 10_000;
+
+/// One entry of `shotover_nodes`.
+#[derive(Clone, Debug, Serialize)]
+pub struct ShotoverNode {
+    pub address: SocketAddr,
+    pub data_center: String,
+    pub rack: String,
+    pub host_id: Uuid,
+}
+
+impl ShotoverNode {
+    /// Reserves an address and makes up a host id.
+    pub fn new(data_center: &str, rack: &str) -> Self {
+        Self {
+            address: loopback::cql_address(),
+            data_center: data_center.to_owned(),
+            rack: rack.to_owned(),
+            host_id: Uuid::new_v4(),
+        }
+    }
+}
+
+/// Choose [`contact_point`](Self::contact_point) or a sink first, then refine it.
+#[derive(Clone)]
+pub struct ProxyBuilder {
+    binary: PathBuf,
+    address: SocketAddr,
+    /// The sink's type name, if the proxy starts from files.
+    sink_kind: Option<&'static str>,
+    sink: Value,
+    source: Value,
+    config: Value,
+    transforms: Vec<Value>,
+    workers: usize,
+    args: Vec<OsString>,
+    env: Vec<(OsString, OsString)>,
+    descriptor_limit: Option<u64>,
+    pub(super) allowed: Vec<String>,
+}
+
+impl ProxyBuilder {
+    pub fn new(binary: impl Into<PathBuf>) -> Self {
+        Self {
+            binary: binary.into(),
+            address: loopback::cql_address(),
+            sink_kind: None,
+            sink: json!({"connect_timeout_ms": CONNECT_TIMEOUT_MS}),
+            source: json!({"name": "cassandra"}),
+            config: json!({"main_log_level": "info"}),
+            transforms: Vec::new(),
+            workers: 1,
+            args: Vec::new(),
+            env: Vec::new(),
+            descriptor_limit: None,
+            allowed: Vec::new(),
+        }
+    }
+
+    /// Where the proxy will listen.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Starts from flags, with no file. Repeatable.
+    pub fn contact_point(self, node: SocketAddr) -> Self {
+        self.args(["--contact-point", &node.to_string()])
+    }
+
+    /// Starts from files, as the only proxy of the cluster unless [`among`](Self::among) follows.
+    pub fn cluster_sink(mut self, contact_points: &[SocketAddr], data_center: &str, rack: &str) -> Self {
+        self.sink_kind = Some("CassandraSinkCluster");
+        let alone = ShotoverNode { address: self.address, ..ShotoverNode::new(data_center, rack) };
+        self.sink_key("first_contact_points", json!(contact_points)).among(&[alone], 0)
+    }
+
+    /// Makes this proxy `proxies[index]`, with its address, data center and rack.
+    pub fn among(mut self, proxies: &[ShotoverNode], index: usize) -> Self {
+        self.address = proxies[index].address;
+        self.sink_key("shotover_nodes", json!(proxies))
+            .sink_key("local_shotover_host_id", json!(proxies[index].host_id))
+    }
+
+    pub fn single_sink(mut self, node: SocketAddr) -> Self {
+        self.sink_kind = Some("CassandraSinkSingle");
+        self.sink_key("remote_address", json!(node))
+    }
+
+    pub fn sink_key(mut self, key: &str, value: Value) -> Self {
+        self.sink[key] = value;
+        self
+    }
+
+    pub fn source_key(mut self, key: &str, value: Value) -> Self {
+        self.source[key] = value;
+        self
+    }
+
+    pub fn config_key(mut self, key: &str, value: Value) -> Self {
+        self.config[key] = value;
+        self
+    }
+
+    /// Adds a transform to the chain, ahead of the sink.
+    pub fn transform(mut self, transform: Value) -> Self {
+        self.transforms.push(transform);
+        self
+    }
+
+    /// One unless set, so that tests do not depend on the machine's cores.
+    pub fn workers(mut self, workers: usize) -> Self {
+        self.workers = workers;
+        self
+    }
+
+    pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.args.extend(args.into_iter().map(|arg| arg.as_ref().to_owned()));
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.env.push((name.into(), value.as_ref().to_owned()));
+        self
+    }
+
+    /// Sets both the soft and the hard limit on open files.
+    pub fn descriptor_limit(mut self, limit: u64) -> Self {
+        self.descriptor_limit = Some(limit);
+        self
+    }
+
+    /// Tolerates warnings and errors that contain `text`.
+    pub fn allow(mut self, text: &str) -> Self {
+        self.allowed.push(text.to_owned());
+        self
+    }
+
+    /// Starts the proxy and waits for its ready line.
+    pub async fn start(self) -> Proxy {
+        let proxy = Proxy::spawn(self);
+        proxy.wait_until_ready().await;
+        proxy
+    }
+
+    /// Runs a proxy that is expected to exit by itself. Its log is the caller's to judge.
+    pub async fn run_to_exit(self) -> Exit {
+        let mut proxy = Proxy::spawn(self.allow(""));
+        let code = proxy.wait_for_exit().await.code();
+        let lines: Vec<String> = proxy.log().into_iter().map(|line| line.message).collect();
+        Exit { code, output: lines.join("\n") }
+    }
+
+    pub(super) fn command(&self, janitor: &Janitor) -> Command {
+        let mut command = match self.descriptor_limit {
+            Some(limit) => {
+                let mut shell = Command::new("sh");
+                shell.args(["-c", r#"ulimit -n "$0" && exec "$@""#, &limit.to_string()]);
+                shell.arg(&self.binary);
+                shell
+            }
+            None => Command::new(&self.binary),
+        };
+        command.args(["--log-format", "json", "--core-threads", &self.workers.to_string()]);
+        match self.sink_kind {
+            Some(kind) => {
+                let folder = janitor.folder();
+                command.arg("-t").arg(write_yaml(folder, "topology.yaml", &self.topology(kind)));
+                command.arg("-c").arg(write_yaml(folder, "config.yaml", &self.config));
+            }
+            None if self.args.iter().any(|arg| arg == "--contact-point") => {
+                command.args(["--listen", &self.address.to_string()]);
+            }
+            None => {}
+        }
+        for inherited in ["RUST_LOG", "SHOTOVER_USERNAME", "SHOTOVER_PASSWORD"] {
+            command.env_remove(inherited);
+        }
+        command.args(&self.args).envs(self.env.iter().cloned());
+        command
+    }
+
+    fn topology(&self, sink_kind: &str) -> Value {
+        let mut chain = self.transforms.clone();
+        chain.push(json!({sink_kind: self.sink}));
+        let mut source = self.source.clone();
+        source["listen_addr"] = json!(self.address);
+        source["chain"] = json!(chain);
+        json!({"sources": [{"Cassandra": source}]})
+    }
+}
+
+fn write_yaml(folder: &Path, name: &str, content: &Value) -> PathBuf {
+    let path = folder.join(name);
+    fs::write(&path, yaml_serde::to_string(content).unwrap()).unwrap();
+    path
+}
