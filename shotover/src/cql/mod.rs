@@ -1,0 +1,20 @@
+//! CQL text: what kind of statement it is, what it touches, and where its partition key is.
+//!
+//! Every unprepared request passes through here, so there is no syntax tree. One pass over the
+//! tokens fills an [`Outline`]. Judging syntax is left to the node: any text has an outline, and
+//! whatever is unclear yields "no key" rather than an error.
+
+mod calendar;
+mod cursor;
+mod key;
+mod lexer;
+mod literal;
+mod outline;
+#[cfg(test)]
+pub(crate) mod tests;
+
+pub(crate) use cursor::{Cursor, Term};
+pub(crate) use key::{Bound, KeyColumn, KeyPlan};
+pub(crate) use lexer::Class;
+pub(crate) use literal::KeyType;
+pub(crate) use outline::{Kind, Outline};
