@@ -1,0 +1,16 @@
+//! `system.local` and the peers tables, as drivers see them: the proxies are the cluster.
+//!
+//! A [`Facade`] holds the three tables and answers SELECTs on them. What it cannot evaluate goes
+//! to a node only if no rewritten value can come back, and is refused otherwise.
+
+mod evaluate;
+mod facade;
+mod json;
+mod query;
+#[cfg(test)]
+mod tests;
+mod tokens;
+mod wire;
+
+pub(crate) use facade::{Answer, Facade, Proxy, SystemTable};
+pub(crate) use query::reads_schema_version_alone;
