@@ -5,7 +5,9 @@
 //! the process ends.
 
 mod config;
+mod containers;
 mod host;
+mod image;
 mod install;
 mod jvms;
 mod log;
