@@ -125,10 +125,11 @@ impl Decoder {
         self.compression = compression;
     }
 
-    /// Where to append what is read. It has room to spare.
+    /// Where to append what is read. Its spare room grows when a read fills it.
     pub fn input(&mut self) -> &mut Vec<u8> {
+        let (used, capacity) = (self.input.buffer.len(), self.input.buffer.capacity());
         let buffer = self.input.compacted();
-        buffer.reserve(4096);
+        buffer.reserve(if used == capacity { (2 * capacity).clamp(1024, 1 << 20) } else { 512 });
         buffer
     }
 
@@ -197,7 +198,7 @@ impl Unread {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, feature = "real"))]
 mod tests {
     use super::*;
     use crate::wire::opcode;

@@ -215,6 +215,10 @@ impl Reply {
 
 impl fmt::Debug for Reply {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if let (Some(code), Some(Ok(text))) = (self.error_code(), self.message().get(4..).map(|it| Reader(it).string()))
+        {
+            return write!(f, "error {code:#06x} on stream {}: {text}", self.stream());
+        }
         let message = self.message();
         let start = message[..message.len().min(200)].escape_ascii();
         write!(f, "{:?} with {} bytes: {start}", self.envelope.header, message.len())

@@ -1,0 +1,113 @@
+//! The vocabulary of faults: under this condition, do that.
+
+use super::Received;
+use crate::wire::{ServerError, code};
+use std::time::Duration;
+use tokio::sync::watch;
+
+/// What becomes of a request. It runs, unless the variant says otherwise.
+#[derive(Clone, Debug)]
+pub enum Fault {
+    /// Later requests overtake the reply.
+    Delay(Duration),
+    /// The reply waits until the gate opens.
+    Hold(Gate),
+    NeverAnswer,
+    AnswerTwice,
+    AnswerOnStream(i16),
+    /// A read's row has a value of this many bytes.
+    LargeRow(usize),
+    HangUp,
+    /// These bytes take the place of the reply, outside any framing.
+    Garbage(Vec<u8>),
+    /// A well-framed reply with this opcode and body.
+    Forge(u8, Vec<u8>),
+    /// An error after the request ran, like a write timeout.
+    Fail(ServerError),
+    /// An error instead of running it.
+    Refuse(ServerError),
+    /// Not run. As on Cassandra 4.1, OVERLOADED goes out on stream 0 and nothing on its own.
+    ShedOnStreamZero,
+    /// The node forgets all its prepared statements just before it looks at the request.
+    ForgetStatements,
+}
+
+impl Fault {
+    pub fn refuse(code: i32, message: &str) -> Fault {
+        Fault::Refuse(ServerError::new(code, message))
+    }
+
+    pub(super) fn refusal(&self) -> Option<ServerError> {
+        match self {
+            Fault::Refuse(error) => Some(error.clone()),
+            Fault::ShedOnStreamZero => {
+                Some(ServerError::new(code::OVERLOADED, "Query timed out before it could start"))
+            }
+            _ => None,
+        }
+    }
+
+    pub fn when(self, condition: impl Fn(&Received) -> bool + Send + 'static) -> Rule {
+        Rule::choose(move |received| condition(received).then(|| self.clone()))
+    }
+
+    pub fn on_key(self, key: impl AsRef<[u8]>) -> Rule {
+        let key = key.as_ref().to_vec();
+        self.when(move |received| received.has_key(&key))
+    }
+}
+
+type Chooser = dyn FnMut(&Received) -> Option<Fault> + Send;
+
+pub struct Rule {
+    choose: Box<Chooser>,
+    node: Option<usize>,
+    remaining: usize,
+}
+
+/// A bare fault applies to every read and write of `items`.
+impl From<Fault> for Rule {
+    fn from(fault: Fault) -> Rule {
+        fault.when(Received::touches_items)
+    }
+}
+
+impl Rule {
+    pub fn choose(choose: impl FnMut(&Received) -> Option<Fault> + Send + 'static) -> Rule {
+        Rule { choose: Box::new(choose), node: None, remaining: usize::MAX }
+    }
+
+    pub fn on_node(self, index: usize) -> Rule {
+        Rule { node: Some(index), ..self }
+    }
+
+    /// Counted over the whole cluster.
+    pub fn times(self, remaining: usize) -> Rule {
+        Rule { remaining, ..self }
+    }
+
+    pub(super) fn apply(&mut self, received: &Received) -> Option<Fault> {
+        if self.remaining == 0 || self.node.is_some_and(|node| node != received.node) {
+            return None;
+        }
+        (self.choose)(received).inspect(|_| self.remaining -= 1)
+    }
+}
+
+/// Keeps replies back until the test says so. It starts closed.
+#[derive(Clone, Debug, Default)]
+pub struct Gate(watch::Sender<bool>);
+
+impl Gate {
+    pub fn hold(&self) -> Fault {
+        Fault::Hold(self.clone())
+    }
+
+    pub fn open(&self) {
+        self.0.send_replace(true);
+    }
+
+    pub(super) async fn until_open(&self) {
+        drop(self.0.subscribe().wait_for(|open| *open).await);
+    }
+}

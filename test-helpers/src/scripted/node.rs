@@ -1,0 +1,133 @@
+//! One scripted node: its identity, its listener, and the faults that affect all of it.
+
+use super::cluster::Shared;
+use super::connection::{self, Output};
+use super::statement::Statement;
+use crate::loopback;
+use crate::wire::Event;
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::{mpsc, watch};
+use tokio::task::{JoinHandle, JoinSet};
+use uuid::Uuid;
+
+const TOKENS_PER_NODE: usize = 16;
+
+pub struct ScriptedNode {
+    pub index: usize,
+    pub address: SocketAddr,
+    pub rack: String,
+    pub host_id: Uuid,
+    /// The same for a given index in every run.
+    pub tokens: Vec<i64>,
+    frozen: watch::Sender<bool>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub statements: HashMap<Vec<u8>, Statement>,
+    /// The output of each connection accepted. It is closed once the connection is.
+    connections: Vec<mpsc::UnboundedSender<Output>>,
+    accepted: usize,
+    listener: Option<JoinHandle<()>>,
+}
+
+impl ScriptedNode {
+    pub(super) fn new(index: usize, rack: &str) -> ScriptedNode {
+        let mut random = fastrand::Rng::with_seed(index as u64);
+        ScriptedNode {
+            index,
+            address: loopback::cql_address(),
+            rack: rack.to_owned(),
+            host_id: Uuid::new_v4(),
+            tokens: (0..TOKENS_PER_NODE).map(|_| random.i64(..)).collect(),
+            frozen: watch::Sender::new(false),
+            state: Mutex::default(),
+        }
+    }
+
+    /// Like SIGSTOP: connections open and stay open, but nothing is run or answered.
+    pub fn freeze(&self) {
+        self.frozen.send_replace(true);
+    }
+
+    /// Carries on with whatever arrived meanwhile.
+    pub fn thaw(&self) {
+        self.frozen.send_replace(false);
+    }
+
+    pub fn forget_statements(&self) {
+        self.state().statements.clear();
+    }
+
+    pub fn has_prepared(&self, text: &str) -> bool {
+        self.state().statements.values().any(|statement| statement.text == text)
+    }
+
+    /// Closes every connection, and goes on accepting new ones.
+    pub fn hang_up(&self) {
+        self.broadcast(|| Output::Close);
+    }
+
+    pub fn announce(&self, event: &Event) {
+        self.broadcast(|| Output::Event(event.clone()));
+    }
+
+    pub fn open_connections(&self) -> usize {
+        self.state().connections.iter().filter(|output| !output.is_closed()).count()
+    }
+
+    pub fn accepted_connections(&self) -> usize {
+        self.state().accepted
+    }
+
+    fn broadcast(&self, output: impl Fn() -> Output) {
+        self.state().connections.retain(|connection| connection.send(output()).is_ok());
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+    }
+
+    pub(super) async fn until_thawed(&self) {
+        if *self.frozen.borrow() {
+            drop(self.frozen.subscribe().wait_for(|frozen| !frozen).await);
+        }
+    }
+
+    pub(super) fn listen(&self, cluster: Arc<Shared>) {
+        let listener = TcpSocket::new_v4().and_then(|socket| {
+            socket.set_reuseaddr(true)?;
+            socket.bind(self.address)?;
+            socket.listen(4096)
+        });
+        let listener = listener.unwrap_or_else(|error| panic!("binding {}: {error}", self.address));
+        self.state().listener = Some(tokio::spawn(accept(listener, cluster, self.index)));
+    }
+
+    /// The connections end with the listener's task, which owns theirs.
+    pub(super) fn stop_listening(&self) -> Option<JoinHandle<()>> {
+        self.state().listener.take().inspect(JoinHandle::abort)
+    }
+}
+
+async fn accept(listener: TcpListener, cluster: Arc<Shared>, node: usize) {
+    let mut connections = JoinSet::new();
+    loop {
+        let Ok((socket, _)) = listener.accept().await else {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+            continue;
+        };
+        while connections.try_join_next().is_some() {}
+        let outputs = mpsc::unbounded_channel();
+        let mut state = cluster.nodes[node].state();
+        state.connections.retain(|output| !output.is_closed());
+        state.connections.push(outputs.0.clone());
+        state.accepted += 1;
+        connections.spawn(connection::serve(socket, cluster.clone(), node, state.accepted, outputs));
+    }
+}
