@@ -1,0 +1,208 @@
+//! What stands between the load and the nodes.
+
+use crate::machine::{self, Cores};
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use std::any::Any;
+use std::fs;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use test_helpers::certificates::Authority;
+use test_helpers::janitor::Janitor;
+use test_helpers::proxy::ProxyBuilder;
+use test_helpers::scripted::DATA_CENTER;
+use test_helpers::{loopback, wait};
+use tokio::net::TcpStream;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+pub enum Kind {
+    Ours,
+    TwoWorkers,
+    Peer,
+    Haproxy,
+    Direct,
+}
+
+impl Kind {
+    pub fn label(self) -> &'static str {
+        match self {
+            Kind::Ours => "this proxy",
+            Kind::TwoWorkers => "this proxy, 2 workers",
+            Kind::Peer => "peer",
+            Kind::Haproxy => "HAProxy",
+            Kind::Direct => "no proxy",
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Lineup {
+    /// Who takes part [default: ours, haproxy, direct, and peer if it is given]
+    #[arg(long, value_delimiter = ',')]
+    contenders: Vec<Kind>,
+
+    /// Our binary [default: a release build, made now]
+    #[arg(long)]
+    proxy: Option<PathBuf>,
+
+    /// Another proxy that takes Shotover's flags and files
+    #[arg(long)]
+    peer: Option<PathBuf>,
+
+    /// HAProxy's binary [default: from PATH or /usr/sbin]
+    #[arg(long)]
+    haproxy: Option<PathBuf>,
+}
+
+impl Lineup {
+    pub fn contenders(&self) -> Result<Vec<Contender>> {
+        let mut kinds = self.contenders.clone();
+        if kinds.is_empty() {
+            kinds = vec![Kind::Ours, Kind::Haproxy, Kind::Direct];
+            kinds.extend(self.peer.as_ref().map(|_| Kind::Peer));
+        }
+        let contender = |kind| {
+            let binary = match kind {
+                Kind::Ours | Kind::TwoWorkers => self.proxy.clone().map_or_else(build_ours, Ok)?,
+                Kind::Peer => self.peer.clone().context("the peer needs --peer PATH")?,
+                Kind::Haproxy => self.haproxy.clone().map_or_else(find_haproxy, Ok)?,
+                Kind::Direct => return Ok(Contender { kind, binary: PathBuf::new() }),
+            };
+            let binary = binary.canonicalize().with_context(|| binary.display().to_string())?;
+            Ok(Contender { kind, binary })
+        };
+        kinds.into_iter().map(contender).collect()
+    }
+}
+
+fn build_ours() -> Result<PathBuf> {
+    let build = Command::new(env!("CARGO"))
+        .args(["build", "--release", "--package", "shotover-proxy"])
+        .arg("--message-format=json-render-diagnostics")
+        .current_dir(env!("CARGO_MANIFEST_DIR"))
+        .stderr(Stdio::inherit())
+        .output()
+        .context("running cargo")?;
+    ensure!(build.status.success(), "building the proxy failed");
+    let messages = serde_json::Deserializer::from_slice(&build.stdout).into_iter::<Value>();
+    let mut binaries = messages.flatten().filter_map(|it| Some(it["executable"].as_str()?.into()));
+    binaries.next().context("cargo built no proxy")
+}
+
+fn find_haproxy() -> Result<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders = std::env::split_paths(&path).chain(["/usr/sbin".into()]);
+    folders
+        .map(|folder| folder.join("haproxy"))
+        .find(|binary| binary.is_file())
+        .context("HAProxy is not installed: install the package haproxy, or leave it out with --contenders")
+}
+
+pub struct Contender {
+    pub kind: Kind,
+    binary: PathBuf,
+}
+
+/// The process ends when this is dropped.
+pub struct Running {
+    pub address: SocketAddr,
+    pub pid: Option<u32>,
+    _process: Box<dyn Any>,
+}
+
+impl Contender {
+    /// Each round starts with a different contender, so that none always follows the same one.
+    pub fn in_turn(contenders: &[Contender], round: usize) -> impl Iterator<Item = &Contender> {
+        contenders.iter().cycle().skip(round).take(contenders.len())
+    }
+
+    /// Starts it on the proxy's core, in front of the nodes of one rack.
+    pub async fn start(&self, nodes: &[SocketAddr], rack: &str, tls: Option<&Authority>) -> Result<Running> {
+        machine::pin(if self.kind == Kind::TwoWorkers { Cores::TwoForProxy } else { Cores::Proxy })?;
+        let running = match self.kind {
+            Kind::Ours | Kind::Peer => Ok(start_shotover(&self.binary, 1, nodes, rack, tls).await),
+            Kind::TwoWorkers => Ok(start_shotover(&self.binary, 2, nodes, rack, tls).await),
+            Kind::Haproxy => start_haproxy(&self.binary, nodes, tls).await,
+            Kind::Direct => Ok(Running { address: nodes[0], pid: None, _process: Box::new(()) }),
+        };
+        machine::pin(Cores::Load)?;
+        running
+    }
+}
+
+async fn start_shotover(
+    binary: &Path,
+    workers: usize,
+    nodes: &[SocketAddr],
+    rack: &str,
+    tls: Option<&Authority>,
+) -> Running {
+    let mut builder = ProxyBuilder::new(binary)
+        .cluster_sink(nodes, DATA_CENTER, rack)
+        .workers(workers)
+        .source_key("connection_limit", json!(20_000))
+        .allow("");
+    if let Some(authority) = tls {
+        let identity = authority.issue(&[builder.address().ip()]);
+        let source = json!({
+            "certificate_path": identity.certificate_path,
+            "private_key_path": identity.private_key_path,
+        });
+        let sink = json!({
+            "certificate_authority_path": authority.certificate_path(),
+            "verify_hostname": true,
+        });
+        builder = builder.source_key("tls", source).sink_key("tls", sink);
+    }
+    let proxy = builder.start().await;
+    Running { address: proxy.address(), pid: Some(proxy.pid()), _process: Box::new(proxy) }
+}
+
+struct Haproxy {
+    child: Child,
+    _janitor: Janitor,
+}
+
+impl Drop for Haproxy {
+    fn drop(&mut self) {
+        let _already_gone = self.child.kill().and_then(|()| self.child.wait());
+    }
+}
+
+async fn start_haproxy(binary: &Path, nodes: &[SocketAddr], tls: Option<&Authority>) -> Result<Running> {
+    let (janitor, address) = (Janitor::new(), loopback::cql_address());
+    let (mut client_side, mut node_side) = (String::new(), String::new());
+    if let Some(authority) = tls {
+        let bundle = janitor.folder().join("identity.pem");
+        fs::write(&bundle, authority.issue(&[address.ip()]).bundle())?;
+        client_side = format!("ssl crt {bundle:?}");
+        node_side = format!("ssl verify required ca-file {:?}", authority.certificate_path());
+    }
+    let mut config = format!(
+        "global
+            nbthread 1
+            maxconn 1000
+        listen cql
+            mode tcp
+            timeout connect 10s
+            timeout client 1h
+            timeout server 1h
+            bind {address} {client_side}\n"
+    );
+    for (index, node) in nodes.iter().enumerate() {
+        config += &format!("server node{index} {node} {node_side}\n");
+    }
+    let path = janitor.folder().join("haproxy.cfg");
+    fs::write(&path, config)?;
+
+    let mut command = Command::new(binary);
+    let child = janitor.try_spawn(command.args(["-db", "-f"]).arg(path).stdin(Stdio::null()))?;
+    let mut haproxy = Haproxy { child, _janitor: janitor };
+    let mut deadline = wait::Deadline::after(wait::PATIENCE);
+    while TcpStream::connect(address).await.is_err() {
+        let is_alive = haproxy.child.try_wait()?.is_none();
+        ensure!(is_alive && deadline.pause().await, "HAProxy did not start");
+    }
+    Ok(Running { address, pid: Some(haproxy.child.id()), _process: Box::new(haproxy) })
+}
