@@ -3,6 +3,8 @@
 pub mod certificates;
 #[cfg(feature = "real")]
 pub mod cluster;
+#[cfg(feature = "real")]
+pub mod drivers;
 pub mod janitor;
 pub mod loopback;
 pub mod proxy;

@@ -182,7 +182,7 @@ impl NodeHome {
         let trusted = fs::read_to_string(authority.certificate_path()).unwrap();
         json!({
             "enabled": true,
-            "optional": false,
+            "optional": self.spec.tls_is_optional,
             "require_client_auth": self.spec.tls == Some(Tls::Mutual),
             "ssl_context_factory": {
                 "class_name": "org.apache.cassandra.security.PEMBasedSslContextFactory",

@@ -49,6 +49,7 @@ pub struct ClusterSpec {
     pub(super) version: Version,
     pub(super) login: bool,
     pub(super) tls: Option<Tls>,
+    pub(super) tls_is_optional: bool,
     pub(super) relays: bool,
     pub(super) settings: Map<String, Value>,
 }
@@ -61,6 +62,7 @@ impl ClusterSpec {
             version: Version::V5_0,
             login: false,
             tls: None,
+            tls_is_optional: false,
             relays: false,
             settings: Map::new(),
         };
@@ -86,6 +88,12 @@ impl ClusterSpec {
     pub fn tls(mut self, tls: Tls) -> Self {
         self.tls = Some(tls);
         self
+    }
+
+    /// As [`tls`](Self::tls), but nodes take plain connections too.
+    pub fn optional_tls(mut self, tls: Tls) -> Self {
+        self.tls_is_optional = true;
+        self.tls(tls)
     }
 
     /// Puts a [`Relay`](crate::relay::Relay) in front of each node, at the address it advertises.

@@ -76,6 +76,12 @@ impl ProxyBuilder {
         self.address
     }
 
+    /// Listens here in place of a fresh address. Call it before choosing the cluster sink.
+    pub fn listen(mut self, address: SocketAddr) -> Self {
+        self.address = address;
+        self
+    }
+
     /// Starts from flags, with no file. Repeatable.
     pub fn contact_point(self, node: SocketAddr) -> Self {
         self.args(["--contact-point", &node.to_string()])

@@ -1,0 +1,50 @@
+//! The drivers, and what each can speak.
+
+use std::fmt;
+
+use super::Compression;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Driver {
+    Scylla,
+    Cdrs,
+    Gocql,
+    Java,
+    Python,
+    Node,
+    Acsylla,
+}
+
+impl Driver {
+    pub const ALL: &[Self] =
+        &[Self::Scylla, Self::Cdrs, Self::Gocql, Self::Java, Self::Python, Self::Node, Self::Acsylla];
+
+    pub fn protocol_versions(self) -> &'static [u8] {
+        match self {
+            Self::Scylla => &[4],
+            Self::Gocql | Self::Node | Self::Acsylla => &[3, 4],
+            Self::Cdrs | Self::Java | Self::Python => &[3, 4, 5],
+        }
+    }
+
+    pub fn compressions(self) -> &'static [Compression] {
+        match self {
+            Self::Node | Self::Acsylla => &[],
+            _ => &[Compression::Lz4, Compression::Snappy],
+        }
+    }
+}
+
+impl fmt::Display for Driver {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Scylla => "scylla",
+            Self::Cdrs => "cdrs-tokio",
+            Self::Gocql => "gocql",
+            Self::Java => "Java",
+            Self::Python => "Python",
+            Self::Node => "Node",
+            Self::Acsylla => "acsylla",
+        })
+    }
+}
