@@ -97,7 +97,7 @@ impl NodeHome {
             "io.netty.tryReflectionSetAccessible=true",
             "jdk.attach.allowAttachSelf=true",
         ];
-        let properties = properties.iter().map(String::as_str).chain(fixed);
+        let properties = fixed.into_iter().chain(properties.iter().chain(&self.spec.properties).map(String::as_str));
         args.extend(properties.map(|property| format!("-D{property}")));
         args.push(SERVER_CLASS.to_owned());
         args

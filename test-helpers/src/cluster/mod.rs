@@ -49,6 +49,7 @@ pub struct Node {
 enum State {
     Up,
     Down,
+    Frozen,
     Decommissioned,
 }
 
@@ -137,10 +138,22 @@ impl Cluster {
         self.wait_until_settled().await;
     }
 
+    /// Undoes every fault, so that a shared cluster is whole even after a test that failed midway.
+    pub async fn recover(&self) {
+        for Member { node, relay, state, .. } in self.members() {
+            relay.iter().for_each(Relay::heal);
+            match state {
+                State::Down => self.restart(node.index).await,
+                State::Frozen => self.thaw(node.index).await,
+                State::Up | State::Decommissioned => {}
+            }
+        }
+    }
+
     /// Halts a node's process, leaving its sockets open.
     pub async fn freeze(&self, index: usize) {
         self.on_host(move |host| host.act(index, Action::Freeze)).await;
-        self.set_state(index, State::Down);
+        self.set_state(index, State::Frozen);
     }
 
     pub async fn thaw(&self, index: usize) {

@@ -52,6 +52,7 @@ pub struct ClusterSpec {
     pub(super) tls_is_optional: bool,
     pub(super) relays: bool,
     pub(super) settings: Map<String, Value>,
+    pub(super) properties: Vec<String>,
 }
 
 impl ClusterSpec {
@@ -65,6 +66,7 @@ impl ClusterSpec {
             tls_is_optional: false,
             relays: false,
             settings: Map::new(),
+            properties: Vec::new(),
         };
         empty.data_center("dc1", racks)
     }
@@ -105,6 +107,12 @@ impl ClusterSpec {
     /// Sets a key of `cassandra.yaml`.
     pub fn setting(mut self, key: &str, value: Value) -> Self {
         self.settings.insert(key.to_owned(), value);
+        self
+    }
+
+    /// Sets a Java system property.
+    pub fn property(mut self, name: &str, value: &str) -> Self {
+        self.properties.push(format!("{name}={value}"));
         self
     }
 

@@ -76,7 +76,7 @@ impl ProxyBuilder {
         self.address
     }
 
-    /// Listens here in place of a fresh address. Call it before choosing the cluster sink.
+    /// Listens here instead of on a reserved address. Call it before choosing a sink.
     pub fn listen(mut self, address: SocketAddr) -> Self {
         self.address = address;
         self

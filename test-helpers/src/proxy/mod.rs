@@ -66,11 +66,20 @@ impl Proxy {
 
     /// Waits for a line that contains `text`, and allows such lines.
     pub async fn wait_for_log(&self, text: &str) -> LogLine {
+        self.wait_for_line(text, |_| true).await
+    }
+
+    /// The same, for a warning or an error.
+    pub async fn wait_for_complaint(&self, text: &str) -> LogLine {
+        self.wait_for_line(text, LogLine::is_complaint).await
+    }
+
+    async fn wait_for_line(&self, text: &str, qualifies: fn(&LogLine) -> bool) -> LogLine {
         self.allow(text);
         let mut deadline = Deadline::after(wait::PATIENCE);
         loop {
             let had_exited = self.has_exited();
-            if let Some(line) = self.log().into_iter().find(|line| line.message.contains(text)) {
+            if let Some(line) = self.log().into_iter().find(|line| qualifies(line) && line.message.contains(text)) {
                 return line;
             }
             assert!(!had_exited, "the proxy exited without logging {text:?}");
