@@ -149,15 +149,11 @@ impl RustAdapter for Cdrs {
         Ok(())
     }
 
-    fn hosts(&self) -> Vec<SocketAddr> {
+    async fn hosts(&self) -> Result<Vec<SocketAddr>, Error> {
         with_session!(&self.session, |session| {
             let cluster = session.cluster_metadata();
-            cluster.nodes().values().map(|node| node.broadcast_rpc_address()).collect()
+            Ok(cluster.nodes().values().map(|node| node.broadcast_rpc_address()).collect())
         })
-    }
-
-    fn protocol_version(&self) -> Option<u8> {
-        None
     }
 
     /// The driver caches no tables and hands events over instead: any update of the table counts.

@@ -13,23 +13,35 @@ pub enum Driver {
     Python,
     Node,
     Acsylla,
+    /// Connects only with the cargo feature `cassandra-cpp`.
+    CassandraCpp,
 }
 
 impl Driver {
-    pub const ALL: &[Self] =
-        &[Self::Scylla, Self::Cdrs, Self::Gocql, Self::Java, Self::Python, Self::Node, Self::Acsylla];
+    /// Those that are built in.
+    pub const ALL: &[Self] = &[
+        Self::Scylla,
+        Self::Cdrs,
+        Self::Gocql,
+        Self::Java,
+        Self::Python,
+        Self::Node,
+        Self::Acsylla,
+        #[cfg(feature = "cassandra-cpp")]
+        Self::CassandraCpp,
+    ];
 
     pub fn protocol_versions(self) -> &'static [u8] {
         match self {
             Self::Scylla => &[4],
-            Self::Gocql | Self::Node | Self::Acsylla => &[3, 4],
+            Self::Gocql | Self::Node | Self::Acsylla | Self::CassandraCpp => &[3, 4],
             Self::Cdrs | Self::Java | Self::Python => &[3, 4, 5],
         }
     }
 
     pub fn compressions(self) -> &'static [Compression] {
         match self {
-            Self::Node | Self::Acsylla => &[],
+            Self::Node | Self::Acsylla | Self::CassandraCpp => &[],
             _ => &[Compression::Lz4, Compression::Snappy],
         }
     }
@@ -45,6 +57,7 @@ impl fmt::Display for Driver {
             Self::Python => "Python",
             Self::Node => "Node",
             Self::Acsylla => "acsylla",
+            Self::CassandraCpp => "cassandra-cpp",
         })
     }
 }

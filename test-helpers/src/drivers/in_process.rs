@@ -21,8 +21,7 @@ pub(super) trait RustAdapter: Sized {
     async fn execute(&mut self, statement: Statement) -> Result<Outcome, Error>;
     async fn batch(&mut self, statements: Vec<Statement>) -> Result<(), Error>;
     async fn copy(&mut self, select: String, update: String) -> Result<(), Error>;
-    fn hosts(&self) -> Vec<SocketAddr>;
-    fn protocol_version(&self) -> Option<u8>;
+    async fn hosts(&self) -> Result<Vec<SocketAddr>, Error>;
     fn knows_column(&mut self, keyspace: &str, table: &str, column: &str) -> bool;
 }
 
@@ -68,8 +67,9 @@ async fn handle<A: RustAdapter>(slot: &mut Option<A>, request: Request) -> Reply
         (Request::Copy { select, update }, Some(adapter)) => {
             json!(adapter.copy(select, update).await?)
         }
-        (Request::Hosts, Some(adapter)) => json!(adapter.hosts()),
-        (Request::ProtocolVersion, Some(adapter)) => json!(adapter.protocol_version()),
+        (Request::Hosts, Some(adapter)) => json!(adapter.hosts().await?),
+        // None of these drivers tells.
+        (Request::ProtocolVersion, Some(_)) => Value::Null,
         (Request::KnowsColumn { keyspace, table, column }, Some(adapter)) => {
             json!(adapter.knows_column(&keyspace, &table, &column))
         }

@@ -4,6 +4,8 @@
 //! run as child processes (see `drivers/README.md`), and Rust drivers on a thread of their own.
 
 mod cdrs;
+#[cfg(feature = "cassandra-cpp")]
+mod cpp;
 mod cqlsh;
 mod driver;
 mod in_process;
@@ -46,6 +48,10 @@ impl Adapter {
         let command = match driver {
             Driver::Scylla => return Ok(Self::InProcess(InProcess::start::<scylla::Scylla>(log)?)),
             Driver::Cdrs => return Ok(Self::InProcess(InProcess::start::<cdrs::Cdrs>(log)?)),
+            #[cfg(feature = "cassandra-cpp")]
+            Driver::CassandraCpp => return Ok(Self::InProcess(InProcess::start::<cpp::Cpp>(log)?)),
+            #[cfg(not(feature = "cassandra-cpp"))]
+            Driver::CassandraCpp => anyhow::bail!("{driver} needs the cargo feature of that name"),
             Driver::Gocql => subprocess::go().await?,
             Driver::Java => subprocess::java().await?,
             Driver::Python => subprocess::python("python_adapter.py").await?,

@@ -114,14 +114,10 @@ impl RustAdapter for Scylla {
         Ok(())
     }
 
-    fn hosts(&self) -> Vec<SocketAddr> {
+    async fn hosts(&self) -> Result<Vec<SocketAddr>, Error> {
         let cluster = self.session.get_cluster_state();
         let nodes = cluster.get_nodes_info().iter();
-        nodes.map(|node| SocketAddr::new(node.address.ip(), node.address.port())).collect()
-    }
-
-    fn protocol_version(&self) -> Option<u8> {
-        None
+        Ok(nodes.map(|node| SocketAddr::new(node.address.ip(), node.address.port())).collect())
     }
 
     fn knows_column(&mut self, keyspace: &str, table: &str, column: &str) -> bool {

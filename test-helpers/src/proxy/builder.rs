@@ -76,7 +76,8 @@ impl ProxyBuilder {
         self.address
     }
 
-    /// Listens here instead of on a reserved address. Call it before choosing a sink.
+    /// Listens here instead of on a reserved address. After choosing the cluster sink, this
+    /// leaves the advertised address as it is.
     pub fn listen(mut self, address: SocketAddr) -> Self {
         self.address = address;
         self

@@ -1,0 +1,37 @@
+//! Tells complaints from what drivers log in the same situation with no proxy.
+
+use test_helpers::drivers::Driver;
+
+use crate::scenarios::Scenario;
+
+/// Which of these a driver meets when its server stops is a matter of timing.
+const SOCKET_ERRORS: &[&str] = &["connection refused", "connection reset", "broken pipe"];
+
+const NOT_SCYLLADB: &str = "Could not retrieve sharding info";
+
+pub fn complaints(driver: Driver, scenario: Scenario, mut log: Vec<String>) -> Vec<String> {
+    if scenario == Scenario::Restart {
+        log.retain(|line| !SOCKET_ERRORS.iter().any(|text| line.to_lowercase().contains(text)));
+    }
+    log.retain(|line| !expected(driver, scenario).iter().any(|text| line.contains(text)));
+    log
+}
+
+fn expected(driver: Driver, scenario: Scenario) -> &'static [&'static str] {
+    match (scenario, driver) {
+        (_, Driver::Acsylla) if scenario != Scenario::Restart => &[NOT_SCYLLADB],
+        (Scenario::Errors, Driver::Python) => &["Error preparing query", "Traceback", "Undefined column name"],
+        // Each driver's words for a server that went away and refuses connections.
+        (Scenario::Restart, Driver::Scylla) => &["establish control connection"],
+        (Scenario::Restart, Driver::Cdrs) => {
+            &["IO error: EOF", "Connection down", "No nodes found for control connection"]
+        }
+        (Scenario::Restart, Driver::Gocql) => &["control falling back to initial contact points"],
+        (Scenario::Restart, Driver::Python) => &["has been marked down"],
+        (Scenario::Restart, Driver::Node) => {
+            &[" DOWN", "error when trying to connect", "failed to acquire a connection", "could not reconnect"]
+        }
+        (Scenario::Restart, Driver::Acsylla) => &[NOT_SCYLLADB, "Lost control connection"],
+        _ => &[],
+    }
+}

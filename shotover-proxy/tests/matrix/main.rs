@@ -1,0 +1,15 @@
+//! Real drivers and real nodes on either side of the proxy. All tests share four clusters.
+
+mod backend;
+mod cells;
+mod compatibility_table;
+mod cqlsh;
+mod driver_logs;
+mod front;
+mod logins;
+mod prepared;
+mod protocol;
+mod scenarios;
+mod schema;
+mod several_proxies;
+mod tls;
