@@ -1,5 +1,7 @@
-//! Where a partition lives: tokens, the ring and replica placement. No I/O and no clock.
+//! Where a partition lives and which node gets a request. No I/O, and the time is passed in.
 
+mod choice;
+mod load;
 mod murmur3;
 mod placement;
 mod replication;
@@ -7,5 +9,7 @@ mod ring;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use choice::{Candidate, Chooser, Reach, Wish};
+pub(crate) use load::Load;
 pub(crate) use replication::Replication;
-pub(crate) use ring::{Member, Ring, Token};
+pub(crate) use ring::{Member, Ring};

@@ -2,7 +2,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use proptest::prelude::*;
 
-use super::{Member, Replication, Ring, Token};
+use super::ring::Token;
+use super::{Member, Replication, Ring};
 use crate::cql::tests::{Positional, key, seeded};
 
 const MURMUR3: &str = "org.apache.cassandra.dht.Murmur3Partitioner";

@@ -1,0 +1,111 @@
+//! Makes a driver's wait for schema agreement mean what it says.
+//!
+//! After DDL a driver polls `schema_version` until all rows match, and the proxies' rows always do. So
+//! that read is held until the live nodes really agree. They are asked afresh, because the DDL may have
+//! come through another proxy. One round of questions serves every client that was waiting when it began.
+
+use super::Cluster;
+use super::link::{Link, LinkError};
+use super::node::Node;
+use crate::message::Login;
+use crate::prepared::NodeId;
+use crate::throttle::warn_throttled;
+use foldhash::HashMap;
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use std::time::Duration;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep, timeout};
+
+const LONGEST_HOLD: Duration = Duration::from_secs(10);
+const POLL_EVERY: Duration = Duration::from_millis(100);
+/// Links are kept this long after a round, since a driver's polls and DDL statements come in runs.
+const LINGER: Duration = Duration::from_secs(1);
+/// How long an agreed round waits for the proxy's own picture of the schema to catch up.
+const CATCH_UP: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(super) struct Agreement {
+    wanted: Notify,
+    /// When the last round that found agreement began.
+    agreed_as_of: watch::Sender<Option<Instant>>,
+}
+
+impl Cluster {
+    /// Returns once the live nodes of every data center have one schema, or after ten seconds.
+    pub async fn schema_agreement(&self, asker: Option<&Login>) {
+        if let (None, Some(login)) = (self.own_login(), asker) {
+            self.borrow_login(login);
+        }
+        let (asked, mut agreed_as_of) = (Instant::now(), self.agreement.agreed_as_of.subscribe());
+        self.agreement.wanted.notify_one();
+        if timeout(LONGEST_HOLD, agreed_as_of.wait_for(|&began| began >= Some(asked))).await.is_err() {
+            warn_throttled!("The nodes still disagree about the schema after {} s", LONGEST_HOLD.as_secs());
+        }
+    }
+}
+
+pub(super) async fn run(cluster: &Cluster) {
+    let Agreement { wanted, agreed_as_of } = &cluster.agreement;
+    let mut links = HashMap::default();
+    loop {
+        if timeout(LINGER, wanted.notified()).await.is_err() {
+            links.clear();
+            wanted.notified().await;
+        }
+        let mut last_wanted = Instant::now();
+        while last_wanted.elapsed() < LONGEST_HOLD {
+            let began = Instant::now();
+            let versions = ask_live_nodes(cluster, &mut links).await;
+            if versions.windows(2).all(|pair| pair[0] == pair[1]) {
+                catch_up(cluster, versions.first()).await;
+                agreed_as_of.send_replace(Some(began));
+                break;
+            }
+            sleep(POLL_EVERY).await;
+            if wanted.notified().now_or_never().is_some() {
+                last_wanted = Instant::now();
+            }
+        }
+    }
+}
+
+/// So that a table is routed by token as soon as the driver's wait returns.
+async fn catch_up(cluster: &Cluster, version: Option<&Vec<u8>>) {
+    let is_current = |knowledge: &super::Knowledge| {
+        version.is_none() || knowledge.snapshot.as_ref().is_some_and(|it| it.schema_version.as_ref() == version)
+    };
+    let mut knowledge = cluster.knowledge.subscribe();
+    if !is_current(&knowledge.borrow()) {
+        cluster.look_again.notify_one();
+        drop(timeout(CATCH_UP, knowledge.wait_for(is_current)).await);
+    }
+}
+
+/// The versions of those that answer.
+async fn ask_live_nodes(cluster: &Cluster, links: &mut HashMap<NodeId, Link>) -> Vec<Vec<u8>> {
+    let Some(snapshot) = cluster.current_snapshot() else { return Vec::new() };
+    let live: Vec<_> = snapshot.nodes.iter().filter(|node| node.is_up()).collect();
+    let answers = join_all(live.iter().map(|node| ask(cluster, node, links.remove(&node.id)))).await;
+    let mut versions = Vec::new();
+    for (node, answer) in live.into_iter().zip(answers) {
+        match answer {
+            Ok((link, version)) => {
+                links.insert(node.id, link);
+                versions.extend(version);
+            }
+            Err(LinkError::Broken(cause)) => node.mark_down(cause),
+            Err(error) => warn_throttled!("Cannot ask node {} for its schema version: {error}", node.address),
+        }
+    }
+    versions
+}
+
+async fn ask(cluster: &Cluster, node: &Node, link: Option<Link>) -> Result<(Link, Option<Vec<u8>>), LinkError> {
+    let mut link = match link {
+        Some(link) => link,
+        None => cluster.open_own_link(node).await?,
+    };
+    let version = link.schema_version().await?;
+    Ok((link, version))
+}

@@ -1,0 +1,31 @@
+//! Pauses between attempts. The jitter keeps proxies from returning to a node all at once.
+
+use std::time::Duration;
+
+const SHORTEST: Duration = Duration::from_millis(100);
+
+pub(super) struct Backoff {
+    next: Duration,
+    longest: Duration,
+}
+
+impl Backoff {
+    pub const LONGEST: Duration = Duration::from_secs(2);
+
+    pub fn up_to(longest: Duration) -> Self {
+        Self { next: SHORTEST, longest }
+    }
+
+    /// Starts over if what was attempted lasted. What fails again at once keeps backing off.
+    pub fn note_success(&mut self, lasted: Duration) {
+        if lasted > 5 * Self::LONGEST {
+            self.next = SHORTEST;
+        }
+    }
+
+    pub fn next_pause(&mut self) -> Duration {
+        let pause = self.next.mul_f64(0.5 + fastrand::f64() / 2.0);
+        self.next = self.longest.min(self.next * 2);
+        pause
+    }
+}

@@ -1,0 +1,111 @@
+//! Turns what the control node said into snapshots, and keeps each node's health task running.
+
+use crate::cluster::node::Node;
+use crate::cluster::settings::{Home, Scope};
+use crate::cluster::snapshot::{Findings, Standing};
+use crate::cluster::survey::{Schema, Topology};
+use crate::cluster::{Cluster, Notice, Snapshot, health, missed_events};
+use crate::net::Address;
+use foldhash::HashMap;
+use std::sync::Arc;
+use tokio::task::JoinSet;
+use tracing::{error, info};
+
+pub(super) struct Publisher {
+    cluster: Arc<Cluster>,
+    nodes: HashMap<Address, Arc<Node>>,
+    health_tasks: JoinSet<()>,
+    /// Settled by the first findings, and then fixed: drivers do not expect a node to change its rack.
+    standing: Option<Standing>,
+    misplacement: Option<String>,
+    published: Option<Findings>,
+}
+
+impl Publisher {
+    pub fn new(cluster: &Arc<Cluster>) -> Self {
+        let mut publisher = Self {
+            cluster: cluster.clone(),
+            nodes: HashMap::default(),
+            health_tasks: JoinSet::new(),
+            standing: None,
+            misplacement: None,
+            published: None,
+        };
+        if let Scope::Single(address) = &cluster.settings.scope {
+            cluster.publish(Arc::new(Snapshot::of_single(publisher.add_node(address))));
+        }
+        publisher
+    }
+
+    pub fn note_connected(&self) {
+        self.cluster.knowledge.send_modify(|knowledge| knowledge.failure = None);
+    }
+
+    pub fn announce_missed_changes(&self, schema: &Schema) {
+        for event in self.published.iter().flat_map(|before| missed_events::between(&before.schema, schema)) {
+            self.cluster.notify(Notice::Event(Arc::new(event)));
+        }
+    }
+
+    pub async fn publish(&mut self, home: &Home, findings: &Findings) {
+        let members = &findings.topology.members;
+        let standing = self.standing.get_or_insert_with(|| Standing::settle(home, members)).clone();
+        let misplacement = standing.misplacement(members);
+        if let Some(news) = misplacement.as_ref().filter(|_| misplacement != self.misplacement) {
+            error!("This proxy is misplaced: {news}");
+        }
+        self.misplacement = misplacement;
+        if standing.reach(members).data_center.is_empty() && self.published.is_none() {
+            return self.cluster.knowledge.send_modify(|knowledge| {
+                knowledge.failure.clone_from(&self.misplacement);
+                knowledge.failures += 1;
+            });
+        }
+
+        let same_nodes = self.published.as_ref().filter(|before| before.topology == findings.topology);
+        if same_nodes.is_some_and(|before| before.local == findings.local && before.schema == findings.schema) {
+            return;
+        }
+        let same_ring = same_nodes.is_some_and(|before| before.schema.replication == findings.schema.replication);
+        let ring = self.cluster.current_snapshot().filter(|_| same_ring).map(|snapshot| snapshot.ring.clone());
+        if self.published.is_none() {
+            let own = standing.own();
+            let (count, data_center, rack) = (members.len(), &own.data_center, &own.rack);
+            info!("Found {count} nodes; standing for rack {rack:?} of data center {data_center:?}");
+        }
+        let (nodes, departed) = self.reconcile(&findings.topology);
+        let to_build = findings.clone();
+        // Off this thread, which also accepts clients.
+        match tokio::task::spawn_blocking(move || Snapshot::build(&to_build, &standing, nodes, ring)).await {
+            Ok(snapshot) => self.cluster.publish(Arc::new(snapshot)),
+            Err(failure) => error!("Cannot build the ring: {failure}"),
+        }
+        self.published = Some(findings.clone());
+        for node in departed {
+            info!("Node {} has left the cluster", node.address);
+            node.mark_left();
+        }
+    }
+
+    /// The nodes of `topology`, keeping the health of those already known, and the nodes that are gone.
+    fn reconcile(&mut self, topology: &Topology) -> (Vec<Arc<Node>>, Vec<Arc<Node>>) {
+        while self.health_tasks.try_join_next().is_some() {}
+        let mut before = std::mem::take(&mut self.nodes);
+        let mut nodes = Vec::new();
+        for address in &topology.addresses {
+            let node = before.remove(address).unwrap_or_else(|| self.add_node(address));
+            self.nodes.insert(address.clone(), node.clone());
+            nodes.push(node);
+        }
+        (nodes, before.into_values().collect())
+    }
+
+    fn add_node(&mut self, address: &Address) -> Arc<Node> {
+        if self.published.is_some() {
+            info!("Node {address} has joined the cluster");
+        }
+        let node = Arc::new(Node::new(address.clone()));
+        self.health_tasks.spawn(health::watch(self.cluster.clone(), node.clone()));
+        node
+    }
+}

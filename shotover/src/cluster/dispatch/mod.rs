@@ -1,0 +1,123 @@
+//! One worker's way to one cluster: it routes each call to a node, and sees it through to its reply.
+//!
+//! A call in the dispatcher's hands is an [`Attempt`]. On the hot path it is routed (`route`), appended
+//! to a shared connection (`connection`) and answered from that connection's read loop (`outcome`),
+//! with no task or future of its own. Only what must wait for something else is spawned.
+
+mod connection;
+mod login;
+mod outcome;
+mod pool;
+mod prepare;
+mod route;
+mod streams;
+mod view;
+
+use super::Cluster;
+use crate::message::{Call, Identity};
+use crate::prepared::NodeId;
+use crate::protocol::reply::Reply;
+use crate::routing::Chooser;
+use foldhash::HashMap;
+use smallvec::SmallVec;
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+use view::{Peer, View};
+
+pub(crate) struct Dispatcher {
+    pub cluster: Arc<Cluster>,
+    view: RefCell<Option<Rc<View>>>,
+    chooser: RefCell<Chooser>,
+    /// Where partition keys are put together.
+    key: RefCell<Vec<u8>>,
+    /// How many connections each pool has.
+    pools: RefCell<HashMap<Identity, usize>>,
+    login_checks: login::Checks,
+}
+
+struct Attempt {
+    call: Call,
+    /// When it was last handed to a connection.
+    sent_at: Instant,
+    /// Boxed, since most attempts never have one and all are moved about.
+    history: Option<Box<History>>,
+}
+
+#[derive(Default)]
+struct History {
+    /// It goes to this node or nowhere.
+    pinned: Option<Rc<Peer>>,
+    tried: SmallVec<[NodeId; 4]>,
+    repairs: u8,
+    refusals: u8,
+    /// What the client is told if no other node takes it.
+    last_failure: Option<Reply<'static>>,
+}
+
+impl Attempt {
+    fn history(&mut self) -> &mut History {
+        self.history.get_or_insert_default()
+    }
+}
+
+impl Dispatcher {
+    pub fn new(cluster: Arc<Cluster>) -> Rc<Self> {
+        Rc::new(Self {
+            chooser: RefCell::new(Chooser::new(fastrand::Rng::new(), cluster.settings.leave_slow_rack)),
+            cluster,
+            view: RefCell::default(),
+            key: RefCell::default(),
+            pools: RefCell::default(),
+            login_checks: login::Checks::default(),
+        })
+    }
+
+    /// `now` is passed in because the caller has just read the clock, once for a whole socket read.
+    #[inline]
+    pub fn submit(self: &Rc<Self>, call: Call, now: Instant) {
+        if call.request.being_prepared().is_some() {
+            tokio::task::spawn_local(self.clone().prepare_for_client(call));
+        } else {
+            self.dispatch(Attempt { call, sent_at: now, history: None });
+        }
+    }
+
+    /// Sends an attempt again, unless its time is up.
+    fn redispatch(self: &Rc<Self>, attempt: Attempt) {
+        let now = Instant::now();
+        if self.is_overdue(&attempt, now) {
+            return self.time_out(attempt);
+        }
+        self.dispatch(Attempt { sent_at: now, ..attempt });
+    }
+
+    fn is_overdue(&self, attempt: &Attempt, now: Instant) -> bool {
+        now.duration_since(attempt.call.request.received) >= self.cluster.settings.read_timeout
+    }
+
+    #[inline]
+    fn dispatch(self: &Rc<Self>, attempt: Attempt) {
+        let Some(view) = self.view() else {
+            return drop(tokio::task::spawn_local(self.clone().dispatch_once_discovered(attempt)));
+        };
+        let Some(route) = self.route(&attempt.call.request, &view) else {
+            return drop(tokio::task::spawn_local(self.clone().dispatch_once_prepared(attempt)));
+        };
+        match self.choose(&attempt, route.wish, &view) {
+            Some(peer) => self.send(attempt, &peer, route.ids_differ),
+            None => self.give_up(attempt),
+        }
+    }
+
+    async fn dispatch_once_discovered(self: Rc<Self>, attempt: Attempt) {
+        match self.cluster.snapshot().await {
+            Ok(_) => self.redispatch(attempt),
+            Err(cause) => {
+                let reply = Reply::unavailable(attempt.call.request.consistency(), cause);
+                attempt.call.answer(reply);
+            }
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! What becomes of an attempt: it is answered, repaired, moved to another node, or failed.
+//!
+//! One rule governs all of it. A request that may have run is never sent again, unless it is a plain read.
+
+use super::connection::Connection;
+use super::view::Peer;
+use super::{Attempt, Dispatcher};
+use crate::cluster::Notice;
+use crate::cluster::link::LinkError;
+use crate::message::Request;
+use crate::protocol::error::ErrorCode;
+use crate::protocol::reply::Reply;
+use crate::throttle::warn_throttled;
+use std::fmt::Display;
+use std::rc::Rc;
+use std::time::Instant;
+
+/// A node can forget a statement just after preparing it, so one repair is not always enough.
+const MOST_REPAIRS: u8 = 3;
+/// When this many nodes have turned a request away, offering it to more would only add to the overload.
+const MOST_REFUSALS: u8 = 3;
+
+impl Dispatcher {
+    #[inline]
+    pub(super) fn answered(self: &Rc<Self>, attempt: Attempt, peer: &Rc<Peer>, reply: Reply, now: Instant) {
+        match reply.as_error() {
+            Some(error) if error.code == ErrorCode::UNPREPARED => return self.unprepared(attempt, peer),
+            Some(error) if error.was_not_run() => return self.refused(attempt, peer, reply.to_owned()),
+            // A quick error must not make a node look quick.
+            Some(error) if !matches!(error.code, ErrorCode::READ_TIMEOUT | ErrorCode::WRITE_TIMEOUT) => {}
+            _ => peer.load.record(now.duration_since(attempt.sent_at), now),
+        }
+        attempt.call.answer(reply);
+    }
+
+    /// The client's statement is still good, so passing the error on would only start a loop.
+    #[cold]
+    fn unprepared(self: &Rc<Self>, mut attempt: Attempt, peer: &Rc<Peer>) {
+        if attempt.history().repairs >= MOST_REPAIRS {
+            attempt.history().repairs = 0;
+            let failure = not_run(&attempt.call.request, peer, "it keeps forgetting the statement");
+            return self.refused(attempt, peer, failure);
+        }
+        attempt.history().repairs += 1;
+        tokio::task::spawn_local(self.clone().repair(attempt, peer.clone()));
+    }
+
+    /// The node is up, and would not run it.
+    #[cold]
+    pub(super) fn refused(self: &Rc<Self>, mut attempt: Attempt, peer: &Peer, refusal: Reply<'static>) {
+        attempt.history().refusals += 1;
+        if attempt.history().refusals >= MOST_REFUSALS {
+            return attempt.call.answer(refusal);
+        }
+        self.move_on(attempt, peer, refusal);
+    }
+
+    /// Its connection ended before its reply came.
+    pub(super) fn lost(self: &Rc<Self>, attempt: Attempt, peer: &Peer, error: &LinkError, was_written: bool) {
+        let request = &attempt.call.request;
+        if was_written && !request.is_plain_read() {
+            let address = &peer.node.address;
+            let message = format_args!("The proxy lost node {address} ({error}). The request may or may not have run");
+            let reply = outcome_unknown(request, message);
+            return attempt.call.answer(reply);
+        }
+        let failure = not_run(request, peer, error);
+        match error {
+            LinkError::LoginRejected(_) | LinkError::LoginNeeded => attempt.call.answer(failure),
+            LinkError::Broken(_) => self.move_on(attempt, peer, failure),
+            LinkError::Declined(_) | LinkError::Inconclusive(_) => self.refused(attempt, peer, failure),
+        }
+    }
+
+    pub(super) fn note_failure(&self, connection: &Connection, error: &LinkError) {
+        let (node, login) = (&connection.peer.node, connection.identity.login());
+        match error {
+            LinkError::Broken(cause) => node.mark_down(cause),
+            LinkError::LoginRejected(_) | LinkError::LoginNeeded => {
+                let role = login.map_or("with no login".into(), |login| format!("of role {login:?}"));
+                warn_throttled!("Closing the clients {role}, whose login is stale on node {}: {error}", node.address);
+                self.cluster.forget_if_rejected(login, error);
+                self.cluster.notify(Notice::StaleLogin(login.cloned()));
+            }
+            LinkError::Declined(_) | LinkError::Inconclusive(_) => {
+                warn_throttled!("Cannot use a connection to node {}: {error}", node.address);
+            }
+        }
+    }
+
+    pub(super) fn move_on(self: &Rc<Self>, mut attempt: Attempt, from: &Peer, failure: Reply<'static>) {
+        let history = attempt.history();
+        history.tried.push(from.node.id);
+        history.last_failure = Some(failure);
+        self.redispatch(attempt);
+    }
+
+    /// No node is left to try.
+    #[cold]
+    pub(super) fn give_up(&self, mut attempt: Attempt) {
+        let consistency = attempt.call.request.consistency();
+        let failure = attempt.history().last_failure.take();
+        attempt.call.answer(failure.unwrap_or_else(|| Reply::unavailable(consistency, "The proxy knows of no node")));
+    }
+
+    pub(super) fn time_out(&self, attempt: Attempt) {
+        let limit = self.cluster.settings.read_timeout.as_secs();
+        let message = format_args!("No node answered within the proxy's read_timeout ({limit} s)");
+        let reply = outcome_unknown(&attempt.call.request, message);
+        attempt.call.answer(reply);
+    }
+}
+
+pub(super) fn not_run(request: &Request, peer: &Peer, cause: impl Display) -> Reply<'static> {
+    Reply::unavailable(request.consistency(), format_args!("The proxy cannot use node {}: {cause}", peer.node.address))
+}
+
+/// An error that no driver answers by sending the request again.
+fn outcome_unknown(request: &Request, message: impl Display) -> Reply<'static> {
+    if request.may_write() {
+        Reply::write_timeout(request.consistency(), message)
+    } else {
+        Reply::read_timeout(request.consistency(), message)
+    }
+}

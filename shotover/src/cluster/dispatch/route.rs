@@ -1,0 +1,106 @@
+//! What a request asks of the node that gets it, and which node that turns out to be.
+
+use super::view::{Peer, View};
+use super::{Attempt, Dispatcher};
+use crate::cluster::Snapshot;
+use crate::cql::Kind;
+use crate::message::{Request, Statement};
+use crate::prepared::Form;
+use crate::routing::{Candidate, Wish};
+use std::rc::Rc;
+
+/// When every node is out, a request tries this many before it fails.
+const MOST_LAST_RESORTS: usize = 3;
+
+pub(super) struct Route<'a> {
+    pub wish: Wish<'a>,
+    /// Whether the cluster knows any of its statements by another id than the client does.
+    pub ids_differ: bool,
+}
+
+impl Dispatcher {
+    /// `None` if one of its statements has yet to be prepared on this cluster.
+    #[inline]
+    pub(super) fn route<'a>(&self, request: &Request, view: &'a View) -> Option<Route<'a>> {
+        let snapshot = &*view.snapshot;
+        let mut route = Route { wish: Wish::AnyNode, ids_differ: false };
+        let mut contends = request.consistency().is_serial();
+        for statement in request.statements() {
+            contends |= statement.outline().is_conditional();
+            let mut consider = |form: Option<&Form>| {
+                // A batch goes where its first routable statement would.
+                if route.wish == Wish::AnyNode {
+                    route.wish = self.wish(statement, form, snapshot);
+                }
+            };
+            match (statement.id(), statement.prepared()) {
+                (Some(id), Some(prepared)) => {
+                    route.ids_differ |= prepared.with_form(self.cluster.id, |form| {
+                        consider(Some(form));
+                        form.id != id
+                    })?;
+                }
+                (None, None) => consider(None),
+                _being_prepared => {}
+            }
+        }
+        // Rounds of Paxos for one key that start on different nodes keep pre-empting each other.
+        if let (Wish::Replica(replicas), true) = (route.wish, contends) {
+            route.wish = Wish::FirstOf(replicas);
+        }
+        Some(route)
+    }
+
+    #[inline]
+    fn wish<'a>(&self, statement: Statement, form: Option<&Form>, snapshot: &'a Snapshot) -> Wish<'a> {
+        let keyspace = statement.keyspace();
+        match (statement.kind(), keyspace.as_deref()) {
+            // DESCRIBE pages through one node's schema; DDL on two nodes at once can collide.
+            (Kind::Ddl | Kind::Describe | Kind::Use, _) => Wish::FirstOf(&snapshot.control_first),
+            (_, Some("system" | "system_schema" | "system_views" | "system_virtual_schema")) => {
+                Wish::FirstOf(&snapshot.control_first)
+            }
+            (Kind::Select | Kind::Insert | Kind::Update | Kind::Delete | Kind::Batch, Some(keyspace)) => {
+                self.replicas(statement, form, keyspace, snapshot).map_or(Wish::AnyNode, Wish::Replica)
+            }
+            _ => Wish::AnyNode,
+        }
+    }
+
+    #[inline]
+    fn replicas<'a>(
+        &self,
+        statement: Statement,
+        form: Option<&Form>,
+        keyspace: &str,
+        snapshot: &'a Snapshot,
+    ) -> Option<&'a [u16]> {
+        let key_columns = || Some(snapshot.schema.table(keyspace, &statement.table()?)?.partition_key.as_slice());
+        let key = &mut *self.key.borrow_mut();
+        let found = match form {
+            Some(form) => form.key_plan(key_columns)?.partition_key(&statement, key),
+            None => statement.outline().partition_key(statement.text(), key_columns()?, &statement, key),
+        };
+        let replicas = snapshot.ring.replicas(keyspace, found.then(|| snapshot.ring.token(key))??);
+        (!replicas.is_empty()).then_some(replicas)
+    }
+
+    /// `None` when there is nowhere left to go.
+    #[inline]
+    pub(super) fn choose(&self, attempt: &Attempt, wish: Wish, view: &View) -> Option<Rc<Peer>> {
+        let history = attempt.history.as_deref();
+        let tried = history.map_or(&[][..], |history| &history.tried);
+        if let Some(peer) = history.and_then(|history| history.pinned.as_ref()) {
+            return tried.is_empty().then(|| peer.clone());
+        }
+        let untried = |index| !tried.contains(&view.peer(index).node.id);
+        let (mut chooser, reach) = (self.chooser.borrow_mut(), &view.snapshot.reach);
+        let chosen = chooser.choose(wish, reach, attempt.sent_at, |index| {
+            let (peer, in_rack) = &view.peers[usize::from(index)];
+            untried(index).then(|| Candidate { is_up: peer.node.is_up(), in_rack: *in_rack, load: &peer.load })
+        });
+        let may_gamble = tried.len() < MOST_LAST_RESORTS && history.is_none_or(|history| history.refusals == 0);
+        let chosen = chosen.or_else(|| may_gamble.then(|| chooser.last_resort(reach, untried))?)?;
+        Some(view.peer(chosen).clone())
+    }
+}

@@ -1,0 +1,65 @@
+//! A snapshot joined with what one worker keeps for each node.
+
+use super::Dispatcher;
+use super::pool::Lanes;
+use crate::cluster::Snapshot;
+use crate::cluster::node::Node;
+use crate::message::Identity;
+use crate::routing::Load;
+use foldhash::HashMap;
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+/// A node, as one worker uses it.
+pub(super) struct Peer {
+    pub node: Arc<Node>,
+    pub load: Load,
+    /// The connections that take new requests.
+    pub connections: RefCell<HashMap<Identity, Lanes>>,
+}
+
+pub(super) struct View {
+    generation: u64,
+    pub snapshot: Arc<Snapshot>,
+    /// In the snapshot's numbering, each with whether it is in the proxy's rack.
+    pub peers: Vec<(Rc<Peer>, bool)>,
+}
+
+impl View {
+    #[inline]
+    pub fn peer(&self, index: u16) -> &Rc<Peer> {
+        &self.peers[usize::from(index)].0
+    }
+}
+
+impl Dispatcher {
+    /// `None` until the cluster has been discovered.
+    #[inline]
+    pub(super) fn view(&self) -> Option<Rc<View>> {
+        let generation = self.cluster.generation();
+        match &*self.view.borrow() {
+            Some(view) if view.generation == generation => return Some(view.clone()),
+            _ => {}
+        }
+        self.renew_view(generation)
+    }
+
+    #[cold]
+    fn renew_view(&self, generation: u64) -> Option<Rc<View>> {
+        let snapshot = self.cluster.current_snapshot()?;
+        let before = self.view.take();
+        let known: HashMap<_, _> = before.iter().flat_map(|view| &view.peers).map(|(it, _)| (it.node.id, it)).collect();
+        let peer = |node: &Arc<Node>| match known.get(&node.id) {
+            Some(&peer) => peer.clone(),
+            None => Rc::new(Peer { node: node.clone(), load: Load::default(), connections: RefCell::default() }),
+        };
+        let mut peers: Vec<_> = snapshot.nodes.iter().map(|node| (peer(node), false)).collect();
+        for &index in &snapshot.reach.rack {
+            peers[usize::from(index)].1 = true;
+        }
+        let view = Rc::new(View { generation, snapshot, peers });
+        self.view.replace(Some(view.clone()));
+        Some(view)
+    }
+}

@@ -1,0 +1,252 @@
+//! A connection that one task has to itself, and asks one thing at a time.
+//!
+//! Discovery, probes and login checks use it as it is. A shared connection is a link whose handshake is done.
+
+use super::Settings;
+use crate::message::Login;
+use crate::net::{self, Address, READ_BUFFER, Socket, tls};
+use crate::protocol::decoder::{Decoder, Flow};
+use crate::protocol::encoder::Encoder;
+use crate::protocol::envelope::{EVENT_STREAM, Framing, Header, Opcode, Version};
+use crate::protocol::event::Event;
+use crate::protocol::handshake::{Greeting, startup_body};
+use crate::protocol::reply::Reply;
+use crate::protocol::request::query_body;
+use crate::protocol::table::Table;
+use crate::protocol::wire::Writer;
+use std::fmt::Display;
+use std::future::poll_fn;
+use std::io;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+/// A node that owes a reply and has sent nothing for this long is sent a heartbeat.
+pub(super) const HEARTBEAT_AFTER: Duration = Duration::from_secs(1);
+/// If it answers nothing for this long, it is taken out.
+pub(super) const SILENCE_LIMIT: Duration = Duration::from_secs(5);
+/// How long a node that is alive may take over one of the proxy's own requests.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// The protocol's own limit.
+const LARGEST_REPLY: usize = 256 << 20;
+
+const REQUEST_STREAM: i16 = 1;
+const HEARTBEAT_STREAM: i16 = 2;
+
+/// Sorted by what the caller should do about it.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum LinkError {
+    /// Take the node out.
+    #[error("{0}")]
+    Broken(String),
+    /// The node is well, and said no.
+    #[error("it answered {}", .0.describe())]
+    Declined(Reply<'static>),
+    /// The node is well; the login is not.
+    #[error("it rejected the login: {}", .0.describe())]
+    LoginRejected(Reply<'static>),
+    #[error("it asks for a login")]
+    LoginNeeded,
+    /// Neither the node nor the login is to blame.
+    #[error("{0}")]
+    Inconclusive(String),
+}
+
+impl LinkError {
+    pub fn garbage(what: impl Display) -> Self {
+        Self::Broken(format!("it answered garbage: {what}"))
+    }
+
+    pub fn silent() -> Self {
+        Self::Broken(format!("it has answered nothing for {} s", SILENCE_LIMIT.as_secs()))
+    }
+
+    fn unexpected(reply: Reply<'static>) -> Self {
+        match reply.as_error() {
+            Some(error) if error.rejects_credentials() => Self::LoginRejected(reply),
+            Some(_) => Self::Declined(reply),
+            None => Self::garbage(format_args!("a reply with {}", reply.opcode)),
+        }
+    }
+}
+
+impl From<io::Error> for LinkError {
+    fn from(error: io::Error) -> Self {
+        if net::is_out_of_resources(&error) {
+            Self::Inconclusive(format!("the proxy is out of file descriptors or memory: {error}"))
+        } else {
+            Self::Broken(tls::explain(&error))
+        }
+    }
+}
+
+pub(super) struct Link {
+    socket: Socket,
+    decoder: Decoder,
+    out: Encoder,
+    version: Version,
+    /// Until the handshake is done, a node refuses heartbeats.
+    takes_heartbeats: bool,
+    owes_heartbeat: bool,
+    /// Those that have arrived. The owner of a registered link takes them after each call.
+    pub events: Vec<Event>,
+}
+
+impl Link {
+    pub async fn connect(address: &Address, settings: &Settings, version: Version) -> Result<Self, LinkError> {
+        let limit = settings.connect_timeout;
+        let timed_out = |what, limit: Duration| LinkError::Broken(format!("no {what} within {} ms", limit.as_millis()));
+        let connecting = TcpStream::connect((address.host.as_str(), address.port));
+        let stream = timeout(limit, connecting).await.map_err(|_| timed_out("connection", limit))??;
+        stream.set_nodelay(true)?;
+        let socket = match &settings.tls {
+            None => Socket::Plain(stream),
+            Some(connector) => {
+                let (name, limit) =
+                    (address.host.clone().try_into().map_err(io::Error::other)?, limit.max(SILENCE_LIMIT));
+                let securing = timeout(limit, connector.connect(name, stream));
+                Socket::Tls(Box::new(securing.await.map_err(|_| timed_out("TLS handshake", limit))??.into()))
+            }
+        };
+        let (decoder, out) = (Decoder::new(LARGEST_REPLY), Encoder::default());
+        Ok(Self { socket, decoder, out, version, takes_heartbeats: false, owes_heartbeat: false, events: Vec::new() })
+    }
+
+    /// A link that is ready for queries.
+    pub async fn open(
+        address: &Address,
+        settings: &Settings,
+        version: Version,
+        login: Option<&Login>,
+    ) -> Result<Self, LinkError> {
+        let mut link = Self::connect(address, settings, version).await?;
+        if link.start().await?.is_some() {
+            link.log_in(login).await?;
+        }
+        Ok(link)
+    }
+
+    /// Like `start`, but it first asks what the node supports.
+    pub async fn greet(&mut self) -> Result<Greeting, LinkError> {
+        let supported = self.expect(Opcode::OPTIONS, &[], Opcode::SUPPORTED).await?;
+        Greeting::from_supported(&supported, self.start().await?).map_err(LinkError::garbage)
+    }
+
+    /// Returns the node's authenticator, if it asks for a login.
+    pub async fn start(&mut self) -> Result<Option<String>, LinkError> {
+        let reply = self.call(Opcode::STARTUP, &startup_body()).await?;
+        let authenticator = match reply.opcode {
+            Opcode::READY => None,
+            Opcode::AUTHENTICATE => {
+                Some(reply.message().and_then(|mut body| body.string()).map_err(LinkError::garbage)?.to_owned())
+            }
+            _ => return Err(LinkError::unexpected(reply)),
+        };
+        let framing = Framing::after_startup(self.version, None);
+        self.decoder.set_framing(framing);
+        self.out.set_framing(framing);
+        self.takes_heartbeats = authenticator.is_none();
+        Ok(authenticator)
+    }
+
+    /// Returns the node's AUTH_SUCCESS.
+    pub async fn log_in(&mut self, login: Option<&Login>) -> Result<Reply<'static>, LinkError> {
+        let token = Writer::default().bytes(Some(login.ok_or(LinkError::LoginNeeded)?.token())).finish();
+        let reply = self.call(Opcode::AUTH_RESPONSE, &token).await?;
+        match reply.opcode {
+            Opcode::AUTH_SUCCESS => {
+                self.takes_heartbeats = true;
+                Ok(reply)
+            }
+            Opcode::AUTH_CHALLENGE => Err(LinkError::Inconclusive("logins of several steps are not supported".into())),
+            _ => Err(LinkError::unexpected(reply)),
+        }
+    }
+
+    pub async fn use_keyspace(&mut self, keyspace: &str) -> Result<(), LinkError> {
+        let text = format!("USE \"{}\"", keyspace.replace('"', "\"\""));
+        self.expect(Opcode::QUERY, &query_body(self.version, &text), Opcode::RESULT).await.map(drop)
+    }
+
+    pub async fn select(&mut self, text: &str) -> Result<Table, LinkError> {
+        let rows = self.expect(Opcode::QUERY, &query_body(self.version, text), Opcode::RESULT).await?;
+        rows.to_table().map_err(LinkError::garbage)
+    }
+
+    pub async fn schema_version(&mut self) -> Result<Option<Vec<u8>>, LinkError> {
+        let table = self.select("SELECT schema_version FROM system.local").await?;
+        Ok(table.records().next().and_then(|local| local.bytes("schema_version").map(Vec::from)))
+    }
+
+    pub async fn expect(&mut self, opcode: Opcode, body: &[u8], wanted: Opcode) -> Result<Reply<'static>, LinkError> {
+        let reply = self.call(opcode, body).await?;
+        if reply.opcode == wanted { Ok(reply) } else { Err(LinkError::unexpected(reply)) }
+    }
+
+    /// Cancelling it loses nothing.
+    pub async fn until_event(&mut self) -> Result<(), LinkError> {
+        while self.events.is_empty() {
+            if self.exchange_bytes().await?.is_some() {
+                return Err(LinkError::garbage("a reply to nothing"));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn into_parts(self) -> (Socket, Decoder) {
+        (self.socket, self.decoder)
+    }
+
+    /// Cancelling it leaves the link unusable.
+    async fn call(&mut self, opcode: Opcode, body: &[u8]) -> Result<Reply<'static>, LinkError> {
+        self.out.push(Header::request(self.version, REQUEST_STREAM, opcode), body);
+        let (started, mut silence, mut reply) = (Instant::now(), Duration::ZERO, None);
+        while started.elapsed() < PATIENCE {
+            match timeout(HEARTBEAT_AFTER, self.exchange_bytes()).await {
+                Ok(received) => (silence, reply) = (Duration::ZERO, reply.or(received?)),
+                // Hashing a password is slow by design, so silence over one proves nothing.
+                Err(_) if opcode == Opcode::AUTH_RESPONSE => {}
+                Err(_) => silence += HEARTBEAT_AFTER,
+            }
+            if silence >= SILENCE_LIMIT {
+                return Err(LinkError::silent());
+            }
+            if !silence.is_zero() && self.takes_heartbeats && !self.owes_heartbeat {
+                self.out.push(Header::request(self.version, HEARTBEAT_STREAM, Opcode::OPTIONS), &[]);
+                self.owes_heartbeat = true;
+            }
+            if let Some(reply) = reply.take_if(|_| !self.owes_heartbeat) {
+                return Ok(reply);
+            }
+        }
+        Err(LinkError::Inconclusive(format!("it did not answer {opcode} within {} s", PATIENCE.as_secs())))
+    }
+
+    /// Sends what is waiting and reads once. Returns the reply to the request, if that completed it.
+    async fn exchange_bytes(&mut self) -> Result<Option<Reply<'static>>, LinkError> {
+        let Self { socket, decoder, out, owes_heartbeat, events, .. } = self;
+        let mut outcome = Ok(None);
+        let mut take_in = |bytes: &[u8]| {
+            decoder.feed(bytes, |header, body| {
+                match (header.stream, body.map(|body| Reply::received(header, body))) {
+                    (_, Err(error)) => outcome = Err(LinkError::garbage(error)),
+                    (HEARTBEAT_STREAM, _) => *owes_heartbeat = false,
+                    // One of a kind that we do not know is of no use to anybody.
+                    (EVENT_STREAM, Ok(event)) => events.extend(Event::read(&event)),
+                    // 4.1 puts some errors on stream 0. Here they can only be about our one request.
+                    (0 | REQUEST_STREAM, Ok(reply)) if header.is_response => outcome = Ok(Some(reply.to_owned())),
+                    _ => outcome = Err(LinkError::garbage("a reply to nothing")),
+                }
+                Flow::Continue
+            })
+        };
+        let framed = poll_fn(|cx| match socket.poll_send(cx, out) {
+            // A TLS peer says why it hung up in an alert, which only a read can find.
+            Poll::Ready(Err(error)) => socket.poll_read(cx, READ_BUFFER, |_| ()).map(|read| read.and(Err(error))),
+            _ => socket.poll_read(cx, READ_BUFFER, &mut take_in),
+        });
+        framed.await?.map_err(LinkError::garbage)?;
+        outcome
+    }
+}

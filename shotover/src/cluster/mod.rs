@@ -1,0 +1,169 @@
+//! One Cassandra cluster, as the proxy follows it.
+//!
+//! A [`Cluster`] is shared by all threads. Its tasks run on the control thread, and publish immutable
+//! [`Snapshot`]s. Each worker has a [`Dispatcher`], which sends requests to the nodes of the latest one.
+
+mod agreement;
+mod backoff;
+mod control;
+mod dispatch;
+mod health;
+mod link;
+mod missed_events;
+mod node;
+mod settings;
+mod snapshot;
+mod survey;
+
+pub(crate) use dispatch::Dispatcher;
+pub(crate) use settings::{Home, PrepareOn, Scope, Settings};
+pub(crate) use snapshot::Snapshot;
+
+use crate::message::Login;
+use crate::net::Address;
+use crate::prepared::{Cache, ClusterId};
+use crate::protocol::envelope::Version;
+use crate::protocol::event::Event;
+use crate::protocol::handshake::Greeting;
+use link::{Link, LinkError};
+use node::Node;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::time::Duration;
+use tokio::sync::{Notify, Semaphore, broadcast, watch};
+
+/// A worker that falls this many notices behind closes its registered clients, so that they read afresh.
+const NOTICE_BACKLOG: usize = 4096;
+/// A node hashes passwords on four threads, or on those that serve requests. More at once only queue there.
+const LOGINS_AT_ONCE: usize = 4;
+/// How long a client waits for a cluster that has neither answered nor refused.
+const DISCOVERY_PATIENCE: Duration = Duration::from_secs(10);
+
+/// What the cluster has to tell clients unasked.
+#[derive(Debug, Clone)]
+pub(crate) enum Notice {
+    Event(Arc<Event>),
+    /// Connections can no longer be opened as this login (or with none), so its clients must log in again.
+    StaleLogin(Option<Login>),
+}
+
+/// What has been learnt so far. Once known, a part is kept through any outage.
+#[derive(Default)]
+struct Knowledge {
+    greeting: Option<Arc<Greeting>>,
+    /// The node that gave the greeting.
+    greeter: Option<Address>,
+    snapshot: Option<Arc<Snapshot>>,
+    /// Why discovery last failed.
+    failure: Option<String>,
+    failures: u64,
+}
+
+pub(crate) struct Cluster {
+    id: ClusterId,
+    settings: Settings,
+    statements: Arc<Cache>,
+    knowledge: watch::Sender<Knowledge>,
+    /// Counts snapshots, so that a worker can check for a new one with a single load.
+    generation: AtomicU64,
+    borrowed_login: watch::Sender<Option<Login>>,
+    /// Asks the control task to read the cluster, or to retry connecting, now.
+    look_again: Notify,
+    agreement: agreement::Agreement,
+    notices: broadcast::Sender<Notice>,
+    login_checks: Semaphore,
+}
+
+impl Cluster {
+    pub fn new(settings: Settings, statements: Arc<Cache>) -> Arc<Self> {
+        static NEXT_ID: AtomicU32 = AtomicU32::new(0);
+        Arc::new(Self {
+            id: ClusterId(NEXT_ID.fetch_add(1, Relaxed)),
+            settings,
+            statements,
+            knowledge: watch::Sender::default(),
+            generation: AtomicU64::new(0),
+            borrowed_login: watch::Sender::default(),
+            look_again: Notify::new(),
+            agreement: agreement::Agreement::default(),
+            notices: broadcast::Sender::new(NOTICE_BACKLOG),
+            login_checks: Semaphore::new(LOGINS_AT_ONCE),
+        })
+    }
+
+    /// Follows the cluster until this future is dropped.
+    pub async fn follow(self: Arc<Self>) {
+        tokio::join!(control::run(&self), agreement::run(&self));
+    }
+
+    pub fn notices(&self) -> broadcast::Receiver<Notice> {
+        self.notices.subscribe()
+    }
+
+    pub async fn greeting(&self) -> Result<Arc<Greeting>, String> {
+        self.once_known(|knowledge| knowledge.greeting.clone()).await
+    }
+
+    pub async fn snapshot(&self) -> Result<Arc<Snapshot>, String> {
+        self.once_known(|knowledge| knowledge.snapshot.clone()).await
+    }
+
+    fn current_snapshot(&self) -> Option<Arc<Snapshot>> {
+        self.knowledge.borrow().snapshot.clone()
+    }
+
+    #[inline]
+    fn generation(&self) -> u64 {
+        self.generation.load(Acquire)
+    }
+
+    /// Waits for `part`, or for discovery to fail once more.
+    async fn once_known<T>(&self, part: impl Fn(&Knowledge) -> Option<T>) -> Result<T, String> {
+        let mut knowledge = self.knowledge.subscribe();
+        if let Some(known) = part(&knowledge.borrow()) {
+            return Ok(known);
+        }
+        let failures = knowledge.borrow().failures;
+        self.look_again.notify_one();
+        let settled = knowledge.wait_for(|knowledge| part(knowledge).is_some() || knowledge.failures > failures);
+        drop(tokio::time::timeout(DISCOVERY_PATIENCE, settled).await);
+        let knowledge = self.knowledge.borrow();
+        let cause = knowledge.failure.as_deref().unwrap_or("no contact point has answered yet");
+        part(&knowledge).ok_or_else(|| format!("The proxy cannot use the cluster: {cause}"))
+    }
+
+    fn publish(&self, snapshot: Arc<Snapshot>) {
+        // Counted under the lock, so that whoever sees the snapshot also sees its generation.
+        self.knowledge.send_modify(|knowledge| {
+            knowledge.snapshot = Some(snapshot);
+            self.generation.fetch_add(1, Release);
+        });
+    }
+
+    fn notify(&self, notice: Notice) {
+        // An error only means that no worker is listening yet.
+        let _ = self.notices.send(notice);
+    }
+
+    /// For discovery and warming only: no client's request ever runs under it.
+    fn own_login(&self) -> Option<Login> {
+        self.settings.credentials.clone().or_else(|| self.borrowed_login.borrow().clone())
+    }
+
+    async fn open_own_link(&self, node: &Node) -> Result<Link, LinkError> {
+        let login = self.own_login();
+        let opened = Link::open(&node.address, &self.settings, Version::V4, login.as_ref()).await;
+        opened.inspect_err(|error| self.forget_if_rejected(login.as_ref(), error))
+    }
+
+    fn borrow_login(&self, login: &Login) {
+        self.borrowed_login.send_replace(Some(login.clone()));
+    }
+
+    fn forget_if_rejected(&self, login: Option<&Login>, error: &LinkError) {
+        if let LinkError::LoginRejected(_) = error {
+            self.borrowed_login.send_if_modified(|borrowed| borrowed.take_if(|it| Some(&*it) == login).is_some());
+        }
+    }
+}

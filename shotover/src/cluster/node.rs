@@ -1,0 +1,62 @@
+//! A node, and whether it is in use. Any thread may take it out; only its health task brings it back.
+
+use crate::net::Address;
+use crate::prepared::NodeId;
+use std::fmt::Display;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use tokio::sync::Notify;
+use tracing::{info, warn};
+
+#[derive(Debug)]
+pub(crate) struct Node {
+    pub id: NodeId,
+    pub address: Address,
+    up: AtomicBool,
+    has_left: AtomicBool,
+    changed: Notify,
+}
+
+impl Node {
+    /// It starts as up: the first request to find otherwise has not been written, and moves on.
+    pub fn new(address: Address) -> Self {
+        static NEXT_ID: AtomicU32 = AtomicU32::new(0);
+        let id = NodeId(NEXT_ID.fetch_add(1, Relaxed));
+        Self { id, address, up: AtomicBool::new(true), has_left: AtomicBool::new(false), changed: Notify::new() }
+    }
+
+    #[inline]
+    pub fn is_up(&self) -> bool {
+        self.up.load(Relaxed)
+    }
+
+    pub fn mark_down(&self, cause: impl Display) {
+        if self.up.swap(false, Relaxed) {
+            warn!("Node {} is down: {cause}", self.address);
+            self.changed.notify_waiters();
+        }
+    }
+
+    pub fn mark_up(&self, cause: impl Display) {
+        if !self.has_left() && !self.up.swap(true, Relaxed) {
+            info!("Node {} is up: {cause}", self.address);
+        }
+    }
+
+    pub fn mark_left(&self) {
+        self.has_left.store(true, Relaxed);
+        self.up.store(false, Relaxed);
+        self.changed.notify_waiters();
+    }
+
+    pub fn has_left(&self) -> bool {
+        self.has_left.load(Relaxed)
+    }
+
+    pub async fn until_down(&self) {
+        let changed = self.changed.notified();
+        if self.is_up() {
+            changed.await;
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! What a sink's configuration says about its cluster.
+
+use crate::message::Login;
+use crate::net::Address;
+use crate::routing::Reach;
+use crate::system_tables::Proxy;
+use std::net::SocketAddr;
+use std::time::Duration;
+use tokio_rustls::TlsConnector;
+
+pub(crate) struct Settings {
+    pub scope: Scope,
+    pub connect_timeout: Duration,
+    /// A request's deadline, counted from when the proxy read it.
+    pub read_timeout: Duration,
+    pub tls: Option<TlsConnector>,
+    /// For discovery. Without them a client's login is borrowed.
+    pub credentials: Option<Login>,
+    pub prepare_on: PrepareOn,
+    pub leave_slow_rack: bool,
+    /// Distinct combinations of protocol version, login and keyspace, per worker.
+    pub max_pools: usize,
+}
+
+pub(crate) enum Scope {
+    /// Every node of one data center, hidden behind the proxies.
+    Cluster { contact_points: Vec<Address>, home: Home },
+    /// One node, whose system tables and events clients see as they are.
+    Single(Address),
+}
+
+/// Where this proxy stands.
+pub(crate) enum Home {
+    /// As entry `own` of the list that every proxy has.
+    Listed { proxies: Vec<Proxy>, own: usize },
+    /// Alone. What is not given is taken from the first contact point that answers.
+    Discovered { address: SocketAddr, data_center: Option<String>, rack: Option<String> },
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum PrepareOn {
+    /// Every live node of the data center.
+    #[default]
+    All,
+    /// The others learn a statement when it is first executed on them.
+    LocalRack,
+}
+
+impl PrepareOn {
+    pub fn nodes(self, reach: &Reach) -> &[u16] {
+        match self {
+            Self::All => &reach.data_center,
+            Self::LocalRack => &reach.rack,
+        }
+    }
+}

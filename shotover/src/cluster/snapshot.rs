@@ -1,0 +1,144 @@
+//! The cluster at one moment, with everything that routing needs worked out ahead.
+
+use super::node::Node;
+use super::settings::Home;
+use super::survey::{PeersColumns, Schema, Topology};
+use crate::net::Address;
+use crate::protocol::table::Table;
+use crate::routing::{Member, Reach, Ring};
+use crate::system_tables::{Facade, Proxy};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use uuid::Uuid;
+
+/// Immutable, apart from each node's health.
+#[derive(Default)]
+pub(crate) struct Snapshot {
+    /// Of every data center, in the ring's numbering.
+    pub(super) nodes: Vec<Arc<Node>>,
+    pub(super) reach: Reach,
+    /// The data center's nodes with the control node first. Schema is read from and changed on the
+    /// first that is up, so that a client sees one node's schema: the one that its events came from.
+    pub(super) control_first: Vec<u16>,
+    pub(super) ring: Arc<Ring>,
+    pub(super) schema: Arc<Schema>,
+    pub(super) schema_version: Option<Vec<u8>>,
+    /// `None` where clients may see the real tables.
+    pub facade: Option<Facade>,
+}
+
+/// What the control node last said.
+#[derive(Clone)]
+pub(super) struct Findings {
+    pub local: Table,
+    pub peers_columns: Arc<PeersColumns>,
+    pub topology: Arc<Topology>,
+    pub schema: Arc<Schema>,
+}
+
+impl Findings {
+    pub fn schema_version(&self) -> Option<&[u8]> {
+        self.local.records().next()?.bytes("schema_version")
+    }
+}
+
+/// The proxies, and which of them this is.
+#[derive(Clone)]
+pub(super) struct Standing {
+    proxies: Vec<Proxy>,
+    own: usize,
+}
+
+impl Standing {
+    /// `members` begins with the node that was asked.
+    pub fn settle(home: &Home, members: &[Member]) -> Self {
+        match home {
+            Home::Listed { proxies, own } => Self { proxies: proxies.clone(), own: *own },
+            Home::Discovered { address, data_center, rack } => {
+                let data_center = data_center.clone().unwrap_or_else(|| members[0].data_center.clone());
+                let neighbour = members.iter().find(|member| member.data_center == data_center).unwrap_or(&members[0]);
+                let rack = rack.clone().unwrap_or_else(|| neighbour.rack.clone());
+                // Derived, so that drivers know the proxy again after a restart.
+                let host_id = Uuid::new_v5(&Uuid::NAMESPACE_URL, format!("shotover://{address}").as_bytes());
+                Self { proxies: vec![Proxy { address: *address, data_center, rack, host_id }], own: 0 }
+            }
+        }
+    }
+
+    pub fn own(&self) -> &Proxy {
+        &self.proxies[self.own]
+    }
+
+    pub fn reach(&self, members: &[Member]) -> Reach {
+        let Proxy { data_center, rack, .. } = self.own();
+        let nodes = (0..=u16::MAX).zip(members).filter(|(_, member)| member.data_center == *data_center);
+        Reach {
+            rack: nodes.clone().filter(|(_, member)| member.rack == *rack).map(|(index, _)| index).collect(),
+            data_center: nodes.map(|(index, _)| index).collect(),
+        }
+    }
+
+    /// Says so, with the names that there are, if the cluster lacks this proxy's data center or rack.
+    pub fn misplacement(&self, members: &[Member]) -> Option<String> {
+        let Proxy { data_center, rack, .. } = self.own();
+        let data_centers: BTreeSet<_> = members.iter().map(|member| &member.data_center).collect();
+        let racks: BTreeSet<_> =
+            members.iter().filter(|it| it.data_center == *data_center).map(|it| &it.rack).collect();
+        if racks.is_empty() {
+            Some(format!("the cluster has no data center {data_center:?}; it has {:?}", Vec::from_iter(data_centers)))
+        } else if !racks.contains(rack) {
+            Some(format!("data center {data_center:?} has no rack {rack:?}; it has {:?}", Vec::from_iter(racks)))
+        } else {
+            None
+        }
+    }
+}
+
+impl Snapshot {
+    pub(super) fn of_single(node: Arc<Node>) -> Self {
+        let reach = Reach { rack: vec![0], data_center: vec![0] };
+        Self { nodes: vec![node], reach, control_first: vec![0], ..Self::default() }
+    }
+
+    /// Slow on a large cluster, unless `ring` is still good.
+    pub(super) fn build(
+        findings: &Findings,
+        standing: &Standing,
+        nodes: Vec<Arc<Node>>,
+        ring: Option<Arc<Ring>>,
+    ) -> Self {
+        let Findings { local, peers_columns, topology, schema } = findings;
+        let Topology { members, partitioner, lowest_release, .. } = &**topology;
+        let PeersColumns { peers, peers_v2 } = &**peers_columns;
+        let reach = standing.reach(members);
+        let mut control_first = reach.data_center.clone();
+        control_first.sort_by_cached_key(|node| (*node != 0, !reach.rack.contains(node)));
+        let build_ring = || Ring::build(partitioner, members, &standing.own().data_center, &schema.replication).into();
+        let Standing { proxies, own } = standing;
+        Self {
+            nodes,
+            reach,
+            control_first,
+            ring: ring.unwrap_or_else(build_ring),
+            schema: schema.clone(),
+            schema_version: findings.schema_version().map(Vec::from),
+            facade: Some(Facade::build(local, peers, peers_v2.as_ref(), members, lowest_release, proxies, *own)),
+        }
+    }
+
+    /// The data center's nodes, in the order in which to try them: those that are up first.
+    pub(super) fn nodes_to_ask(&self) -> Vec<Arc<Node>> {
+        let mut nodes: Vec<_> = self.control_first.iter().map(|&node| self.nodes[usize::from(node)].clone()).collect();
+        nodes.sort_by_cached_key(|node| !node.is_up());
+        nodes
+    }
+
+    pub(super) fn node_at(&self, address: &Address) -> Option<&Arc<Node>> {
+        self.nodes.iter().find(|node| node.address == *address)
+    }
+
+    /// Whether `node` is one of those with these `indices`.
+    pub(super) fn is_among(&self, node: &Node, indices: &[u16]) -> bool {
+        indices.iter().any(|&index| self.nodes[usize::from(index)].id == node.id)
+    }
+}

@@ -1,0 +1,54 @@
+//! The two configuration files.
+
+mod topology;
+
+pub(crate) use topology::{SourceConfig, Topology};
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::path::Path;
+
+/// `config.yaml`: what applies to the whole process.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Config {
+    /// Comma-separated `tracing` directives.
+    pub main_log_level: String,
+    pub observability_interface: Option<SocketAddr>,
+    #[serde(default)]
+    pub limits: ProcessLimits,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { main_log_level: "info".into(), observability_interface: None, limits: ProcessLimits::default() }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct ProcessLimits {
+    /// Requests in flight, partial requests and unsent replies, of all clients together.
+    pub max_buffered_bytes: NonZeroUsize,
+    pub max_prepared_statements: NonZeroUsize,
+    pub max_prepared_bytes: NonZeroUsize,
+}
+
+impl Default for ProcessLimits {
+    fn default() -> Self {
+        Self {
+            max_buffered_bytes: const { NonZeroUsize::new(256 << 20).unwrap() },
+            max_prepared_statements: const { NonZeroUsize::new(50_000).unwrap() },
+            max_prepared_bytes: const { NonZeroUsize::new(64 << 20).unwrap() },
+        }
+    }
+}
+
+pub(crate) fn load<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    yaml_serde::with::singleton_map_recursive::deserialize(yaml_serde::Deserializer::from_str(&text))
+        .with_context(|| format!("{} is not valid", path.display()))
+}

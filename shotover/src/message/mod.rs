@@ -1,0 +1,12 @@
+//! A request on its way from a client to a node: who sent it, what it says, and where its reply goes.
+
+pub(crate) mod budget;
+mod call;
+mod request;
+mod session;
+mod statement;
+
+pub(crate) use call::{Call, Recipient};
+pub(crate) use request::{Rejection, Request};
+pub(crate) use session::{Identity, Login, Session};
+pub(crate) use statement::Statement;

@@ -1,0 +1,290 @@
+//! A QUERY, PREPARE, EXECUTE or BATCH that has been checked, and whose prepared ids are all known.
+
+use super::Session;
+use super::budget::Charge;
+use super::statement::{Origin, Statement};
+use crate::cql::{Kind, Outline};
+use crate::prepared::{Definition, Prepared, PreparedRef};
+use crate::protocol::envelope::{Header, Opcode, Version, flags};
+use crate::protocol::request::{Consistency, Layout, prepare_body};
+use crate::protocol::wire::{self, Malformed, Writer};
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Rejection {
+    Malformed(Malformed),
+    /// It is never forwarded: for all we know it is a USE, or a read of the peers.
+    UnknownId(Vec<u8>),
+}
+
+pub(crate) struct Request {
+    pub session: Rc<Session>,
+    /// When its last byte was read.
+    pub received: Instant,
+    /// `None` only while it is dropped.
+    parts: Option<Box<Parts>>,
+}
+
+/// Everything that owns heap memory. It is reused, so a request in steady state allocates nothing.
+struct Parts {
+    header: Header,
+    body: Vec<u8>,
+    layout: Layout,
+    /// One for each of the layout's entries.
+    sources: Vec<Source>,
+    /// The text entries end to end. A `String`, so that they are not checked for UTF-8 at each use.
+    texts: String,
+    /// Of the text entries. It never shrinks, so that each outline keeps its storage.
+    outlines: Vec<Outline>,
+    charge: Charge,
+}
+
+#[derive(Clone)]
+enum Source {
+    Text { start: usize, outline: usize },
+    Prepared(PreparedRef),
+}
+
+impl Request {
+    #[inline]
+    pub fn read(
+        header: Header,
+        body: &[u8],
+        session: Rc<Session>,
+        received: Instant,
+        look_up: impl Fn(&[u8]) -> Option<PreparedRef>,
+    ) -> Result<Self, Rejection> {
+        let header = Header { flags: header.flags & (flags::TRACING | flags::CUSTOM_PAYLOAD), ..header };
+        let mut request = Self { session, received, parts: Some(Parts::take(header)) };
+        let parts = request.parts.as_mut().expect("set above");
+        parts.layout.read(header, body).map_err(Rejection::Malformed)?;
+        parts.body.extend_from_slice(body);
+        parts.resolve(request.session.identity.keyspace(), look_up)?;
+        // The body counts twice, for its copy in a connection's output.
+        parts.charge.set(parts.size() + body.len());
+        Ok(request)
+    }
+
+    /// A PREPARE made for this request: under its login and its deadline, in the statement's keyspace.
+    pub fn preparing(&self, definition: &Definition) -> Self {
+        let version = self.version();
+        let session = Session::new(self.session.identity.in_keyspace(definition.prepared_in.clone()));
+        let body = prepare_body(version, &definition.text);
+        Self::read(Header::request(version, 0, Opcode::PREPARE), &body, session, self.received, |_| None)
+            .expect("any text makes a well-formed PREPARE")
+    }
+
+    #[inline]
+    fn parts(&self) -> &Parts {
+        self.parts.as_ref().expect("present until dropped")
+    }
+
+    /// As the client sent it, without the flags that end at the proxy.
+    #[inline]
+    pub fn header(&self) -> Header {
+        self.parts().header
+    }
+
+    #[inline]
+    pub fn version(&self) -> Version {
+        self.header().version
+    }
+
+    #[inline]
+    pub fn body(&self) -> &[u8] {
+        &self.parts().body
+    }
+
+    #[inline]
+    pub fn layout(&self) -> &Layout {
+        &self.parts().layout
+    }
+
+    #[inline]
+    pub fn consistency(&self) -> Consistency {
+        self.layout().consistency
+    }
+
+    #[inline]
+    pub fn statements(&self) -> impl Iterator<Item = Statement<'_>> {
+        let parts = self.parts();
+        parts.layout.entries.iter().zip(&parts.sources).map(|(entry, source)| {
+            let origin = match source {
+                Source::Prepared(prepared) => Origin::Prepared(prepared),
+                Source::Text { start, outline } => Origin::Text {
+                    text: &parts.texts[*start..start + entry.source.len()],
+                    outline: &parts.outlines[*outline],
+                    current_keyspace: parts.own_keyspace().or(self.session.identity.keyspace()),
+                },
+            };
+            Statement { entry, body: &parts.body, origin }
+        })
+    }
+
+    /// The statement that a QUERY or EXECUTE runs. A PREPARE runs none, and a BATCH only writes.
+    #[inline]
+    pub fn executed(&self) -> Option<Statement<'_>> {
+        matches!(self.header().opcode, Opcode::QUERY | Opcode::EXECUTE).then(|| self.statements().next())?
+    }
+
+    /// The statement of a PREPARE.
+    #[inline]
+    pub fn being_prepared(&self) -> Option<&PreparedRef> {
+        (self.header().opcode == Opcode::PREPARE).then(|| self.statements().next()?.prepared())?
+    }
+
+    #[inline]
+    pub fn is_use(&self) -> bool {
+        self.executed().is_some_and(|statement| statement.kind() == Kind::Use)
+    }
+
+    /// Whether running it could change data or schema. What the lexer does not recognise could.
+    pub fn may_write(&self) -> bool {
+        let reads = |it: Statement| matches!(it.kind(), Kind::Select | Kind::Use | Kind::Describe | Kind::List);
+        self.being_prepared().is_none() && !self.executed().is_some_and(reads)
+    }
+
+    /// Whether running it twice is harmless. A serial read can finish another client's write.
+    pub fn is_plain_read(&self) -> bool {
+        !self.may_write() && !self.consistency().is_serial()
+    }
+
+    /// Makes the node describe the columns in its reply, although the client said that it need not.
+    pub fn ask_for_metadata(&mut self) {
+        let parts = self.parts.as_mut().expect("present until dropped");
+        parts.layout.ask_for_metadata(&mut parts.body);
+    }
+
+    /// The body with each prepared id replaced by the one that `id_of` gives.
+    pub fn body_with_ids(&self, id_of: impl Fn(&Prepared) -> Option<Vec<u8>>) -> Vec<u8> {
+        const LENGTH_PREFIX: usize = 2;
+        let (mut out, mut copied) = (Writer::default(), 0);
+        for statement in self.statements().filter(|statement| statement.id().is_some()) {
+            if let Some(id) = statement.prepared().and_then(|prepared| id_of(prepared)) {
+                let source = &statement.entry.source;
+                out.raw(&self.body()[copied..source.start - LENGTH_PREFIX]).short_bytes(&id);
+                copied = source.end;
+            }
+        }
+        out.raw(&self.body()[copied..]).finish()
+    }
+}
+
+impl Clone for Request {
+    fn clone(&self) -> Self {
+        let (from, mut parts) = (self.parts(), Parts::take(self.header()));
+        parts.body.clone_from(&from.body);
+        parts.layout.clone_from(&from.layout);
+        parts.texts.clone_from(&from.texts);
+        parts.outlines.clone_from(&from.outlines);
+        parts.sources.clone_from(&from.sources);
+        parts.charge.set(parts.size() + from.body.len());
+        Self { session: self.session.clone(), received: self.received, parts: Some(parts) }
+    }
+}
+
+impl Drop for Request {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(parts) = self.parts.take() {
+            parts.recycle();
+        }
+    }
+}
+
+/// Beyond these bounds the parts of a finished request are freed.
+const MOST_SPARE_BYTES: usize = 4 << 20;
+const LARGEST_SPARE: usize = 256 << 10;
+
+struct Spares {
+    #[expect(clippy::vec_box, reason = "the boxes are what is reused")]
+    parts: Vec<Box<Parts>>,
+    bytes: usize,
+}
+
+thread_local! {
+    static SPARES: RefCell<Spares> = const { RefCell::new(Spares { parts: Vec::new(), bytes: 0 }) };
+}
+
+impl Parts {
+    #[inline]
+    fn take(header: Header) -> Box<Self> {
+        let spare = SPARES.with_borrow_mut(|spares| spares.parts.pop().inspect(|parts| spares.bytes -= parts.size()));
+        let mut parts = spare.unwrap_or_else(|| {
+            Box::new(Self {
+                header,
+                body: Vec::new(),
+                layout: Layout::default(),
+                sources: Vec::new(),
+                texts: String::new(),
+                outlines: Vec::new(),
+                charge: Charge::default(),
+            })
+        });
+        parts.header = header;
+        parts
+    }
+
+    #[inline]
+    fn recycle(mut self: Box<Self>) {
+        self.body.clear();
+        self.sources.clear();
+        self.texts.clear();
+        self.charge.set(0);
+        let size = self.size();
+        SPARES.with_borrow_mut(|spares| {
+            if size <= LARGEST_SPARE && spares.bytes + size <= MOST_SPARE_BYTES {
+                spares.bytes += size;
+                spares.parts.push(self);
+            }
+        });
+    }
+
+    /// Roughly the memory that it keeps alive, its place in a connection's table included.
+    #[inline]
+    fn size(&self) -> usize {
+        const FIXED: usize = 512;
+        const PER_ENTRY: usize = 64;
+        let entries = self.layout.entries.capacity() * PER_ENTRY + self.outlines.capacity() * size_of::<Outline>();
+        FIXED + entries + self.body.capacity() + self.texts.capacity()
+    }
+
+    #[inline]
+    fn own_keyspace(&self) -> Option<&str> {
+        wire::text(&self.body[self.layout.keyspace.clone()?]).ok()
+    }
+
+    #[inline]
+    fn resolve(
+        &mut self,
+        session_keyspace: Option<&str>,
+        look_up: impl Fn(&[u8]) -> Option<PreparedRef>,
+    ) -> Result<(), Rejection> {
+        let mut outlines_used = 0;
+        for entry in &self.layout.entries {
+            let bytes = &self.body[entry.source.clone()];
+            if entry.is_prepared {
+                self.sources.push(Source::Prepared(look_up(bytes).ok_or_else(|| Rejection::UnknownId(bytes.into()))?));
+                continue;
+            }
+            let text = wire::text(bytes).map_err(Rejection::Malformed)?;
+            if self.header.opcode == Opcode::PREPARE {
+                let definition = Definition::new(text, self.own_keyspace().or(session_keyspace));
+                self.sources.push(Source::Prepared(Arc::new(Prepared::new(definition)).into()));
+                continue;
+            }
+            if outlines_used == self.outlines.len() {
+                self.outlines.reserve_exact(self.layout.entries.len() - outlines_used);
+                self.outlines.push(Outline::default());
+            }
+            self.outlines[outlines_used].read(text);
+            self.sources.push(Source::Text { start: self.texts.len(), outline: outlines_used });
+            self.texts.push_str(text);
+            outlines_used += 1;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,120 @@
+//! What a node keeps per connection, and so what decides which connections a client may share.
+
+use crate::protocol::envelope::Version;
+use foldhash::fast::RandomState;
+use std::cell::Cell;
+use std::fmt;
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::rc::Rc;
+use std::sync::{Arc, LazyLock};
+
+/// The token of an AUTH_RESPONSE. It is kept because connections are opened with it later.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Login(Arc<[u8]>);
+
+impl Login {
+    pub fn from_token(token: &[u8]) -> Self {
+        Self(token.into())
+    }
+
+    pub fn plain(username: &str, password: &str) -> Self {
+        Self::from_token(format!("\0{username}\0{password}").as_bytes())
+    }
+
+    pub fn token(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// `None` unless the token is SASL PLAIN.
+    pub fn role(&self) -> Option<&str> {
+        let mut fields = self.0.split(|&byte| byte == 0);
+        match [(); 4].map(|()| fields.next()) {
+            [Some(_acting_as), Some(role), Some(_password), None] => str::from_utf8(role).ok(),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Debug for Login {
+    /// Never the password.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}", self.role().unwrap_or("(unnamed)"))
+    }
+}
+
+/// Clients with equal identities share a pool of connections.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Identity {
+    /// Of the other fields, since every request looks its pool up.
+    digest: u64,
+    version: Version,
+    login: Option<Login>,
+    keyspace: Option<Arc<str>>,
+}
+
+impl Identity {
+    pub fn new(version: Version, login: Option<Login>, keyspace: Option<Arc<str>>) -> Self {
+        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+        Self { digest: HASHER.hash_one((version, &login, &keyspace)), version, login, keyspace }
+    }
+
+    pub fn in_keyspace(&self, keyspace: Option<Arc<str>>) -> Self {
+        Self::new(self.version, self.login.clone(), keyspace)
+    }
+
+    #[inline]
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    pub fn login(&self) -> Option<&Login> {
+        self.login.as_ref()
+    }
+
+    #[inline]
+    pub fn keyspace(&self) -> Option<&str> {
+        self.keyspace.as_deref()
+    }
+}
+
+impl Hash for Identity {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.digest);
+    }
+}
+
+/// A client as its requests know it. USE makes a new one, so requests in flight keep the old.
+#[derive(Debug)]
+pub(crate) struct Session {
+    pub identity: Identity,
+    /// How many more replies must be light before the client counts as light again.
+    heavy_for: Cell<u8>,
+}
+
+impl Session {
+    pub fn new(identity: Identity) -> Rc<Self> {
+        Rc::new(Self { identity, heavy_for: Cell::new(0) })
+    }
+
+    /// A heavy client uses connections of their own kind, where it cannot hold up light ones.
+    #[inline]
+    pub fn is_heavy(&self) -> bool {
+        self.heavy_for.get() > 0
+    }
+
+    #[inline]
+    pub fn note_weight(&self, heavy: bool) {
+        self.heavy_for.set(if heavy { 64 } else { self.heavy_for.get().saturating_sub(1) });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_login_shows_its_role_and_never_its_secret() {
+        assert_eq!(format!("{:?}", Login::plain("ops", "secret")), "\"ops\"");
+        assert_eq!(format!("{:?}", Login::from_token(b"ops\0secret")), "\"(unnamed)\"");
+    }
+}

@@ -1,0 +1,83 @@
+//! One statement of a request, which answers the same questions whether it came as text or as an id.
+
+use crate::cql::{Bound, Kind, Outline};
+use crate::prepared::PreparedRef;
+use crate::protocol::request::Entry;
+use std::borrow::Cow;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Statement<'a> {
+    pub(super) entry: &'a Entry,
+    pub(super) body: &'a [u8],
+    pub(super) origin: Origin<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Origin<'a> {
+    Text { text: &'a str, outline: &'a Outline, current_keyspace: Option<&'a str> },
+    Prepared(&'a PreparedRef),
+}
+
+impl<'a> Statement<'a> {
+    #[inline]
+    pub fn text(&self) -> &'a str {
+        match self.origin {
+            Origin::Text { text, .. } => text,
+            Origin::Prepared(prepared) => &prepared.definition.text,
+        }
+    }
+
+    #[inline]
+    pub fn outline(&self) -> &'a Outline {
+        match self.origin {
+            Origin::Text { outline, .. } => outline,
+            Origin::Prepared(prepared) => &prepared.definition.outline,
+        }
+    }
+
+    #[inline]
+    pub fn kind(&self) -> Kind {
+        self.outline().kind()
+    }
+
+    /// The keyspace that it names, else the one that it would be looked up in.
+    #[inline]
+    pub fn keyspace(&self) -> Option<Cow<'a, str>> {
+        match self.origin {
+            Origin::Text { text, outline, current_keyspace } => {
+                outline.keyspace(text).or(current_keyspace.map(Cow::Borrowed))
+            }
+            Origin::Prepared(prepared) => prepared.definition.keyspace.as_deref().map(Cow::Borrowed),
+        }
+    }
+
+    #[inline]
+    pub fn table(&self) -> Option<Cow<'a, str>> {
+        match self.origin {
+            Origin::Text { text, outline, .. } => outline.table(text),
+            Origin::Prepared(prepared) => prepared.definition.table.as_deref().map(Cow::Borrowed),
+        }
+    }
+
+    /// What is executed, or in a PREPARE what is being prepared.
+    #[inline]
+    pub fn prepared(&self) -> Option<&'a PreparedRef> {
+        match self.origin {
+            Origin::Text { .. } => None,
+            Origin::Prepared(prepared) => Some(prepared),
+        }
+    }
+
+    /// The id that the client sent, if it sent one and not text.
+    #[inline]
+    pub fn id(&self) -> Option<&'a [u8]> {
+        self.entry.is_prepared.then(|| &self.body[self.entry.source.clone()])
+    }
+}
+
+impl Bound for Statement<'_> {
+    #[inline]
+    fn value(&self, position: usize, name: &str) -> Option<&[u8]> {
+        self.entry.value(self.body, position, name)
+    }
+}

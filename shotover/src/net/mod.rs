@@ -1,0 +1,10 @@
+//! Sockets, plain or TLS, and the few tools that the tasks driving them share.
+
+mod address;
+mod signal;
+mod socket;
+pub(crate) mod tls;
+
+pub(crate) use address::Address;
+pub(crate) use signal::Signal;
+pub(crate) use socket::{READ_BUFFER, Socket, is_out_of_resources};

@@ -1,0 +1,103 @@
+//! A TCP connection, with or without TLS, that owns no read buffer.
+
+use crate::protocol::encoder::Encoder;
+use rustix::io::Errno;
+use std::cell::Cell;
+use std::io;
+use std::ops::ControlFlow;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsStream;
+
+pub(crate) const READ_BUFFER: usize = 256 << 10;
+
+thread_local! {
+    /// Every socket of a thread is read into this, so an idle one holds no memory.
+    static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
+pub(crate) enum Socket {
+    Plain(TcpStream),
+    Tls(Box<TlsStream<TcpStream>>),
+}
+
+impl Socket {
+    /// Reads up to `most` bytes and lends them to `consume`. The end of the stream is `UnexpectedEof`.
+    #[inline]
+    pub fn poll_read<T>(
+        &mut self,
+        cx: &mut Context,
+        most: usize,
+        consume: impl FnOnce(&[u8]) -> T,
+    ) -> Poll<io::Result<T>> {
+        let mut storage = BUFFER.take();
+        if storage.is_empty() {
+            storage = vec![0; READ_BUFFER];
+        }
+        let mut buffer = ReadBuf::new(&mut storage[..most]);
+        let read = match self {
+            Self::Plain(stream) => Pin::new(stream).poll_read(cx, &mut buffer),
+            Self::Tls(stream) => Pin::new(stream).poll_read(cx, &mut buffer),
+        };
+        let outcome = read.map(|read| match (read, buffer.filled()) {
+            (Err(error), _) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error),
+            (_, []) => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it closed the connection")),
+            (_, bytes) => Ok(consume(bytes)),
+        });
+        BUFFER.set(storage);
+        outcome
+    }
+
+    /// Reads until the socket is empty, `consume` breaks off, or the task has had its turn. Unless it
+    /// breaks off or fails, the task is woken when there is more.
+    #[inline]
+    pub fn read_a_turn<B>(
+        &mut self,
+        cx: &mut Context,
+        most: usize,
+        mut consume: impl FnMut(&[u8]) -> ControlFlow<B>,
+    ) -> io::Result<Option<B>> {
+        let mut total = 0;
+        while total < most {
+            match self.poll_read(cx, most, |bytes| consume(bytes).map_continue(|()| bytes.len()))? {
+                Poll::Ready(ControlFlow::Continue(count)) => total += count,
+                Poll::Ready(ControlFlow::Break(reason)) => return Ok(Some(reason)),
+                Poll::Pending => return Ok(None),
+            }
+        }
+        // Unlike waking itself, this puts the task behind sockets that have become ready meanwhile.
+        let _pending = pin!(tokio::task::yield_now()).poll(cx);
+        Ok(None)
+    }
+
+    /// Ready once everything in `out` is with the kernel.
+    #[inline]
+    pub fn poll_send(&mut self, cx: &mut Context, out: &mut Encoder) -> Poll<io::Result<()>> {
+        while out.unsent() > 0 {
+            match ready!(self.writer().poll_write(cx, out.next_bytes()))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                written => out.advance(written),
+            }
+        }
+        self.writer().poll_flush(cx)
+    }
+
+    pub async fn shut_down(&mut self) -> io::Result<()> {
+        self.writer().shutdown().await
+    }
+
+    #[inline]
+    fn writer(&mut self) -> Pin<&mut (dyn AsyncWrite + Send + Unpin)> {
+        match self {
+            Self::Plain(stream) => Pin::new(stream),
+            Self::Tls(stream) => Pin::new(stream),
+        }
+    }
+}
+
+/// Whether the fault is this process's own, and says nothing about the other end.
+pub(crate) fn is_out_of_resources(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM))
+}

@@ -1,0 +1,192 @@
+//! The ids that clients hold.
+//!
+//! Bounded in count and in bytes. When it is full the statements least recently used are dropped, and
+//! a client that executes one is told to prepare it again.
+
+use super::{Prepared, PreparedRef};
+use crate::throttle::warn_throttled;
+use foldhash::HashMap;
+use std::cell::{Cell, RefCell};
+use std::cmp::Reverse;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, PoisonError, RwLock};
+use uuid::Uuid;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct CacheLimits {
+    pub statements: usize,
+    pub bytes: usize,
+}
+
+#[derive(Debug)]
+pub(crate) struct Cache {
+    limits: CacheLimits,
+    entries: RwLock<Entries>,
+    /// Ticks once per new statement, which is all the resolution that eviction needs.
+    clock: AtomicU64,
+    evictions: AtomicU64,
+}
+
+#[derive(Debug, Default)]
+struct Entries {
+    by_id: HashMap<Vec<u8>, Arc<Prepared>>,
+    bytes: usize,
+}
+
+/// An estimate that covers the outline, a form and the maps' entries.
+fn weight(text: &str) -> usize {
+    text.len() + 1024
+}
+
+impl Cache {
+    pub fn new(limits: CacheLimits) -> Self {
+        Self { limits, entries: RwLock::default(), clock: AtomicU64::new(0), evictions: AtomicU64::new(0) }
+    }
+
+    pub fn limits(&self) -> CacheLimits {
+        self.limits
+    }
+
+    pub fn could_hold(&self, text: &str) -> bool {
+        weight(text) <= self.limits.bytes
+    }
+
+    /// Remembers a statement that has just been prepared. Returns the id for the client, which is the
+    /// node's unless that already stands for another statement, and the entry that the id leads to.
+    pub fn insert(&self, node_id: &[u8], new: &Arc<Prepared>) -> (Vec<u8>, Arc<Prepared>) {
+        let definition = &new.definition;
+        let mut entries = self.entries.write().unwrap_or_else(PoisonError::into_inner);
+        let mut id = node_id.to_vec();
+        while let Some(known) = entries.by_id.get(&id) {
+            if known.definition.means_the_same_as(definition) {
+                new.forms.load().iter().for_each(|form| known.learn(form));
+                self.touch(known);
+                return (id, known.clone());
+            }
+            let keyspace = definition.keyspace.as_deref().unwrap_or_default();
+            let name = [&id, keyspace.as_bytes(), b"\0", definition.text.as_bytes()].concat();
+            id = Uuid::new_v5(&Uuid::nil(), &name).as_bytes().to_vec();
+        }
+        self.make_room(&mut entries, weight(&definition.text));
+        self.touch(new);
+        self.clock.fetch_add(1, Relaxed);
+        entries.bytes += weight(&definition.text);
+        entries.by_id.insert(id.clone(), new.clone());
+        (id, new.clone())
+    }
+
+    pub fn most_recently_used(&self) -> Vec<Arc<Prepared>> {
+        let entries = self.entries.read().unwrap_or_else(PoisonError::into_inner);
+        let mut statements: Vec<_> = entries.by_id.values().cloned().collect();
+        drop(entries);
+        statements.sort_by_cached_key(|statement| Reverse(statement.last_used.load(Relaxed)));
+        statements
+    }
+
+    #[inline]
+    fn touch(&self, statement: &Prepared) {
+        let now = self.clock.load(Relaxed);
+        // Reading first keeps the cache line shared between cores.
+        if statement.last_used.load(Relaxed) != now {
+            statement.last_used.store(now, Relaxed);
+        }
+    }
+
+    /// Frees a tenth more than it must, so that the sort is rare.
+    fn make_room(&self, entries: &mut Entries, needed: usize) {
+        let CacheLimits { statements, bytes } = self.limits;
+        let fits = |entries: &Entries, count, size| entries.by_id.len() < count && entries.bytes + needed <= size;
+        if fits(entries, statements, bytes) {
+            return;
+        }
+        warn_throttled!(
+            "Dropping the least used prepared statements to stay within max_prepared_statements ({statements}) \
+             and max_prepared_bytes ({bytes}); clients will prepare them again"
+        );
+        let mut by_age: Vec<_> =
+            entries.by_id.iter().map(|(id, it)| (it.last_used.load(Relaxed), id.clone())).collect();
+        by_age.sort_unstable();
+        for (_, id) in by_age {
+            if fits(entries, statements - statements / 10, bytes - bytes / 10) {
+                break;
+            }
+            entries.bytes -= entries.by_id.remove(&id).map_or(0, |dropped| weight(&dropped.definition.text));
+        }
+        self.evictions.fetch_add(1, Relaxed);
+    }
+}
+
+/// One worker's copy of the entries that it has used, so that a lookup takes no lock.
+#[derive(Debug)]
+pub(crate) struct WorkerCache {
+    pub shared: Arc<Cache>,
+    by_id: RefCell<HashMap<Vec<u8>, PreparedRef>>,
+    evictions_seen: Cell<u64>,
+}
+
+impl WorkerCache {
+    pub fn new(shared: Arc<Cache>) -> Self {
+        Self { shared, by_id: RefCell::default(), evictions_seen: Cell::new(0) }
+    }
+
+    #[inline]
+    pub fn get(&self, id: &[u8]) -> Option<PreparedRef> {
+        let mut by_id = self.by_id.borrow_mut();
+        let evictions = self.shared.evictions.load(Relaxed);
+        if self.evictions_seen.replace(evictions) != evictions {
+            by_id.clear();
+        }
+        let statement = by_id.get(id).cloned().or_else(|| {
+            let entries = self.shared.entries.read().unwrap_or_else(PoisonError::into_inner);
+            let statement = PreparedRef::from(entries.by_id.get(id)?.clone());
+            by_id.insert(id.to_vec(), statement.clone());
+            Some(statement)
+        })?;
+        self.shared.touch(&statement);
+        Some(statement)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::prepared::Definition;
+
+    fn statement(text: &str, keyspace: &str) -> Arc<Prepared> {
+        Arc::new(Prepared::new(Definition::new(text, Some(keyspace))))
+    }
+
+    fn cache(statements: usize, bytes: usize) -> WorkerCache {
+        WorkerCache::new(Arc::new(Cache::new(CacheLimits { statements, bytes })))
+    }
+
+    #[test]
+    fn one_id_never_stands_for_two_statements() {
+        let cache = cache(10, 1 << 20);
+        let (first, _) = cache.shared.insert(b"id", &statement("SELECT v FROM t", "a"));
+        let (second, _) = cache.shared.insert(b"id", &statement("SELECT v FROM t", "b"));
+        assert_eq!(first, b"id");
+        assert_eq!(cache.get(&first).unwrap().definition.keyspace.as_deref(), Some("a"));
+        assert_eq!(cache.get(&second).unwrap().definition.keyspace.as_deref(), Some("b"));
+        assert_eq!(cache.shared.insert(b"id", &statement("SELECT v FROM t", "b")).0, second);
+    }
+
+    #[test]
+    fn a_qualified_statement_is_the_same_from_any_keyspace() {
+        let cache = cache(10, 1 << 20);
+        cache.shared.insert(b"id", &statement("SELECT v FROM k.t", "a"));
+        assert_eq!(cache.shared.insert(b"id", &statement("SELECT v FROM k.t", "b")).0, b"id");
+    }
+
+    #[test]
+    fn either_limit_evicts_the_least_recently_used() {
+        for cache in [cache(3, 1 << 20), cache(100, 3 * weight("SELECT 0") + 500)] {
+            for id in 0..4 {
+                cache.shared.insert(&[id], &statement(&format!("SELECT {id}"), "k"));
+                cache.get(&[0]);
+            }
+            assert_eq!([0, 1, 2, 3].map(|id| cache.get(&[id]).is_some()), [true, false, true, true]);
+        }
+    }
+}

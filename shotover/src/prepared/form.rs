@@ -1,0 +1,65 @@
+//! A statement as one cluster knows it.
+
+use super::Definition;
+use crate::cql::{KeyColumn, KeyPlan};
+use crate::protocol::result::{PreparedResult, Shape};
+use foldhash::HashMap;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::Instant;
+
+/// Unique within the process.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct ClusterId(pub u32);
+
+/// Unique within the process. A node that changes its address gets a new one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct NodeId(pub u32);
+
+/// When the statement was last prepared again on one node. Whoever holds the lock is doing so now.
+pub(crate) type RepairTurn = Arc<tokio::sync::Mutex<Option<Instant>>>;
+
+#[derive(Debug)]
+pub(crate) struct Form {
+    pub cluster: ClusterId,
+    /// It can differ from the id that clients hold, and from another cluster's.
+    pub id: Vec<u8>,
+    pub definition: Arc<Definition>,
+    pub shape: Shape,
+    markers_digest: Option<u64>,
+    key_plan: OnceLock<Option<KeyPlan>>,
+    repairs: Mutex<HashMap<NodeId, RepairTurn>>,
+}
+
+impl Form {
+    pub fn new(cluster: ClusterId, definition: Arc<Definition>, result: PreparedResult) -> Arc<Self> {
+        let key_plan = KeyPlan::from_markers(result.key_markers.into_iter());
+        Arc::new(Self {
+            cluster,
+            id: result.id,
+            definition,
+            shape: result.shape,
+            markers_digest: result.markers_digest,
+            key_plan: key_plan.map_or_else(OnceLock::new, |plan| Some(plan).into()),
+            repairs: Mutex::default(),
+        })
+    }
+
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        (&self.id, self.shape, self.markers_digest) == (&other.id, other.shape, other.markers_digest)
+    }
+
+    /// Where the node did not say which markers make up the key, the text is read against the table's
+    /// key columns, as soon as those are known.
+    #[inline]
+    pub fn key_plan<'a>(&self, key_columns: impl FnOnce() -> Option<&'a [KeyColumn]>) -> Option<&KeyPlan> {
+        if let Some(plan) = self.key_plan.get() {
+            return plan.as_ref();
+        }
+        let (columns, Definition { outline, text, .. }) = (key_columns()?, &*self.definition);
+        self.key_plan.get_or_init(|| KeyPlan::from_outline(outline, text, columns)).as_ref()
+    }
+
+    pub fn repair_turn(&self, node: NodeId) -> RepairTurn {
+        self.repairs.lock().unwrap_or_else(PoisonError::into_inner).entry(node).or_default().clone()
+    }
+}

@@ -1,0 +1,133 @@
+//! Prepared statements: what a client means by an id, and the form that each cluster knows it in.
+
+mod cache;
+mod form;
+
+pub(crate) use cache::{Cache, CacheLimits, WorkerCache};
+pub(crate) use form::{ClusterId, Form, NodeId};
+
+use crate::cql::Outline;
+use crate::protocol::result::Shape;
+use arc_swap::ArcSwap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+
+/// CQL text, read once.
+#[derive(Debug)]
+pub(crate) struct Definition {
+    pub text: String,
+    pub outline: Outline,
+    /// The keyspace that was current when it was prepared, and must be again to prepare it anew.
+    pub prepared_in: Option<Arc<str>>,
+    /// The keyspace that it acts on: the one that it names, else `prepared_in`.
+    pub keyspace: Option<String>,
+    pub table: Option<String>,
+}
+
+impl Definition {
+    pub fn new(text: &str, prepared_in: Option<&str>) -> Self {
+        let outline = Outline::of(text);
+        Self {
+            keyspace: outline.keyspace(text).as_deref().or(prepared_in).map(String::from),
+            table: outline.table(text).map(String::from),
+            prepared_in: prepared_in.map(Arc::from),
+            text: text.into(),
+            outline,
+        }
+    }
+
+    pub fn means_the_same_as(&self, other: &Self) -> bool {
+        self.text == other.text && self.keyspace == other.keyspace
+    }
+}
+
+/// A statement as a client prepared it. Shared by all workers.
+#[derive(Debug)]
+pub(crate) struct Prepared {
+    pub definition: Arc<Definition>,
+    forms: ArcSwap<Vec<Arc<Form>>>,
+    /// How many columns its rows had when a client was last told.
+    column_count: AtomicUsize,
+    reshaped: AtomicBool,
+    /// On the cache's clock.
+    last_used: AtomicU64,
+}
+
+impl Prepared {
+    pub fn new(definition: Definition) -> Self {
+        Self {
+            definition: Arc::new(definition),
+            forms: ArcSwap::default(),
+            column_count: AtomicUsize::new(0),
+            reshaped: AtomicBool::new(false),
+            last_used: AtomicU64::new(0),
+        }
+    }
+
+    /// Lends the form without touching a count that other cores share.
+    #[inline]
+    pub fn with_form<T>(&self, cluster: ClusterId, read: impl FnOnce(&Arc<Form>) -> T) -> Option<T> {
+        self.forms.load().iter().find(|form| form.cluster == cluster).map(read)
+    }
+
+    pub fn form(&self, cluster: ClusterId) -> Option<Arc<Form>> {
+        self.with_form(cluster, Arc::clone)
+    }
+
+    /// Takes in what a node answered to a PREPARE.
+    pub fn learn(&self, form: &Arc<Form>) {
+        match self.form(form.cluster) {
+            Some(known) if known.is_like(form) => return,
+            Some(known) if known.shape != form.shape => self.mark_reshaped(),
+            _ => {}
+        }
+        self.forms.rcu(|forms| {
+            let others = forms.iter().filter(|other| other.cluster != form.cluster);
+            others.chain([form]).cloned().collect::<Vec<_>>()
+        });
+    }
+
+    /// Whether its result columns have ever changed, so that clients may disagree about them.
+    #[inline]
+    pub fn is_reshaped(&self) -> bool {
+        self.reshaped.load(Relaxed)
+    }
+
+    pub fn mark_reshaped(&self) {
+        self.reshaped.store(true, Relaxed);
+    }
+
+    /// `None` if its columns could not be read.
+    #[inline]
+    pub fn column_count(&self) -> Option<usize> {
+        Some(self.column_count.load(Relaxed)).filter(|&count| count > 0)
+    }
+
+    pub fn set_shape(&self, shape: Shape) {
+        self.column_count.store(shape.column_count, Relaxed);
+    }
+}
+
+/// One worker's hold on a statement. Requests clone this, so cores do not fight over the `Arc`'s count.
+#[derive(Debug, Clone)]
+pub(crate) struct PreparedRef(Rc<Held>);
+
+#[derive(Debug)]
+struct Held(Arc<Prepared>);
+
+impl From<Arc<Prepared>> for PreparedRef {
+    fn from(prepared: Arc<Prepared>) -> Self {
+        Self(Rc::new(Held(prepared)))
+    }
+}
+
+impl std::ops::Deref for PreparedRef {
+    type Target = Arc<Prepared>;
+
+    #[inline]
+    fn deref(&self) -> &Arc<Prepared> {
+        &self.0.0
+    }
+}

@@ -1,0 +1,58 @@
+//! Byte buffers that a thread reuses, so that a busy connection allocates nothing and an idle one holds nothing.
+
+use std::cell::RefCell;
+
+/// Beyond these bounds a returned buffer is freed.
+const MOST_SPARE_BYTES: usize = 8 << 20;
+const LARGEST_SPARE: usize = 1 << 20;
+
+struct Spares {
+    buffers: Vec<Vec<u8>>,
+    bytes: usize,
+}
+
+thread_local! {
+    static SPARES: RefCell<Spares> = const { RefCell::new(Spares { buffers: Vec::new(), bytes: 0 }) };
+}
+
+/// A buffer that borrows its storage from the thread's spares while it is not empty.
+#[derive(Debug, Default)]
+pub(super) struct Buffer(Vec<u8>);
+
+impl Buffer {
+    #[inline]
+    pub fn writable(&mut self) -> &mut Vec<u8> {
+        if self.0.capacity() == 0 {
+            self.0 = SPARES.with_borrow_mut(|spares| {
+                let buffer = spares.buffers.pop().unwrap_or_default();
+                spares.bytes -= buffer.capacity();
+                buffer
+            });
+        }
+        &mut self.0
+    }
+
+    #[inline]
+    pub fn release(&mut self) {
+        let capacity = self.0.capacity();
+        if capacity == 0 {
+            return;
+        }
+        let mut buffer = std::mem::take(&mut self.0);
+        SPARES.with_borrow_mut(|spares| {
+            if capacity <= LARGEST_SPARE && spares.bytes + capacity <= MOST_SPARE_BYTES {
+                buffer.clear();
+                spares.bytes += capacity;
+                spares.buffers.push(buffer);
+            }
+        });
+    }
+}
+
+impl std::ops::Deref for Buffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}

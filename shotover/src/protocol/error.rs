@@ -1,0 +1,120 @@
+//! ERROR responses: reading a node's, and making our own.
+//!
+//! The code of an error steers a driver's retries, so each constructor says what it invites.
+
+use super::envelope::Opcode;
+use super::reply::Reply;
+use super::request::Consistency;
+use super::wire::Writer;
+use std::fmt;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct ErrorCode(i32);
+
+impl ErrorCode {
+    pub const SERVER: Self = Self(0x0000);
+    /// The Python driver closes its connection on this one: it is for clients that break the protocol.
+    pub const PROTOCOL: Self = Self(0x000A);
+    pub const BAD_CREDENTIALS: Self = Self(0x0100);
+    pub const UNAVAILABLE: Self = Self(0x1000);
+    pub const OVERLOADED: Self = Self(0x1001);
+    pub const IS_BOOTSTRAPPING: Self = Self(0x1002);
+    pub const WRITE_TIMEOUT: Self = Self(0x1100);
+    pub const READ_TIMEOUT: Self = Self(0x1200);
+    pub const INVALID: Self = Self(0x2200);
+    pub const UNPREPARED: Self = Self(0x2500);
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct NodeError<'a> {
+    pub code: ErrorCode,
+    pub message: &'a str,
+}
+
+impl NodeError<'_> {
+    pub fn is_invalid(&self) -> bool {
+        self.code == ErrorCode::INVALID
+    }
+
+    /// Whether the statement or its sender is at fault, so that asking elsewhere is unlikely to help.
+    pub fn blames_statement(&self) -> bool {
+        (0x2000..ErrorCode::UNPREPARED.0).contains(&self.code.0)
+    }
+
+    /// Whether the node turned the request away before running any of it. OVERLOADED alone does not
+    /// say so: a write can raise it halfway.
+    pub fn was_not_run(&self) -> bool {
+        const ADMISSION: [&str; 2] = ["Request breached", "Query timed out before it could start"];
+        match self.code {
+            ErrorCode::IS_BOOTSTRAPPING => true,
+            ErrorCode::OVERLOADED => ADMISSION.iter().any(|text| self.message.contains(text)),
+            _ => false,
+        }
+    }
+
+    /// Whether the node judged a login wrong. It uses the same code when it cannot read the roles.
+    pub fn rejects_credentials(&self) -> bool {
+        const UNDECIDED: [&str; 2] = ["Unable to perform authentication", "Error during authentication"];
+        self.code == ErrorCode::BAD_CREDENTIALS && !UNDECIDED.iter().any(|text| self.message.contains(text))
+    }
+}
+
+impl fmt::Display for NodeError<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "error {:#06x} {:?}", self.code.0, self.message)
+    }
+}
+
+impl Reply<'_> {
+    /// `None` for any other opcode, and for an error that cannot be read.
+    #[inline]
+    pub fn as_error(&self) -> Option<NodeError<'_>> {
+        if self.opcode != Opcode::ERROR {
+            return None;
+        }
+        let mut reader = self.message().ok()?;
+        Some(NodeError { code: ErrorCode(reader.int().ok()?), message: reader.string().ok()? })
+    }
+
+    /// Names a reply that was not the one expected, without showing any rows.
+    pub fn describe(&self) -> String {
+        self.as_error().map_or_else(|| self.opcode.to_string(), |error| error.to_string())
+    }
+
+    /// For the codes that have no further fields.
+    pub fn error(code: ErrorCode, message: impl fmt::Display) -> Self {
+        Self::error_with(code, message, &[])
+    }
+
+    /// Makes a driver prepare the statement and send the request again.
+    pub fn unprepared(id: &[u8]) -> Self {
+        let hex: String = id.iter().take(32).map(|byte| format!("{byte:02x}")).collect();
+        let message = format_args!("Prepared query with ID {hex} not found");
+        Self::error_with(ErrorCode::UNPREPARED, message, &Writer::default().short_bytes(id).finish())
+    }
+
+    /// Invites a driver to resend anything, so it is only for requests that have not run.
+    pub fn unavailable(consistency: Consistency, message: impl fmt::Display) -> Self {
+        let (required, alive) = (1, 0);
+        let details = Writer::default().short(consistency.0).int(required).int(alive).finish();
+        Self::error_with(ErrorCode::UNAVAILABLE, message, &details)
+    }
+
+    /// With no replica having answered, no driver retries it by default.
+    pub fn read_timeout(consistency: Consistency, message: impl fmt::Display) -> Self {
+        let (received, required, data_present) = (0, 1, 0);
+        let details = Writer::default().short(consistency.0).int(received).int(required).raw(&[data_present]).finish();
+        Self::error_with(ErrorCode::READ_TIMEOUT, message, &details)
+    }
+
+    /// For a write that may have run. A server error would not do: the Python driver resends on it.
+    pub fn write_timeout(consistency: Consistency, message: impl fmt::Display) -> Self {
+        let (received, required) = (0, 1);
+        let details = Writer::default().short(consistency.0).int(received).int(required).string("SIMPLE").finish();
+        Self::error_with(ErrorCode::WRITE_TIMEOUT, message, &details)
+    }
+
+    fn error_with(code: ErrorCode, message: impl fmt::Display, details: &[u8]) -> Self {
+        Self::new(Opcode::ERROR, Writer::default().int(code.0).string(&message.to_string()).raw(details).finish())
+    }
+}

@@ -1,0 +1,94 @@
+//! EVENT messages, and the REGISTER that asks for them.
+
+use super::envelope::{Opcode, Version};
+use super::reply::Reply;
+use super::wire::{Malformed, Reader, Result, Writer};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum EventKind {
+    Topology,
+    Status,
+    Schema,
+}
+
+impl EventKind {
+    const ALL: [Self; 3] = [Self::Topology, Self::Status, Self::Schema];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Topology => "TOPOLOGY_CHANGE",
+            Self::Status => "STATUS_CHANGE",
+            Self::Schema => "SCHEMA_CHANGE",
+        }
+    }
+
+    fn named(name: &str) -> Result<Self> {
+        let kind = Self::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(name));
+        kind.ok_or(Malformed("the event type is unknown"))
+    }
+}
+
+/// The kinds of event that a client asked for. The protocol has no way to take one back.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Registrations([bool; 3]);
+
+impl Registrations {
+    /// These, and those that the body of a REGISTER names.
+    pub fn with(mut self, register: &[u8]) -> Result<Self> {
+        for name in Reader::new(register).string_list()? {
+            self.0[EventKind::named(name)? as usize] = true;
+        }
+        Ok(self)
+    }
+
+    pub fn contains(self, kind: EventKind) -> bool {
+        self.0[kind as usize]
+    }
+}
+
+/// The body of a REGISTER for every kind.
+pub(crate) fn register_body() -> Vec<u8> {
+    Writer::default().string_list(&EventKind::ALL.map(EventKind::name)).finish()
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Event {
+    pub kind: EventKind,
+    /// In the form of v4, which v5 shares.
+    body: Vec<u8>,
+}
+
+impl Event {
+    pub fn read(reply: &Reply) -> Result<Self> {
+        let mut reader = reply.message()?;
+        let body = reader.rest().to_vec();
+        Ok(Self { kind: EventKind::named(reader.string()?)?, body })
+    }
+
+    /// Of a table, or with none, of the keyspace itself.
+    pub fn schema_change(change: &str, keyspace: &str, table: Option<&str>) -> Self {
+        let mut body = Writer::default();
+        body.string(EventKind::Schema.name()).string(change);
+        match table {
+            Some(table) => body.string("TABLE").string(keyspace).string(table),
+            None => body.string("KEYSPACE").string(keyspace),
+        };
+        Self { kind: EventKind::Schema, body: body.finish() }
+    }
+
+    pub fn to_reply(&self, version: Version) -> Reply<'_> {
+        match self.keyspace_of_changed_function() {
+            // v3 has no such target, so a node reports a change of the keyspace.
+            Some(keyspace) if version == Version::V3 => {
+                Reply::new(Opcode::EVENT, Self::schema_change("UPDATED", keyspace, None).body)
+            }
+            _ => Reply { flags: 0, opcode: Opcode::EVENT, body: self.body.as_slice().into() },
+        }
+    }
+
+    fn keyspace_of_changed_function(&self) -> Option<&str> {
+        let mut reader = Reader::new(&self.body);
+        let [_kind, _change, target, keyspace] = [(); 4].map(|()| reader.string().ok());
+        keyspace.filter(|_| self.kind == EventKind::Schema && matches!(target, Some("FUNCTION" | "AGGREGATE")))
+    }
+}

@@ -1,0 +1,39 @@
+//! The log: lines on stdout, for people or as JSON.
+
+use super::cli::LogFormat;
+use anyhow::{Context, Result};
+use std::io::IsTerminal;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+use tracing_subscriber::{EnvFilter, Layer, Registry, fmt, reload};
+
+pub(super) struct Logging(reload::Handle<EnvFilter, Registry>);
+
+impl Logging {
+    /// Starts at `info`, so that a fault in the file that sets the level can be logged.
+    pub fn start(format: LogFormat) -> Self {
+        let (filter, handle) = reload::Layer::new(EnvFilter::new("info"));
+        let output = match format {
+            LogFormat::Human => fmt::layer().with_ansi(std::io::stdout().is_terminal()).boxed(),
+            LogFormat::Json => fmt::layer().json().boxed(),
+        };
+        tracing_subscriber::registry().with(filter).with(output).init();
+        std::panic::set_hook(Box::new(|panic| {
+            tracing::error!("{panic}\n{}", std::backtrace::Backtrace::capture());
+        }));
+        Self(handle)
+    }
+
+    /// The directives of `RUST_LOG` are applied after these, and so win.
+    pub fn set_level(&self, directives: &str) -> Result<()> {
+        let overrides = std::env::var("RUST_LOG").unwrap_or_default();
+        let mut filter = EnvFilter::default();
+        for (origin, directives) in [("main_log_level", directives), ("RUST_LOG", &overrides)] {
+            for directive in directives.split(',').map(str::trim).filter(|directive| !directive.is_empty()) {
+                let parsed = directive.parse().with_context(|| format!("{origin} has a bad directive, {directive:?}"));
+                filter = filter.add_directive(parsed?);
+            }
+        }
+        Ok(self.0.reload(filter)?)
+    }
+}

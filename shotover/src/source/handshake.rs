@@ -1,0 +1,168 @@
+//! The requests that the proxy answers itself, and the order in which a client may send them.
+//!
+//! None of these goes down a shared connection: a second AUTH_RESPONSE would switch its role for everyone.
+
+use super::client::{Client, Phase, Stage};
+use crate::message::{Identity, Login, Session};
+use crate::protocol::decoder::{Body, Flow, Unreadable};
+use crate::protocol::envelope::{Framing, FramingError, Header, Opcode, Version, flags};
+use crate::protocol::error::ErrorCode;
+use crate::protocol::handshake::{Greeting, read_startup, version_refusal};
+use crate::protocol::reply::Reply;
+use crate::protocol::wire::{Malformed, Reader};
+use std::fmt::Display;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+use tracing::debug;
+
+/// What the cluster greets clients with, or why that is not known.
+pub(super) type Welcome = Result<Arc<Greeting>, String>;
+
+impl Client {
+    #[inline]
+    pub(super) fn handle(self: &Rc<Self>, header: Header, body: Body, welcome: &Welcome, now: Instant) -> Flow {
+        let stage = self.state.borrow().stage.clone();
+        let is_in_order =
+            !header.is_response && header.stream >= 0 && stage.version().is_none_or(|it| it == header.version);
+        match (stage, body) {
+            (Stage::Ready(session), Ok(body)) if is_in_order && header.opcode.carries_statements() => {
+                self.submit(header, body, session, now)
+            }
+            (stage, Ok(body)) if is_in_order => {
+                let outcome = self.shake_hands(header, body, stage, welcome);
+                outcome.unwrap_or_else(|error| self.refuse(header, error))
+            }
+            (stage, body) => self.refuse_envelope(header, body, &stage),
+        }
+    }
+
+    #[cold]
+    fn shake_hands(
+        self: &Rc<Self>,
+        header: Header,
+        body: &[u8],
+        stage: Stage,
+        welcome: &Welcome,
+    ) -> Result<Flow, Malformed> {
+        let greeting = match welcome {
+            Ok(greeting) => greeting,
+            Err(cause) => {
+                // A server error would make some drivers try a lower version.
+                self.answer(header, &Reply::error(ErrorCode::OVERLOADED, cause));
+                self.advance_to(Phase::Deaf);
+                return Ok(Flow::Pause);
+            }
+        };
+        if header.version > greeting.highest_version {
+            // gocql looks for the version in the header of an error on stream 0.
+            self.refuse_framing(FramingError::Version { number: header.version as u8, stream: 0 }, welcome);
+            return Ok(Flow::Pause);
+        }
+        let mut reader = Reader::new(body);
+        if header.flags & flags::CUSTOM_PAYLOAD != 0 {
+            reader.skip_custom_payload()?;
+        }
+        match (stage, header.opcode) {
+            (Stage::AwaitingStartup, Opcode::STARTUP) => return self.start(header, reader.rest(), greeting),
+            (Stage::AwaitingStartup | Stage::Ready(_), Opcode::OPTIONS) => self.answer(header, &greeting.supported()),
+            (Stage::AwaitingLogin(_), Opcode::AUTH_RESPONSE) => {
+                return Ok(self.log_in(header, Login::from_token(reader.bytes()?.unwrap_or_default())));
+            }
+            (Stage::Ready(_), Opcode::REGISTER) => {
+                let registrations = self.state.borrow().registrations.with(reader.rest())?;
+                self.state.borrow_mut().registrations = registrations;
+                self.answer(header, &Reply::new(Opcode::READY, Vec::new()));
+            }
+            (stage, opcode) => {
+                let expected = match stage {
+                    Stage::AwaitingStartup => "STARTUP or OPTIONS",
+                    Stage::AwaitingLogin(_) => "AUTH_RESPONSE",
+                    Stage::Ready(_) => "QUERY, PREPARE, EXECUTE, BATCH, REGISTER or OPTIONS",
+                };
+                self.refuse(header, format_args!("Unexpected message with {opcode}, expecting {expected}"));
+            }
+        }
+        Ok(Flow::Continue)
+    }
+
+    fn start(&self, header: Header, body: &[u8], greeting: &Greeting) -> Result<Flow, Malformed> {
+        let framing = Framing::after_startup(header.version, read_startup(header.version, body)?);
+        // This is the last bare envelope.
+        self.answer(header, &greeting.answer_to_startup());
+        self.out.borrow_mut().set_framing(framing);
+        let mut state = self.state.borrow_mut();
+        state.framing = framing;
+        state.stage = match greeting.authenticator {
+            Some(_) => Stage::AwaitingLogin(header.version),
+            None => ready(header.version, None),
+        };
+        Ok(Flow::Pause)
+    }
+
+    fn log_in(self: &Rc<Self>, header: Header, login: Login) -> Flow {
+        self.is_paused.set(true);
+        self.in_flight.update(|count| count + 1);
+        let (client, verdict) = (self.clone(), self.source.sink.check_login(login.clone()));
+        tokio::task::spawn_local(async move {
+            let verdict = verdict.await;
+            if verdict.opcode == Opcode::AUTH_SUCCESS {
+                client.state.borrow_mut().stage = ready(header.version, Some(login));
+            }
+            client.is_paused.set(false);
+            client.in_flight.update(|count| count - 1);
+            client.answer(header, &verdict);
+        });
+        Flow::Pause
+    }
+
+    /// For a request that breaks the protocol in a way that leaves the next one readable.
+    #[cold]
+    pub(super) fn refuse(&self, header: Header, why: impl Display) -> Flow {
+        debug!("Refused a request of client {}: {why}", self.address);
+        self.answer(header, &Reply::error(ErrorCode::PROTOCOL, why));
+        Flow::Continue
+    }
+
+    #[cold]
+    fn refuse_envelope(&self, header: Header, body: Body, stage: &Stage) -> Flow {
+        match (body, stage) {
+            _ if header.is_response => self.refuse(header, "The envelope is marked as a response"),
+            _ if header.stream < 0 => self.refuse(header, "A request's stream id must not be negative"),
+            (Err(Unreadable::TooLarge(length)), Stage::Ready(_)) => {
+                let (length, limit) = (length + Header::LENGTH, self.source.settings.limits.max_request_bytes);
+                let why =
+                    format_args!("Request is too big: {length} bytes exceed the proxy's max_request_bytes ({limit})");
+                self.answer(header, &Reply::error(ErrorCode::INVALID, why));
+                Flow::Continue
+            }
+            (Err(error @ Unreadable::TooLarge(_)), _) => self.refuse(header, format_args!("In a handshake, {error}")),
+            (Err(error), _) => self.refuse(header, error),
+            (Ok(_), _) => {
+                self.refuse(header, format_args!("Invalid message version: {} is not STARTUP's", header.version))
+            }
+        }
+    }
+
+    /// Says why, and closes once the earlier requests are answered.
+    #[cold]
+    pub(super) fn refuse_framing(&self, error: FramingError, welcome: &Welcome) {
+        let highest = welcome.as_ref().map_or(Version::V5, |greeting| greeting.highest_version);
+        let version = self.state.borrow().stage.version();
+        let stream = match error {
+            FramingError::Version { stream, .. } | FramingError::NegativeLength { stream } => stream,
+            FramingError::Segment(_) => 0,
+        };
+        match (error, version) {
+            (FramingError::Version { number, .. }, None) if self.phase.get() != Phase::Closed => {
+                self.out.borrow_mut().push_raw(&version_refusal(number, stream, highest));
+            }
+            _ => drop(self.refuse(Header::request(version.unwrap_or(Version::V4), stream, Opcode::ERROR), error)),
+        }
+        self.advance_to(Phase::Deaf);
+    }
+}
+
+fn ready(version: Version, login: Option<Login>) -> Stage {
+    Stage::Ready(Session::new(Identity::new(version, login, None)))
+}

@@ -1,0 +1,32 @@
+//! What one client may ask of the proxy.
+
+use serde::Deserialize;
+use std::num::{NonZeroU64, NonZeroUsize};
+
+/// The `limits` of a source. A refusal names the key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct Limits {
+    /// Of one envelope with its header, both before and after decompression. The default is a node's.
+    pub max_request_bytes: NonZeroUsize,
+    /// Per client connection.
+    pub max_requests_in_flight: NonZeroUsize,
+    /// A client that leaves more than this unread is closed.
+    pub max_unsent_reply_bytes: NonZeroUsize,
+    /// Seconds from connecting to being ready, not counting the wait for a node to check the login.
+    pub handshake_timeout: NonZeroU64,
+    /// Of brackets in CQL text, types' included. A node's parser recurses on them.
+    pub max_cql_nesting: NonZeroUsize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_request_bytes: const { NonZeroUsize::new(16 << 20).unwrap() },
+            max_requests_in_flight: const { NonZeroUsize::new(32_768).unwrap() },
+            max_unsent_reply_bytes: const { NonZeroUsize::new(128 << 20).unwrap() },
+            handshake_timeout: const { NonZeroU64::new(30).unwrap() },
+            max_cql_nesting: const { NonZeroUsize::new(128).unwrap() },
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Admits a client's statements, and takes note of the replies that change its state.
+
+use super::client::{Client, Phase, Stage};
+use crate::message::{Call, Recipient, Rejection, Request, Session, budget};
+use crate::prepared::PreparedRef;
+use crate::protocol::decoder::Flow;
+use crate::protocol::envelope::Header;
+use crate::protocol::error::ErrorCode;
+use crate::protocol::reply::Reply;
+use crate::throttle::warn_throttled;
+use std::rc::Rc;
+use std::time::Instant;
+
+/// A client that gets a reply this large, or has this many requests in flight, is heavy for a while.
+const HEAVY_REPLY: usize = 256 << 10;
+const HEAVY_IN_FLIGHT: usize = 1024;
+
+impl Client {
+    #[inline]
+    pub(super) fn submit(self: &Rc<Self>, header: Header, body: &[u8], session: Rc<Session>, now: Instant) -> Flow {
+        let request = match self.admit(header, body, session, now) {
+            Ok(request) => request,
+            Err(refusal) => {
+                self.answer(header, &refusal);
+                return Flow::Continue;
+            }
+        };
+        // On a node, a USE races with the requests around it. Here those behind it wait.
+        let is_use = request.is_use();
+        self.is_paused.set(is_use);
+        self.in_flight.update(|count| count + 1);
+        if self.in_flight.get() > HEAVY_IN_FLIGHT {
+            request.session.note_weight(true);
+        }
+        self.source.sink.submit(Call::new(request, self.clone()), now);
+        if is_use { Flow::Pause } else { Flow::Continue }
+    }
+
+    #[inline]
+    fn admit(
+        &self,
+        header: Header,
+        body: &[u8],
+        session: Rc<Session>,
+        now: Instant,
+    ) -> Result<Request, Reply<'static>> {
+        let (limits, statements) = (&self.source.settings.limits, &self.source.statements);
+        if self.phase.get() != Phase::Open {
+            // Drivers take this one to mean "not run, go elsewhere".
+            return Err(Reply::error(ErrorCode::IS_BOOTSTRAPPING, "The proxy is closing this connection"));
+        }
+        if self.in_flight.get() >= limits.max_requests_in_flight.get() {
+            let limit = limits.max_requests_in_flight;
+            let why = format_args!("This connection has reached the proxy's max_requests_in_flight ({limit})");
+            return Err(Reply::error(ErrorCode::OVERLOADED, why));
+        }
+        if budget::is_spent() {
+            return Err(out_of_memory());
+        }
+        let mut request =
+            Request::read(header, body, session, now, |id| statements.get(id)).map_err(|why| match why {
+                Rejection::Malformed(why) => {
+                    Reply::error(ErrorCode::PROTOCOL, format_args!("Malformed request: {why}"))
+                }
+                Rejection::UnknownId(id) => Reply::unprepared(&id),
+            })?;
+        if request.statements().any(|statement| statement.outline().nesting() > limits.max_cql_nesting.get()) {
+            let why =
+                format_args!("Brackets nest deeper than the proxy's max_cql_nesting ({})", limits.max_cql_nesting);
+            return Err(Reply::error(ErrorCode::INVALID, why));
+        }
+        if request.being_prepared().is_some_and(|prepared| !statements.shared.could_hold(&prepared.definition.text)) {
+            let limit = statements.shared.limits().bytes;
+            let why = format_args!("The statement is larger than the proxy's max_prepared_bytes ({limit})");
+            return Err(Reply::error(ErrorCode::INVALID, why));
+        }
+        super::shapes::make_checkable(&mut request);
+        Ok(request)
+    }
+
+    #[cold]
+    pub(super) fn refuse_for_memory(&self, header: Header) {
+        self.answer(header, &out_of_memory());
+    }
+
+    /// Returns a reply to send instead, if the client is to hold another id than the node's.
+    #[cold]
+    fn note_prepared(&self, request: &Request, prepared: &PreparedRef, reply: &Reply) -> Option<Reply<'static>> {
+        let result = reply.as_prepared(request.version()).ok()?;
+        let (id, prepared) = self.source.statements.shared.insert(&result.id, prepared);
+        self.state.borrow_mut().shapes.note_prepared(&id, &prepared, result.shape);
+        (id != result.id).then(|| reply.with_prepared_id(&id).ok())?
+    }
+
+    #[cold]
+    fn note_use(&self, request: &Request, reply: &Reply) {
+        if let Some(keyspace) = reply.as_set_keyspace() {
+            let session = Session::new(request.session.identity.in_keyspace(Some(keyspace.into())));
+            self.state.borrow_mut().stage = Stage::Ready(session);
+        }
+        self.is_paused.set(false);
+    }
+}
+
+impl Recipient for Client {
+    fn receive(&self, request: &Request, reply: Reply) {
+        self.in_flight.update(|count| count - 1);
+        request.session.note_weight(reply.body.len() >= HEAVY_REPLY);
+        let substitute = if let Some(prepared) = request.being_prepared() {
+            self.note_prepared(request, prepared, &reply)
+        } else if request.is_use() {
+            self.note_use(request, &reply);
+            None
+        } else {
+            self.state.borrow().shapes.vet(request, &reply)
+        };
+        let reply = substitute.as_ref().unwrap_or(&reply);
+        self.send(reply.header(request.version(), request.header().stream), &reply.body);
+    }
+}
+
+#[cold]
+fn out_of_memory() -> Reply<'static> {
+    let why = format!("The proxy has reached its max_buffered_bytes ({})", budget::limit());
+    warn_throttled!("{why}, and is refusing requests");
+    Reply::error(ErrorCode::OVERLOADED, why)
+}

@@ -1,0 +1,62 @@
+//! Keeps a v3 or v4 client from decoding rows by columns that have since changed.
+//!
+//! Such a client remembers a statement's columns from PREPARE and asks for rows without them. After
+//! ALTER TABLE it finds out only by being told UNPREPARED, which the proxy's repairs would hide. So once
+//! a statement has changed shape, the node is made to describe every reply, and a client that was last
+//! told another shape gets UNPREPARED instead of the rows. In v5 the node does all this itself.
+
+use crate::cql::Kind;
+use crate::message::{Request, Statement};
+use crate::prepared::Prepared;
+use crate::protocol::envelope::Version;
+use crate::protocol::reply::Reply;
+use crate::protocol::result::Shape;
+use foldhash::HashMap;
+
+/// Beyond this all are forgotten, which costs the client one more PREPARE of each.
+const MOST_REMEMBERED: usize = 1024;
+
+/// What this client was last told, by id, for the statements that have changed shape.
+#[derive(Debug, Default)]
+pub(super) struct Shapes(HashMap<Vec<u8>, Shape>);
+
+impl Shapes {
+    pub fn note_prepared(&mut self, id: &[u8], prepared: &Prepared, shape: Shape) {
+        prepared.set_shape(shape);
+        if prepared.is_reshaped() {
+            if self.0.len() >= MOST_REMEMBERED {
+                self.0.clear();
+            }
+            self.0.insert(id.into(), shape);
+        }
+    }
+
+    /// UNPREPARED, if the client would misread `reply`. Only a read is ever refused, so resending is safe.
+    #[inline]
+    pub fn vet(&self, request: &Request, reply: &Reply) -> Option<Reply<'static>> {
+        let statement = relies_on_memory(request)?;
+        let (id, prepared, shape) = (statement.id()?, statement.prepared()?, reply.rows_shape()?);
+        if !prepared.is_reshaped() {
+            // A node shows no UNPREPARED if somebody who bypasses this proxy has prepared it again.
+            if prepared.column_count().is_none_or(|count| count == shape.column_count) {
+                return None;
+            }
+            prepared.mark_reshaped();
+        }
+        (self.0.get(id) != Some(&shape)).then(|| Reply::unprepared(id))
+    }
+}
+
+/// Makes sure that `vet` will have the reply's columns to go by.
+#[inline]
+pub(super) fn make_checkable(request: &mut Request) {
+    if relies_on_memory(request).and_then(|statement| statement.prepared()).is_some_and(|it| it.is_reshaped()) {
+        request.ask_for_metadata();
+    }
+}
+
+#[inline]
+fn relies_on_memory(request: &Request) -> Option<Statement<'_>> {
+    let skips = request.layout().skips_metadata() && request.version() < Version::V5;
+    skips.then(|| request.executed())?.filter(|statement| statement.kind() == Kind::Select)
+}

@@ -1,0 +1,122 @@
+//! The two sinks' keys in the topology file.
+
+use super::credentials;
+use crate::cluster::{Home, PrepareOn, Scope, Settings};
+use crate::net::Address;
+use crate::net::tls::SinkTls;
+use crate::system_tables::Proxy;
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use std::net::SocketAddr;
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use uuid::Uuid;
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ClusterSinkConfig {
+    name: Option<String>,
+    first_contact_points: Vec<Address>,
+    shotover_nodes: Vec<ShotoverNode>,
+    local_shotover_host_id: Uuid,
+    connect_timeout_ms: Option<NonZeroU64>,
+    /// In seconds.
+    read_timeout: Option<NonZeroU64>,
+    tls: Option<SinkTls>,
+    credentials_file: Option<PathBuf>,
+    max_pools: Option<NonZeroUsize>,
+    prepare_on: Option<PrepareOn>,
+    leave_slow_rack: Option<bool>,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ShotoverNode {
+    address: SocketAddr,
+    data_center: String,
+    rack: String,
+    host_id: Uuid,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct SingleSinkConfig {
+    name: Option<String>,
+    remote_address: Address,
+    connect_timeout_ms: Option<NonZeroU64>,
+    /// In seconds.
+    read_timeout: Option<NonZeroU64>,
+    tls: Option<SinkTls>,
+    credentials_file: Option<PathBuf>,
+    max_pools: Option<NonZeroUsize>,
+}
+
+impl ClusterSinkConfig {
+    pub fn settings(&self) -> Result<Settings> {
+        ensure!(!self.first_contact_points.is_empty(), "first_contact_points is empty");
+        let scope = Scope::Cluster { contact_points: self.first_contact_points.clone(), home: self.home()? };
+        let base = Settings::new(scope, self.credentials_file.as_deref())?;
+        Settings {
+            prepare_on: self.prepare_on.unwrap_or(base.prepare_on),
+            leave_slow_rack: self.leave_slow_rack.unwrap_or(base.leave_slow_rack),
+            ..base
+        }
+        .with(self.connect_timeout_ms, self.read_timeout, self.max_pools, self.tls.as_ref())
+    }
+
+    fn home(&self) -> Result<Home> {
+        let nodes = &self.shotover_nodes;
+        for (index, ShotoverNode { address, host_id, .. }) in nodes.iter().enumerate() {
+            ensure!(!address.ip().is_unspecified(), "shotover_nodes has {address}, which drivers cannot dial");
+            ensure!(nodes[..index].iter().all(|it| it.address != *address), "shotover_nodes has {address} twice");
+            ensure!(nodes[..index].iter().all(|it| it.host_id != *host_id), "shotover_nodes has {host_id} twice");
+        }
+        let own_id = self.local_shotover_host_id;
+        let own = nodes.iter().position(|node| node.host_id == own_id);
+        let own = own.with_context(|| format!("local_shotover_host_id {own_id} is no host_id of shotover_nodes"))?;
+        let proxy =
+            |ShotoverNode { address, data_center, rack, host_id }| Proxy { address, data_center, rack, host_id };
+        Ok(Home::Listed { proxies: nodes.iter().cloned().map(proxy).collect(), own })
+    }
+}
+
+impl SingleSinkConfig {
+    pub fn settings(&self) -> Result<Settings> {
+        let base = Settings::new(Scope::Single(self.remote_address.clone()), self.credentials_file.as_deref())?;
+        base.with(self.connect_timeout_ms, self.read_timeout, self.max_pools, self.tls.as_ref())
+    }
+}
+
+impl Settings {
+    /// With every default.
+    pub fn new(scope: Scope, credentials_file: Option<&Path>) -> Result<Self> {
+        Ok(Self {
+            scope,
+            connect_timeout: Duration::from_secs(3),
+            // Long enough for a TRUNCATE or a count.
+            read_timeout: Duration::from_secs(120),
+            tls: None,
+            credentials: credentials::load(credentials_file)?,
+            prepare_on: PrepareOn::All,
+            leave_slow_rack: true,
+            max_pools: 1024,
+        })
+    }
+
+    fn with(
+        self,
+        connect_timeout_ms: Option<NonZeroU64>,
+        read_timeout: Option<NonZeroU64>,
+        max_pools: Option<NonZeroUsize>,
+        tls: Option<&SinkTls>,
+    ) -> Result<Self> {
+        Ok(Self {
+            connect_timeout: connect_timeout_ms.map_or(self.connect_timeout, |it| Duration::from_millis(it.get())),
+            read_timeout: read_timeout.map_or(self.read_timeout, |it| Duration::from_secs(it.get())),
+            max_pools: max_pools.map_or(self.max_pools, NonZeroUsize::get),
+            tls: tls.map(SinkTls::load).transpose()?,
+            ..self
+        })
+    }
+}

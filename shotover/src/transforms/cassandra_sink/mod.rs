@@ -1,0 +1,91 @@
+//! CassandraSinkCluster and CassandraSinkSingle.
+//!
+//! Both pool connections and repair prepared statements. The cluster sink also routes, and answers the
+//! tables from which drivers would learn the nodes' addresses.
+
+mod config;
+mod credentials;
+
+pub(crate) use config::{ClusterSinkConfig, SingleSinkConfig};
+
+use crate::chain::{Sink, SinkFactory};
+use crate::cluster::{Cluster, Dispatcher, Notice, Scope, Settings};
+use crate::cql::Kind;
+use crate::message::{Call, Login, Request, Statement};
+use crate::prepared::Cache;
+use crate::protocol::error::ErrorCode;
+use crate::protocol::handshake::Greeting;
+use crate::protocol::reply::Reply;
+use crate::system_tables::{Answer, SystemTable, reads_schema_version_alone};
+use futures_util::future::{FutureExt, LocalBoxFuture};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+use tokio::sync::broadcast;
+
+/// Starts following the cluster, on the current runtime.
+pub(crate) fn start(settings: Settings, statements: Arc<Cache>) -> SinkFactory {
+    let hides_nodes = matches!(settings.scope, Scope::Cluster { .. });
+    let cluster = Cluster::new(settings, statements);
+    tokio::spawn(cluster.clone().follow());
+    Arc::new(move || Rc::new(CassandraSink { dispatcher: Dispatcher::new(cluster.clone()), hides_nodes }))
+}
+
+struct CassandraSink {
+    dispatcher: Rc<Dispatcher>,
+    hides_nodes: bool,
+}
+
+impl Sink for CassandraSink {
+    fn submit(&self, call: Call, now: Instant) {
+        if self.hides_nodes && discovery_query(&call.request).is_some() {
+            tokio::task::spawn_local(answer_discovery(self.dispatcher.clone(), call));
+        } else {
+            self.dispatcher.submit(call, now);
+        }
+    }
+
+    fn greeting(&self) -> LocalBoxFuture<'_, Result<Arc<Greeting>, String>> {
+        self.dispatcher.cluster.greeting().boxed_local()
+    }
+
+    fn check_login(&self, login: Login) -> LocalBoxFuture<'static, Reply<'static>> {
+        self.dispatcher.check_login(login)
+    }
+
+    fn notices(&self) -> broadcast::Receiver<Notice> {
+        self.dispatcher.cluster.notices()
+    }
+}
+
+/// A read of `system.local` or of a peers table. Its PREPARE is the node's to answer: that shows no rows.
+#[inline]
+fn discovery_query(request: &Request) -> Option<(Statement<'_>, SystemTable)> {
+    let statement = request.executed().filter(|statement| statement.kind() == Kind::Select)?;
+    let keyspace = statement.keyspace().filter(|keyspace| keyspace == "system")?;
+    Some((statement, SystemTable::named(&keyspace, &statement.table()?)?))
+}
+
+async fn answer_discovery(dispatcher: Rc<Dispatcher>, call: Call) {
+    match evaluate(&dispatcher.cluster, &call.request).await {
+        Some(reply) => call.answer(reply),
+        None => dispatcher.submit(call, Instant::now()),
+    }
+}
+
+/// `None` if it is safe for a node to answer.
+async fn evaluate(cluster: &Cluster, request: &Request) -> Option<Reply<'static>> {
+    let (statement, table) = discovery_query(request)?;
+    if table == SystemTable::Local && reads_schema_version_alone(statement.text()) {
+        cluster.schema_agreement(request.session.identity.login()).await;
+    }
+    let snapshot = match cluster.snapshot().await {
+        Ok(snapshot) => snapshot,
+        Err(cause) => return Some(Reply::unavailable(request.consistency(), cause)),
+    };
+    match snapshot.facade.as_ref()?.select(table, statement.text(), &statement) {
+        Answer::Rows(rows) => Some(Reply::rows(&rows, request.layout().omits_metadata(request.body()))),
+        Answer::Refused(reason) => Some(Reply::error(ErrorCode::INVALID, reason)),
+        Answer::AskNode => None,
+    }
+}

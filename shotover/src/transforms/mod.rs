@@ -1,0 +1,3 @@
+//! The built-in transforms, one file or folder each.
+
+pub(crate) mod cassandra_sink;
