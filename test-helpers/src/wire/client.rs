@@ -205,6 +205,11 @@ impl Client {
         Ok(timeout(self.patience, write).await.context("the server stopped reading")??)
     }
 
+    /// Ends the client's half of the connection. Replies can still be read.
+    pub async fn close_output(&mut self) -> Result<()> {
+        Ok(self.socket.shutdown().await?)
+    }
+
     /// The next reply on any stream. Events are set aside for [`Client::event`].
     pub async fn receive(&mut self) -> Result<Reply> {
         self.receive_or_closed().await?.context("the connection was closed")

@@ -15,6 +15,7 @@ pub mod consistency {
     pub const SERIAL: u16 = 8;
     pub const LOCAL_SERIAL: u16 = 9;
     pub const LOCAL_ONE: u16 = 10;
+    pub const NODE_LOCAL: u16 = 11;
 }
 
 const VALUES: i32 = 0x01;
@@ -108,6 +109,6 @@ impl Parameters {
 
 fn read_consistency(body: &mut Reader) -> Result<u16> {
     let code = body.short()?;
-    ensure!(code <= consistency::LOCAL_ONE, "unknown consistency {code}");
+    ensure!(code <= consistency::NODE_LOCAL, "unknown consistency {code}");
     Ok(code)
 }

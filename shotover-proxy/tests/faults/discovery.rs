@@ -1,0 +1,120 @@
+//! Learning the cluster while it is down, changing or untidy.
+
+use crate::rig::{Rig, proxy_for, read, served, three_racks};
+use anyhow::Result;
+use serde_json::json;
+use std::net::{IpAddr, Ipv4Addr};
+use test_helpers::scripted::{Fault, KEYSPACE, Row, Rule, ScriptedNode, ScriptedSpec};
+use test_helpers::wire::{Event, Message, Request, Value, code};
+use test_helpers::{loopback, wait};
+
+/// With one replica of each key, and only node 0 as a contact point.
+async fn finds_every_node(nodes: ScriptedSpec, rule: Option<Rule>) -> Result<Rig> {
+    let cluster = nodes.keyspace(KEYSPACE, 1).start();
+    rule.into_iter().for_each(|rule| cluster.inject(rule));
+    let proxy = proxy_for(&cluster).sink_key("first_contact_points", json!([cluster.node(0).address]));
+    let rig = Rig { proxy: proxy.start().await, cluster };
+    let mut client = rig.client().await?;
+    for node in 0..3 {
+        rig.wait_until_routed_to(node, &mut client).await;
+    }
+    Ok(rig)
+}
+
+#[tokio::test]
+async fn the_proxy_starts_while_the_cluster_is_down() -> Result<()> {
+    let cluster = three_racks().start();
+    for node in 0..3 {
+        cluster.stop(node).await;
+    }
+    let rig = Rig { proxy: proxy_for(&cluster).start().await, cluster }.expecting_trouble();
+    rig.wait_for_log_about(0, "refused").await;
+    assert!(rig.client().await.is_err());
+
+    rig.cluster.start(2);
+    let mut client = wait::until_ok("a client to be served", async || rig.client().await).await;
+    rig.cluster.start(0);
+    rig.wait_until_routed_to(0, &mut client).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_client_outlasts_the_loss_of_the_whole_cluster() -> Result<()> {
+    let rig = Rig::start(three_racks()).await.expecting_trouble();
+    let mut client = rig.client().await?;
+    for node in 0..3 {
+        rig.cluster.stop(node).await;
+    }
+    assert!(served(&mut client).await.is_err());
+
+    (0..3).for_each(|node| rig.cluster.start(node));
+    rig.wait_until_routed_to(0, &mut client).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn another_node_takes_over_from_the_only_contact_point() -> Result<()> {
+    let rig = finds_every_node(three_racks(), None).await?.expecting_trouble();
+    let mut client = rig.client().await?;
+    client.call(Request::register(&["SCHEMA_CHANGE"])).await?.ok()?;
+
+    rig.cluster.stop(0).await;
+    wait::until("a new control connection", async || {
+        rig.cluster.count(|it| it.node != 0 && matches!(it.request.message, Message::Register(_))) > 0
+    })
+    .await;
+    let (change, target) = ("CREATED".into(), "TABLE".into());
+    let event = Event::Schema { change, target, keyspace: KEYSPACE.into(), name: Some("items".into()) };
+    rig.cluster.announce(&event);
+    assert_eq!(client.event().await?, event);
+    rig.client().await.map(drop)
+}
+
+fn dirty(node: &ScriptedNode, rows: &mut Vec<Row>) {
+    let nobody = IpAddr::from(loopback::reserve());
+    rows.push(Row::from([("peer", nobody.into()), ("peer_port", 7000.into())]));
+    for column in ["host_id", "data_center", "rack", "tokens"] {
+        let mut incomplete = rows[0].clone();
+        incomplete.insert(column, Value::Null);
+        rows.insert(1, incomplete);
+    }
+    rows.extend([rows[0].clone(), node.row()]);
+    rows.reverse();
+    for row in rows.iter_mut().filter(|row| row.get("rack") == Some(&"rack3".into())) {
+        row.extend(["native_address", "rpc_address"].map(|name| (name, IpAddr::from(Ipv4Addr::UNSPECIFIED).into())));
+    }
+}
+
+#[tokio::test]
+async fn nulls_duplicates_itself_and_a_wildcard_among_the_peers_do_not_change_the_ring() -> Result<()> {
+    let clean = finds_every_node(three_racks(), None).await?;
+    let dirty = finds_every_node(three_racks().edit_peers(dirty), None).await?;
+    dirty.proxy.allow("peers");
+
+    for rig in [&clean, &dirty] {
+        let reads = (0..200).map(|key| read(&format!("same {key}")));
+        rig.client().await?.pipeline(reads).await?;
+    }
+    for key in (0..200).map(|key| format!("same {key}")) {
+        assert_eq!(dirty.cluster.nodes_that_ran(&key), clean.cluster.nodes_that_ran(&key), "{key}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn invalid_in_any_words_makes_discovery_fall_back_from_peers_v2() -> Result<()> {
+    let rule = Fault::refuse(code::INVALID, "nicht vorhanden").when(|it| it.is_query_containing("peers_v2"));
+    finds_every_node(three_racks(), Some(rule)).await.map(drop)
+}
+
+#[tokio::test]
+async fn the_usual_words_under_another_code_do_not() -> Result<()> {
+    let cluster = three_racks().start();
+    let fault = Fault::refuse(code::SERVER_ERROR, "table peers_v2 does not exist");
+    cluster.inject(fault.when(|it| it.is_query_containing("peers_v2")).times(1));
+    let rig = Rig { proxy: proxy_for(&cluster).start().await, cluster }.expecting_trouble();
+
+    wait::until_ok("a client to be served", async || rig.client().await).await;
+    assert!(rig.cluster.count(|it| it.is_query_containing("peers_v2") && it.ran) > 0, "it gave up on peers_v2");
+    Ok(())
+}

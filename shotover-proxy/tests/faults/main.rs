@@ -1,0 +1,19 @@
+//! The proxy's promises under faults, overload and bad input, against scripted nodes.
+//!
+//! Every test has a cluster and a proxy of its own. It fails if the proxy logs a complaint that was
+//! not allowed, or if a node is sent anything that it cannot decode.
+
+mod clients;
+mod discovery;
+mod framing;
+mod limits;
+mod logins;
+mod malformed;
+mod nodes;
+mod prepared;
+mod process;
+mod randomized;
+mod retries;
+mod rig;
+mod soak;
+mod traffic;

@@ -1,0 +1,178 @@
+//! Which requests are sent again, and what becomes of replies that nobody waits for.
+
+use crate::rig::{Rig, is_error, is_row_of, one_node, read, served, three_racks, write};
+use anyhow::{Context, Result};
+use serde_json::json;
+use test_helpers::scripted::{Fault, Gate, READ, WRITE};
+use test_helpers::wire::{BatchKind, Request, ServerError, Version, code};
+
+#[tokio::test]
+async fn a_read_on_a_lost_connection_goes_to_another_replica() -> Result<()> {
+    let rig = Rig::start(three_racks()).await.expecting_trouble();
+    for version in Version::ALL {
+        let mut client = rig.client_of(version).await?;
+        let prepared = client.prepare(READ).await?;
+        for (form, request) in [("text", Request::query(READ)), ("prepared", prepared.execute())] {
+            let key = format!("{form} on {version:?}");
+            rig.wait_until_routed_to(0, &mut client).await;
+            rig.cluster.inject(Fault::HangUp.on_key(&key).times(1));
+
+            is_row_of(&client.call(request.value(key.as_str())).await?, &key)?;
+            assert!(matches!(rig.cluster.nodes_that_ran(&key)[..], [0, 1 | 2]), "{key}");
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_write_on_a_lost_connection_is_never_sent_again() -> Result<()> {
+    let rig = Rig::start(three_racks()).await.expecting_trouble();
+    for version in Version::ALL {
+        let mut client = rig.client_of(version).await?;
+        let prepared = client.prepare(WRITE).await?;
+        for (form, request) in [
+            ("text", Request::query(WRITE)),
+            ("prepared", prepared.execute()),
+            ("conditional", Request::query(format!("{WRITE} IF NOT EXISTS"))),
+            ("batch", Request::batch(BatchKind::Logged).statement(&prepared)),
+        ] {
+            let key = format!("{form} on {version:?}");
+            rig.cluster.inject(Fault::HangUp.on_key(&key));
+
+            let error = client.call(request.value(key.as_str()).value("value")).await?.error()?;
+            // Drivers resend after a timeout only if its write type is BATCH_LOG.
+            assert_eq!(error.code, code::WRITE_TIMEOUT, "{key}: {error}");
+            assert!(error.details.ends_with(b"SIMPLE"), "{key}: {error:?}");
+            served(&mut client).await?;
+            assert_eq!(rig.cluster.nodes_that_ran(&key).len(), 1, "{key}");
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_read_that_breaks_every_connection_is_given_up() -> Result<()> {
+    let rig = Rig::start(three_racks()).await.expecting_trouble();
+    let mut client = rig.client().await?;
+    rig.cluster.inject(Fault::HangUp.on_key("poison"));
+
+    client.call(read("poison")).await?.error()?;
+    assert!(rig.cluster.nodes_that_received("poison").len() <= 3);
+    served(&mut client).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_write_that_was_never_written_moves_on() -> Result<()> {
+    let rig = Rig::start(three_racks()).await.expecting_trouble();
+    let _discovered = rig.client().await?;
+    // The proxy has no v5 connection yet, and finds out only now that it cannot open one.
+    rig.cluster.inject(Fault::HangUp.when(|it| it.version == Version::V5).on_node(0));
+
+    let mut client = rig.connector().version(Version::V5).connect().await?;
+    client.call(write("unsent")).await?.void()?;
+    assert!(matches!(rig.cluster.nodes_that_received("unsent")[..], [1 | 2]));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_write_that_was_refused_unexecuted_moves_on() -> Result<()> {
+    let rig = Rig::start(three_racks()).await;
+    let mut client = rig.client().await?;
+    for (code, message) in [
+        (code::IS_BOOTSTRAPPING, "Cannot read from a bootstrapping node"),
+        (code::OVERLOADED, "Request breached limit on bytes in flight"),
+        (code::OVERLOADED, "Query timed out before it could start"),
+    ] {
+        rig.cluster.inject(Fault::refuse(code, message).on_key(message).times(1));
+        client.call(write(message)).await?.void().context(message)?;
+        assert!(matches!(rig.cluster.nodes_that_received(message)[..], [0, 1 | 2]), "{message}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn any_other_error_reaches_the_client_unchanged() -> Result<()> {
+    let rig = Rig::start(three_racks()).await;
+    let mut client = rig.client().await?;
+    let timeout_details = b"\0\x01\0\0\0\0\0\0\0\x01\0\x06SIMPLE".to_vec();
+    for error in [
+        ServerError::new(code::OVERLOADED, "Too many in flight hints"),
+        ServerError::new(code::SERVER_ERROR, "java.lang.NullPointerException"),
+        ServerError { details: timeout_details, ..ServerError::new(code::WRITE_TIMEOUT, "Operation timed out") },
+    ] {
+        rig.cluster.inject(Fault::Fail(error.clone()).on_key(&error.message));
+        assert_eq!(client.call(write(&error.message)).await?.error()?, error);
+        assert_eq!(rig.cluster.nodes_that_received(&error.message), [0]);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_request_past_its_deadline_is_not_retried_and_its_late_reply_reaches_nobody() -> Result<()> {
+    let rig = Rig::start_with(three_racks(), |proxy| proxy.sink_key("read_timeout", json!(2))).await;
+    let (mut client, mut neighbour) = (rig.client().await?, rig.client().await?);
+    let (late, later) = (Gate::default(), Gate::default());
+    rig.cluster.inject(late.hold().on_key("late"));
+    rig.cluster.inject(later.hold().on_key("later"));
+
+    let replies = client.pipeline([read("late"), write("late")]).await?;
+    is_error(&replies[0], code::READ_TIMEOUT, "read_timeout")?;
+    is_error(&replies[1], code::WRITE_TIMEOUT, "read_timeout")?;
+
+    // If the proxy had freed those stream ids, these would be holding them now.
+    for _ in 0..8 {
+        neighbour.send(read("later")).await?;
+    }
+    rig.wait_until_received("later", 8).await;
+    late.open();
+    served(&mut client).await?;
+    later.open();
+    for _ in 0..8 {
+        is_row_of(&neighbour.receive().await?, "later")?;
+    }
+    served(&mut client).await?;
+    assert_eq!(rig.cluster.nodes_that_received("late"), [0, 0]);
+    Ok(())
+}
+
+/// Cassandra 4.1 sheds a request with an error on stream 0, and never answers its real stream.
+#[tokio::test]
+async fn an_error_on_stream_zero_is_nobodys_reply() -> Result<()> {
+    let rig = Rig::start_with(one_node(), |proxy| proxy.sink_key("read_timeout", json!(3))).await.expecting_trouble();
+    for version in [Version::V4, Version::V5] {
+        let (mut client, mut neighbour) = (rig.client_of(version).await?, rig.client_of(version).await?);
+        let (gate, held) = (Gate::default(), format!("held on {version:?}"));
+        rig.cluster.inject(gate.hold().on_key(&held));
+        rig.cluster.inject(Fault::ShedOnStreamZero.on_key("shed"));
+
+        neighbour.send(read(&held)).await?;
+        rig.wait_until_received(&held, 1).await;
+        let shed = client.send(write("shed")).await?;
+        served(&mut client).await?;
+        gate.open();
+        is_row_of(&neighbour.receive().await?, &held)?;
+
+        let reply = client.receive().await?;
+        assert_eq!((reply.stream(), reply.error_code()), (shed, Some(code::WRITE_TIMEOUT)));
+    }
+    assert_eq!(rig.cluster.count(|it| it.touches_items() && it.stream == 0), 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_reply_that_nothing_asked_for_reaches_nobody() -> Result<()> {
+    let rig =
+        Rig::start_with(three_racks(), |proxy| proxy.sink_key("read_timeout", json!(2))).await.expecting_trouble();
+    let mut client = rig.client().await?;
+    for (key, fault) in [
+        ("twice", Fault::AnswerTwice),
+        ("unused stream", Fault::AnswerOnStream(30_000)),
+        ("negative stream", Fault::AnswerOnStream(-7)),
+    ] {
+        rig.cluster.inject(fault.on_key(key).times(1));
+        let reply = client.call(read(key)).await?;
+        is_row_of(&reply, key).or_else(|_| is_error(&reply, code::READ_TIMEOUT, "")).context(key)?;
+        served(&mut client).await.context(key)?;
+    }
+    Ok(())
+}
