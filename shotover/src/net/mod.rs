@@ -1,6 +1,8 @@
 //! Sockets, plain or TLS, and the few tools that the tasks driving them share.
 
 mod address;
+pub(crate) mod http;
+pub(crate) mod ports;
 mod signal;
 mod socket;
 pub(crate) mod tls;

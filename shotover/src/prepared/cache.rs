@@ -76,6 +76,12 @@ impl Cache {
         (id, new.clone())
     }
 
+    /// Every statement, with the id that clients hold.
+    pub fn entries(&self) -> Vec<(Vec<u8>, Arc<Prepared>)> {
+        let entries = self.entries.read().unwrap_or_else(PoisonError::into_inner);
+        entries.by_id.iter().map(|(id, statement)| (id.clone(), statement.clone())).collect()
+    }
+
     pub fn most_recently_used(&self) -> Vec<Arc<Prepared>> {
         let entries = self.entries.read().unwrap_or_else(PoisonError::into_inner);
         let mut statements: Vec<_> = entries.by_id.values().cloned().collect();

@@ -85,7 +85,8 @@ impl Chooser {
             self.better_of_two(&replicas.iter().filter_map(eligible).collect::<SmallVec<[_; 4]>>(), now)
         };
         let Some((near, near_load)) = best(true) else { return best(false).map(|(far, _)| far) };
-        if !near_load.is_sluggish(now) {
+        let is_good_neighbour = |&node: &u16| live(node).is_some_and(|it| it.in_rack && !it.load.is_sluggish(now));
+        if !near_load.is_sluggish(now) || replicas.iter().any(is_good_neighbour) {
             return Some(near);
         }
         // A node in another rack whose latency is unknown is tried with one request at a time.

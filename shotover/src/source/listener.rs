@@ -1,50 +1,81 @@
 //! Accepts clients, up to a source's `connection_limit`.
 
 use crate::net::is_out_of_resources;
+use crate::net::ports::Port;
 use crate::throttle::warn_throttled;
 use anyhow::{Context, Result};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
-use tokio::net::{TcpListener, TcpSocket};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::watch;
 use tracing::debug;
 
-/// Room for a whole fleet of applications reconnecting at once. The kernel may allow less.
-const BACKLOG: u32 = 4096;
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 
 pub(crate) struct Listener {
     source: String,
     address: SocketAddr,
-    /// `None` while a hard limit keeps the port closed.
-    socket: Option<TcpListener>,
+    /// `None` while a hard limit keeps it closed.
+    port: Option<Port>,
     limit: usize,
     is_hard_limit: bool,
-    slots: Arc<Semaphore>,
+    slots: Slots,
+}
+
+/// How many clients a source has. It outlives a reload, which replaces the listener.
+#[derive(Clone, Default)]
+pub(crate) struct Slots(Arc<watch::Sender<usize>>);
+
+/// One client's place under the limit.
+pub(crate) struct Slot(Slots);
+
+impl Slots {
+    /// Whatever the limit says.
+    pub fn take(&self) -> Slot {
+        self.0.send_modify(|used| *used += 1);
+        Slot(self.clone())
+    }
+
+    pub fn used(&self) -> usize {
+        *self.0.borrow()
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.0.0.send_modify(|used| *used -= 1);
+    }
 }
 
 /// A client on its way to a worker.
 pub(crate) struct Accepted {
-    pub(super) stream: std::net::TcpStream,
-    pub(super) address: SocketAddr,
-    pub(super) slot: OwnedSemaphorePermit,
+    pub stream: std::net::TcpStream,
+    pub address: SocketAddr,
+    pub slot: Slot,
 }
 
 impl Listener {
     pub fn bind(source: &str, address: SocketAddr, limit: usize, is_hard_limit: bool) -> Result<Self> {
-        let socket = listen(address).with_context(|| format!("cannot listen on {address}"))?;
-        let slots = Arc::new(Semaphore::new(limit.min(Semaphore::MAX_PERMITS)));
-        Ok(Self { source: source.into(), address, socket: Some(socket), limit, is_hard_limit, slots })
+        let port = Port::open(address).with_context(|| format!("cannot listen on {address}"))?;
+        Ok(Self { source: source.into(), address, port: Some(port), limit, is_hard_limit, slots: Slots::default() })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Counts the clients of an earlier listener as its own.
+    pub fn count_with(&mut self, slots: &Slots) {
+        self.slots = slots.clone();
     }
 
     /// Outlasts any failure, running out of descriptors included.
     pub async fn accept(&mut self) -> Accepted {
-        let slot = self.free_slot().await;
+        self.until_slot_is_free().await;
         loop {
             match self.try_accept().await {
-                Ok((stream, address)) => return Accepted { stream, address, slot },
+                Ok((stream, address)) => return Accepted { stream, address, slot: self.slots.take() },
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => debug!("A client left early"),
                 Err(error) => {
                     let hint = if is_out_of_resources(&error) { "; out of file descriptors or memory" } else { "" };
@@ -59,33 +90,23 @@ impl Listener {
         }
     }
 
-    async fn free_slot(&mut self) -> OwnedSemaphorePermit {
-        if self.slots.available_permits() == 0 {
+    async fn until_slot_is_free(&mut self) {
+        if self.slots.used() >= self.limit {
             let fate = if self.is_hard_limit { "are refused" } else { "wait" };
+            self.port.take_if(|_| self.is_hard_limit);
             warn_throttled!("Source {:?} is at its connection_limit ({}); new clients {fate}", self.source, self.limit);
-            self.socket.take_if(|_| self.is_hard_limit);
+            drop(self.slots.0.subscribe().wait_for(|&used| used < self.limit).await);
         }
-        self.slots.clone().acquire_owned().await.expect("the semaphore is never closed")
     }
 
     async fn try_accept(&mut self) -> io::Result<(std::net::TcpStream, SocketAddr)> {
-        let socket = match &mut self.socket {
-            Some(socket) => socket,
-            closed => closed.insert(listen(self.address)?),
+        let port = match &mut self.port {
+            Some(port) => port,
+            closed => closed.insert(Port::open(self.address)?),
         };
-        let (stream, address) = socket.accept().await?;
+        let (stream, address) = port.accept().await?;
         Ok((stream.into_std()?, address))
     }
-}
-
-fn listen(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    // Accepted sockets inherit both. Keepalive finds clients that vanished without closing.
-    socket.set_nodelay(true)?;
-    socket.set_keepalive(true)?;
-    socket.bind(address)?;
-    socket.listen(BACKLOG)
 }
 
 impl fmt::Display for Listener {
