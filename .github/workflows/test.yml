@@ -1,0 +1,36 @@
+name: Test
+
+on:
+  pull_request:
+  push:
+    branches: [main]
+  workflow_call:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: test-${{ github.ref }}
+  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+
+jobs:
+  test:
+    name: Cassandra 4.1 and 5.0 in Docker
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/cache
+      - name: Install the C++ driver
+        run: /home/linuxbrew/.linuxbrew/bin/brew install cassandra-cpp-driver
+      - run: ./dev test --full
+        env:
+          SHOTOVER_TEST_CLUSTER: docker
+          SHOTOVER_TEST_FEATURES: cassandra-cpp
+          RUSTFLAGS: >-
+            -L /home/linuxbrew/.linuxbrew/opt/cassandra-cpp-driver/lib
+            -L /home/linuxbrew/.linuxbrew/opt/libuv/lib
+            -C link-arg=-Wl,-rpath,/home/linuxbrew/.linuxbrew/opt/cassandra-cpp-driver/lib
+            -C link-arg=-Wl,-rpath,/home/linuxbrew/.linuxbrew/opt/libuv/lib
