@@ -37,7 +37,6 @@ static MOTO: LazyLock<Moto> = LazyLock::new(|| {
         .env_clear()
         .env("AWS_EC2_METADATA_DISABLED", "true")
         .env("MOTO_AMIS_PATH", format!("{FIXTURES}/images.json"));
-    #[expect(clippy::zombie_processes, reason = "it lives as long as the tests, and then the janitor ends it")]
     let mut server = janitor.spawn(server.stdout(Stdio::null()).stderr(File::create(&log).unwrap()));
     until("moto to listen", || {
         assert!(server.try_wait().unwrap().is_none(), "moto ended: {:?}", std::fs::read_to_string(&log));
