@@ -34,9 +34,7 @@ pub(super) struct Agreement {
 impl Cluster {
     /// Returns once the live nodes of every data center have one schema, or after ten seconds.
     pub async fn schema_agreement(&self, asker: Option<&Login>) {
-        if let (None, Some(login)) = (self.own_login(), asker) {
-            self.borrow_login(login);
-        }
+        self.borrow_login_if_needed(asker);
         let (asked, mut agreed_as_of) = (Instant::now(), self.agreement.agreed_as_of.subscribe());
         self.agreement.wanted.notify_one();
         if timeout(LONGEST_HOLD, agreed_as_of.wait_for(|&began| began >= Some(asked))).await.is_err() {

@@ -10,6 +10,7 @@ use crate::protocol::encoder::Encoder;
 use crate::protocol::envelope::{EVENT_STREAM, Framing, Header, Opcode, Version};
 use crate::protocol::event::Event;
 use crate::protocol::handshake::{Greeting, startup_body};
+use crate::protocol::presence::{PROBE, Presence};
 use crate::protocol::reply::Reply;
 use crate::protocol::request::query_body;
 use crate::protocol::table::Table;
@@ -17,6 +18,7 @@ use crate::protocol::wire::Writer;
 use std::fmt::Display;
 use std::future::poll_fn;
 use std::io;
+use std::net::SocketAddr;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 use tokio::net::TcpStream;
@@ -62,6 +64,10 @@ impl LinkError {
         Self::Broken(format!("it has answered nothing for {} s", SILENCE_LIMIT.as_secs()))
     }
 
+    fn timed_out(what: &str, limit: Duration) -> Self {
+        Self::Broken(format!("no {what} within {} ms", limit.as_millis()))
+    }
+
     fn unexpected(reply: Reply<'static>) -> Self {
         match reply.as_error() {
             Some(error) if error.rejects_credentials() => Self::LoginRejected(reply),
@@ -86,6 +92,8 @@ pub(super) struct Link {
     decoder: Decoder,
     out: Encoder,
     version: Version,
+    /// The one that requests go on.
+    stream: i16,
     /// Until the handshake is done, a node refuses heartbeats.
     takes_heartbeats: bool,
     owes_heartbeat: bool,
@@ -95,22 +103,36 @@ pub(super) struct Link {
 
 impl Link {
     pub async fn connect(address: &Address, settings: &Settings, version: Version) -> Result<Self, LinkError> {
-        let limit = settings.connect_timeout;
-        let timed_out = |what, limit: Duration| LinkError::Broken(format!("no {what} within {} ms", limit.as_millis()));
-        let connecting = TcpStream::connect((address.host.as_str(), address.port));
-        let stream = timeout(limit, connecting).await.map_err(|_| timed_out("connection", limit))??;
-        stream.set_nodelay(true)?;
-        let socket = match &settings.tls {
-            None => Socket::Plain(stream),
-            Some(connector) => {
-                let (name, limit) =
-                    (address.host.clone().try_into().map_err(io::Error::other)?, limit.max(SILENCE_LIMIT));
-                let securing = timeout(limit, connector.connect(name, stream));
-                Socket::Tls(Box::new(securing.await.map_err(|_| timed_out("TLS handshake", limit))??.into()))
-            }
-        };
-        let (decoder, out) = (Decoder::new(LARGEST_REPLY), Encoder::default());
-        Ok(Self { socket, decoder, out, version, takes_heartbeats: false, owes_heartbeat: false, events: Vec::new() })
+        let stream = dial(address, settings.connect_timeout).await?;
+        let Some(connector) = &settings.tls else { return Ok(Self::over(Socket::Plain(stream), version)) };
+        let name = address.host.clone().try_into().map_err(io::Error::other)?;
+        let limit = settings.connect_timeout.max(SILENCE_LIMIT);
+        let secured = timeout(limit, connector.tls.connect(name, stream)).await;
+        let stream = secured.map_err(|_| LinkError::timed_out("TLS handshake", limit))??;
+        Ok(Self::over(Socket::Tls(Box::new(stream.into())), version))
+    }
+
+    /// Good for `presence` alone.
+    pub async fn to_sibling(address: SocketAddr, settings: &Settings) -> Result<Self, LinkError> {
+        let stream = dial(&address.into(), settings.connect_timeout).await?;
+        Ok(Self { stream: PROBE.stream, ..Self::over(Socket::Plain(stream), PROBE.version) })
+    }
+
+    fn over(socket: Socket, version: Version) -> Self {
+        Self {
+            socket,
+            decoder: Decoder::new(LARGEST_REPLY),
+            out: Encoder::default(),
+            version,
+            stream: REQUEST_STREAM,
+            takes_heartbeats: false,
+            owes_heartbeat: false,
+            events: Vec::new(),
+        }
+    }
+
+    pub async fn presence(&mut self) -> Result<Presence, LinkError> {
+        Ok(Presence::of(&self.expect(PROBE.opcode, &[], Opcode::SUPPORTED).await?))
     }
 
     /// A link that is ready for queries.
@@ -200,7 +222,7 @@ impl Link {
 
     /// Cancelling it leaves the link unusable.
     async fn call(&mut self, opcode: Opcode, body: &[u8]) -> Result<Reply<'static>, LinkError> {
-        self.out.push(Header::request(self.version, REQUEST_STREAM, opcode), body);
+        self.out.push(Header::request(self.version, self.stream, opcode), body);
         let (started, mut silence, mut reply) = (Instant::now(), Duration::ZERO, None);
         while started.elapsed() < PATIENCE {
             match timeout(HEARTBEAT_AFTER, self.exchange_bytes()).await {
@@ -225,7 +247,7 @@ impl Link {
 
     /// Sends what is waiting and reads once. Returns the reply to the request, if that completed it.
     async fn exchange_bytes(&mut self) -> Result<Option<Reply<'static>>, LinkError> {
-        let Self { socket, decoder, out, owes_heartbeat, events, .. } = self;
+        let Self { socket, decoder, out, stream, owes_heartbeat, events, .. } = self;
         let mut outcome = Ok(None);
         let mut take_in = |bytes: &[u8]| {
             decoder.feed(bytes, |header, body| {
@@ -235,7 +257,9 @@ impl Link {
                     // One of a kind that we do not know is of no use to anybody.
                     (EVENT_STREAM, Ok(event)) => events.extend(Event::read(&event)),
                     // 4.1 puts some errors on stream 0. Here they can only be about our one request.
-                    (0 | REQUEST_STREAM, Ok(reply)) if header.is_response => outcome = Ok(Some(reply.to_owned())),
+                    (id, Ok(reply)) if header.is_response && (id == *stream || id == 0) => {
+                        outcome = Ok(Some(reply.to_owned()))
+                    }
                     _ => outcome = Err(LinkError::garbage("a reply to nothing")),
                 }
                 Flow::Continue
@@ -249,4 +273,11 @@ impl Link {
         framed.await?.map_err(LinkError::garbage)?;
         outcome
     }
+}
+
+async fn dial(address: &Address, limit: Duration) -> Result<TcpStream, LinkError> {
+    let connecting = TcpStream::connect((address.host.as_str(), address.port));
+    let stream = timeout(limit, connecting).await.map_err(|_| LinkError::timed_out("connection", limit))??;
+    stream.set_nodelay(true)?;
+    Ok(stream)
 }

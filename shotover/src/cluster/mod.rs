@@ -11,11 +11,14 @@ mod health;
 mod link;
 mod missed_events;
 mod node;
+mod running;
 mod settings;
+mod siblings;
 mod snapshot;
 mod survey;
 
 pub(crate) use dispatch::Dispatcher;
+pub(crate) use running::Running;
 pub(crate) use settings::{Home, PrepareOn, Scope, Settings};
 pub(crate) use snapshot::Snapshot;
 
@@ -58,6 +61,8 @@ struct Knowledge {
     /// Why discovery last failed.
     failure: Option<String>,
     failures: u64,
+    /// Whether there is a control connection, and so whether events are heard.
+    is_connected: bool,
 }
 
 pub(crate) struct Cluster {
@@ -71,12 +76,13 @@ pub(crate) struct Cluster {
     /// Asks the control task to read the cluster, or to retry connecting, now.
     look_again: Notify,
     agreement: agreement::Agreement,
+    siblings: siblings::Siblings,
     notices: broadcast::Sender<Notice>,
     login_checks: Semaphore,
 }
 
 impl Cluster {
-    pub fn new(settings: Settings, statements: Arc<Cache>) -> Arc<Self> {
+    fn new(settings: Settings, statements: Arc<Cache>) -> Arc<Self> {
         static NEXT_ID: AtomicU32 = AtomicU32::new(0);
         Arc::new(Self {
             id: ClusterId(NEXT_ID.fetch_add(1, Relaxed)),
@@ -87,14 +93,15 @@ impl Cluster {
             borrowed_login: watch::Sender::default(),
             look_again: Notify::new(),
             agreement: agreement::Agreement::default(),
+            siblings: siblings::Siblings::default(),
             notices: broadcast::Sender::new(NOTICE_BACKLOG),
             login_checks: Semaphore::new(LOGINS_AT_ONCE),
         })
     }
 
     /// Follows the cluster until this future is dropped.
-    pub async fn follow(self: Arc<Self>) {
-        tokio::join!(control::run(&self), agreement::run(&self));
+    async fn follow(self: Arc<Self>) {
+        tokio::join!(control::run(&self), agreement::run(&self), siblings::run(&self));
     }
 
     pub fn notices(&self) -> broadcast::Receiver<Notice> {
@@ -105,7 +112,9 @@ impl Cluster {
         self.once_known(|knowledge| knowledge.greeting.clone()).await
     }
 
-    pub async fn snapshot(&self) -> Result<Arc<Snapshot>, String> {
+    /// After a reload or an upgrade, clients that logged in long ago may be all that there are to borrow from.
+    pub async fn snapshot(&self, asker: Option<&Login>) -> Result<Arc<Snapshot>, String> {
+        self.borrow_login_if_needed(asker);
         self.once_known(|knowledge| knowledge.snapshot.clone()).await
     }
 
@@ -159,6 +168,12 @@ impl Cluster {
 
     fn borrow_login(&self, login: &Login) {
         self.borrowed_login.send_replace(Some(login.clone()));
+    }
+
+    fn borrow_login_if_needed(&self, login: Option<&Login>) {
+        if let (Some(login), None) = (login, self.own_login()) {
+            self.borrow_login(login);
+        }
     }
 
     fn forget_if_rejected(&self, login: Option<&Login>, error: &LinkError) {

@@ -2,18 +2,20 @@
 
 use crate::message::Login;
 use crate::net::Address;
+use crate::net::tls::Connector;
 use crate::routing::Reach;
 use crate::system_tables::Proxy;
 use std::net::SocketAddr;
 use std::time::Duration;
-use tokio_rustls::TlsConnector;
 
+/// Sinks with equal settings share one running cluster, which is how a reload keeps its pools.
+#[derive(PartialEq)]
 pub(crate) struct Settings {
     pub scope: Scope,
     pub connect_timeout: Duration,
     /// A request's deadline, counted from when the proxy read it.
     pub read_timeout: Duration,
-    pub tls: Option<TlsConnector>,
+    pub tls: Option<Connector>,
     /// For discovery. Without them a client's login is borrowed.
     pub credentials: Option<Login>,
     pub prepare_on: PrepareOn,
@@ -22,6 +24,7 @@ pub(crate) struct Settings {
     pub max_pools: usize,
 }
 
+#[derive(Debug, PartialEq)]
 pub(crate) enum Scope {
     /// Every node of one data center, hidden behind the proxies.
     Cluster { contact_points: Vec<Address>, home: Home },
@@ -30,6 +33,7 @@ pub(crate) enum Scope {
 }
 
 /// Where this proxy stands.
+#[derive(Debug, PartialEq)]
 pub(crate) enum Home {
     /// As entry `own` of the list that every proxy has.
     Listed { proxies: Vec<Proxy>, own: usize },

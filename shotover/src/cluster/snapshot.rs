@@ -8,6 +8,7 @@ use crate::protocol::table::Table;
 use crate::routing::{Member, Reach, Ring};
 use crate::system_tables::{Facade, Proxy};
 use std::collections::BTreeSet;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use uuid::Uuid;
 
@@ -23,6 +24,8 @@ pub(crate) struct Snapshot {
     pub(super) ring: Arc<Ring>,
     pub(super) schema: Arc<Schema>,
     pub(super) schema_version: Option<Vec<u8>>,
+    /// The siblings that the facade leaves out.
+    pub(super) absent: Vec<SocketAddr>,
     /// `None` where clients may see the real tables.
     pub facade: Option<Facade>,
 }
@@ -47,22 +50,34 @@ impl Findings {
 pub(super) struct Standing {
     proxies: Vec<Proxy>,
     own: usize,
+    absent: Vec<SocketAddr>,
 }
 
 impl Standing {
     /// `members` begins with the node that was asked.
     pub fn settle(home: &Home, members: &[Member]) -> Self {
         match home {
-            Home::Listed { proxies, own } => Self { proxies: proxies.clone(), own: *own },
+            Home::Listed { proxies, own } => Self { proxies: proxies.clone(), own: *own, absent: Vec::new() },
             Home::Discovered { address, data_center, rack } => {
                 let data_center = data_center.clone().unwrap_or_else(|| members[0].data_center.clone());
                 let neighbour = members.iter().find(|member| member.data_center == data_center).unwrap_or(&members[0]);
                 let rack = rack.clone().unwrap_or_else(|| neighbour.rack.clone());
                 // Derived, so that drivers know the proxy again after a restart.
                 let host_id = Uuid::new_v5(&Uuid::NAMESPACE_URL, format!("shotover://{address}").as_bytes());
-                Self { proxies: vec![Proxy { address: *address, data_center, rack, host_id }], own: 0 }
+                Self {
+                    proxies: vec![Proxy { address: *address, data_center, rack, host_id }],
+                    own: 0,
+                    absent: Vec::new(),
+                }
             }
         }
+    }
+
+    /// As drivers should see it while these siblings are away.
+    pub fn without(&self, absent: Vec<SocketAddr>) -> Self {
+        let is_present = |proxy: &&Proxy| !absent.contains(&proxy.address);
+        let own = self.proxies[..self.own].iter().filter(is_present).count();
+        Self { proxies: self.proxies.iter().filter(is_present).cloned().collect(), own, absent }
     }
 
     pub fn own(&self) -> &Proxy {
@@ -114,7 +129,7 @@ impl Snapshot {
         let mut control_first = reach.data_center.clone();
         control_first.sort_by_cached_key(|node| (*node != 0, !reach.rack.contains(node)));
         let build_ring = || Ring::build(partitioner, members, &standing.own().data_center, &schema.replication).into();
-        let Standing { proxies, own } = standing;
+        let Standing { proxies, own, absent } = standing;
         Self {
             nodes,
             reach,
@@ -122,6 +137,7 @@ impl Snapshot {
             ring: ring.unwrap_or_else(build_ring),
             schema: schema.clone(),
             schema_version: findings.schema_version().map(Vec::from),
+            absent: absent.clone(),
             facade: Some(Facade::build(local, peers, peers_v2.as_ref(), members, lowest_release, proxies, *own)),
         }
     }

@@ -53,7 +53,10 @@ pub(crate) struct SinkTls {
 }
 
 impl SinkTls {
-    pub fn load(&self) -> Result<TlsConnector> {
+    pub fn load(&self) -> Result<Connector> {
+        // Read first, so that a file replaced meanwhile looks changed at the next reload.
+        let paths = [Some(&self.certificate_authority_path), self.certificate_path.as_ref()].into_iter().flatten();
+        let certificates = paths.map(|path| certificates(path)).collect::<Result<_>>()?;
         let roots = authorities(&self.certificate_authority_path)?;
         let strict = WebPkiServerVerifier::builder_with_provider(roots.clone(), provider()).build()?;
         let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
@@ -67,7 +70,19 @@ impl SinkTls {
             (None, None) => builder.with_no_client_auth(),
             _ => bail!("tls needs certificate_path and private_key_path together, or neither"),
         };
-        Ok(Arc::new(config).into())
+        Ok(Connector { tls: Arc::new(config).into(), made_from: (certificates, self.verify_hostname) })
+    }
+}
+
+/// Two are equal if they were made from the same certificates, and so with the same key.
+pub(crate) struct Connector {
+    pub tls: TlsConnector,
+    made_from: (Vec<Vec<CertificateDer<'static>>>, bool),
+}
+
+impl PartialEq for Connector {
+    fn eq(&self, other: &Self) -> bool {
+        self.made_from == other.made_from
     }
 }
 

@@ -3,6 +3,7 @@
 use super::envelope::{Opcode, Version};
 use super::reply::Reply;
 use super::wire::{Malformed, Reader, Result, Writer};
+use std::net::{IpAddr, SocketAddr};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum EventKind {
@@ -74,6 +75,17 @@ impl Event {
             None => body.string("KEYSPACE").string(keyspace),
         };
         Self { kind: EventKind::Schema, body: body.finish() }
+    }
+
+    /// `kind` is `Topology` or `Status`.
+    pub fn node_change(kind: EventKind, change: &str, node: SocketAddr) -> Self {
+        let ip = match node.ip() {
+            IpAddr::V4(ip) => ip.octets().to_vec(),
+            IpAddr::V6(ip) => ip.octets().to_vec(),
+        };
+        let mut body = Writer::default();
+        body.string(kind.name()).string(change).raw(&[ip.len() as u8]).raw(&ip).int(node.port().into());
+        Self { kind, body: body.finish() }
     }
 
     pub fn to_reply(&self, version: Version) -> Reply<'_> {

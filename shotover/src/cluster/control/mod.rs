@@ -32,6 +32,7 @@ pub(super) async fn run(cluster: &Arc<Cluster>) {
         let mut borrowed_login = cluster.borrowed_login.subscribe();
         let started = Instant::now();
         control.try_each_node().await;
+        cluster.knowledge.send_modify(|knowledge| knowledge.is_connected = false);
         backoff.note_success(started.elapsed());
         // Waiting clients can cut the pause short, but cannot make this loop spin.
         sleep(DEBOUNCE).await;
@@ -138,7 +139,7 @@ impl Control<'_> {
             let change = loop {
                 let change = self.wait_for_change(&mut link).await?;
                 let schema = change.schema || change.schema_version.as_deref() != findings.schema_version();
-                if schema || change.nodes || settling || Instant::now() >= next_survey {
+                if schema || change.nodes || settling || self.publisher.is_behind() || Instant::now() >= next_survey {
                     break Change { schema, ..change };
                 }
             };

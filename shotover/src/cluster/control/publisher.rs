@@ -38,7 +38,12 @@ impl Publisher {
     }
 
     pub fn note_connected(&self) {
-        self.cluster.knowledge.send_modify(|knowledge| knowledge.failure = None);
+        self.cluster.knowledge.send_modify(|knowledge| (knowledge.is_connected, knowledge.failure) = (true, None));
+    }
+
+    /// Whether `publish` has work to do even if the cluster has not changed.
+    pub fn is_behind(&self) -> bool {
+        self.cluster.current_snapshot().is_none_or(|snapshot| snapshot.absent != self.cluster.siblings.absent())
     }
 
     pub fn announce_missed_changes(&self, schema: &Schema) {
@@ -49,7 +54,8 @@ impl Publisher {
 
     pub async fn publish(&mut self, home: &Home, findings: &Findings) {
         let members = &findings.topology.members;
-        let standing = self.standing.get_or_insert_with(|| Standing::settle(home, members)).clone();
+        let standing = self.standing.get_or_insert_with(|| Standing::settle(home, members));
+        let standing = standing.without(self.cluster.siblings.absent());
         let misplacement = standing.misplacement(members);
         if let Some(news) = misplacement.as_ref().filter(|_| misplacement != self.misplacement) {
             error!("This proxy is misplaced: {news}");
@@ -63,7 +69,9 @@ impl Publisher {
         }
 
         let same_nodes = self.published.as_ref().filter(|before| before.topology == findings.topology);
-        if same_nodes.is_some_and(|before| before.local == findings.local && before.schema == findings.schema) {
+        let same_all =
+            same_nodes.is_some_and(|before| before.local == findings.local && before.schema == findings.schema);
+        if same_all && !self.is_behind() {
             return;
         }
         let same_ring = same_nodes.is_some_and(|before| before.schema.replication == findings.schema.replication);

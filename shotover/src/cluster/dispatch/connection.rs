@@ -7,9 +7,10 @@ use super::{Attempt, Dispatcher};
 use crate::cluster::link::{HEARTBEAT_AFTER, Link, LinkError, SILENCE_LIMIT};
 use crate::message::Identity;
 use crate::net::{READ_BUFFER, Signal, Socket};
-use crate::protocol::decoder::{Body, Decoder, Flow};
+use crate::protocol::decoder::{Body, Decoder, Flow, Unreadable};
 use crate::protocol::encoder::Encoder;
 use crate::protocol::envelope::{Framing, Header, Opcode};
+use crate::protocol::error::ErrorCode;
 use crate::protocol::reply::Reply;
 use crate::throttle::warn_throttled;
 use std::cell::{Cell, RefCell};
@@ -35,6 +36,8 @@ pub(super) struct Connection {
     pub lane: Lane,
     /// It takes no new requests, and closes when the last is answered.
     pub retired: Cell<bool>,
+    /// Its USE failed, so it is retired at the next sweep. Not at once: each request would cost a login.
+    lacks_keyspace: Cell<bool>,
     out: RefCell<Encoder>,
     streams: RefCell<Streams>,
     signal: Signal,
@@ -54,6 +57,7 @@ impl Connection {
             identity,
             lane,
             retired: Cell::new(false),
+            lacks_keyspace: Cell::new(false),
             out: RefCell::new(out),
             streams: RefCell::default(),
             signal: Signal::default(),
@@ -117,9 +121,13 @@ impl Connection {
         let Some(keyspace) = self.identity.keyspace() else { return Ok(link) };
         match link.use_keyspace(keyspace).await {
             // The keyspace is gone, or has yet to reach this node. As on a client's own connection,
-            // statements that name their keyspace still work. Later ones will try the USE again.
+            // statements that name their keyspace still work. The next connection tries the USE again.
             Err(LinkError::Declined(reply)) if reply.as_error().is_some_and(|error| error.is_invalid()) => {
-                self.dispatcher.retire(self);
+                self.lacks_keyspace.set(true);
+                let snapshot = self.dispatcher.cluster.current_snapshot();
+                if snapshot.is_some_and(|snapshot| snapshot.schema.replication.contains_key(keyspace)) {
+                    self.dispatcher.retire(self);
+                }
             }
             used => used?,
         }
@@ -161,7 +169,15 @@ impl Connection {
 
     #[inline]
     fn take_reply(&self, header: Header, body: Body, now: Instant) -> Result<(), LinkError> {
-        let reply = Reply::received(header, body.map_err(LinkError::garbage)?);
+        let reply = match body {
+            // The statement's fault and not the node's. The decoder skips the rows.
+            Err(Unreadable::TooLarge(length)) if header.opcode == Opcode::RESULT => {
+                let why =
+                    format_args!("The result has {length} bytes, more than the protocol allows; use smaller pages");
+                Reply::error(ErrorCode::INVALID, why)
+            }
+            body => Reply::received(header, body.map_err(LinkError::garbage)?),
+        };
         let is_readable = matches!(reply.opcode, Opcode::RESULT | Opcode::SUPPORTED) || reply.as_error().is_some();
         if !header.is_response || header.version != self.identity.version() || !is_readable {
             return Err(LinkError::garbage(format_args!("an unexpected envelope with {}", header.opcode)));
@@ -208,7 +224,8 @@ impl Connection {
         {
             self.out.borrow_mut().push(Header::request(self.identity.version(), stream, Opcode::OPTIONS), &[]);
         }
-        if idleness >= IDLE_LIFETIME || streams.orphans() >= MOST_ORPHANS || self.peer.node.has_left() {
+        let is_unwanted = self.peer.node.has_left() || self.dispatcher.is_closed.get() || self.lacks_keyspace.get();
+        if is_unwanted || idleness >= IDLE_LIFETIME || streams.orphans() >= MOST_ORPHANS {
             self.dispatcher.retire(self);
         }
         Ok(())

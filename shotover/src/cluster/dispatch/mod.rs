@@ -20,7 +20,7 @@ use crate::protocol::reply::Reply;
 use crate::routing::Chooser;
 use foldhash::HashMap;
 use smallvec::SmallVec;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
@@ -35,6 +35,7 @@ pub(crate) struct Dispatcher {
     /// How many connections each pool has.
     pools: RefCell<HashMap<Identity, usize>>,
     login_checks: login::Checks,
+    is_closed: Cell<bool>,
 }
 
 struct Attempt {
@@ -52,6 +53,8 @@ struct History {
     tried: SmallVec<[NodeId; 4]>,
     repairs: u8,
     refusals: u8,
+    /// How often it was in flight on a connection that was lost.
+    losses: u8,
     /// What the client is told if no other node takes it.
     last_failure: Option<Reply<'static>>,
 }
@@ -71,7 +74,13 @@ impl Dispatcher {
             key: RefCell::default(),
             pools: RefCell::default(),
             login_checks: login::Checks::default(),
+            is_closed: Cell::new(false),
         })
+    }
+
+    /// Lets each connection close once what is in flight on it has been answered.
+    pub fn close(&self) {
+        self.is_closed.set(true);
     }
 
     /// `now` is passed in because the caller has just read the clock, once for a whole socket read.
@@ -112,7 +121,7 @@ impl Dispatcher {
     }
 
     async fn dispatch_once_discovered(self: Rc<Self>, attempt: Attempt) {
-        match self.cluster.snapshot().await {
+        match self.cluster.snapshot(attempt.call.request.session.identity.login()).await {
             Ok(_) => self.redispatch(attempt),
             Err(cause) => {
                 let reply = Reply::unavailable(attempt.call.request.consistency(), cause);

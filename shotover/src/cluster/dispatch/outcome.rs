@@ -19,6 +19,8 @@ use std::time::Instant;
 const MOST_REPAIRS: u8 = 3;
 /// When this many nodes have turned a request away, offering it to more would only add to the overload.
 const MOST_REFUSALS: u8 = 3;
+/// A read that has been in flight on this many lost connections may be what is killing the nodes.
+const MOST_LOSSES: u8 = 3;
 
 impl Dispatcher {
     #[inline]
@@ -56,9 +58,11 @@ impl Dispatcher {
     }
 
     /// Its connection ended before its reply came.
-    pub(super) fn lost(self: &Rc<Self>, attempt: Attempt, peer: &Peer, error: &LinkError, was_written: bool) {
+    pub(super) fn lost(self: &Rc<Self>, mut attempt: Attempt, peer: &Peer, error: &LinkError, was_written: bool) {
+        attempt.history().losses += u8::from(was_written);
+        let is_suspect = attempt.history().losses >= MOST_LOSSES;
         let request = &attempt.call.request;
-        if was_written && !request.is_plain_read() {
+        if was_written && (is_suspect || !request.is_plain_read()) {
             let address = &peer.node.address;
             let message = format_args!("The proxy lost node {address} ({error}). The request may or may not have run");
             let reply = outcome_unknown(request, message);

@@ -6,7 +6,7 @@
 use super::outcome::not_run;
 use super::view::Peer;
 use super::{Attempt, Dispatcher, History};
-use crate::message::{Call, Request};
+use crate::message::{Call, Request, budget};
 use crate::prepared::{Definition, Form, Prepared, PreparedRef};
 use crate::protocol::envelope::Version;
 use crate::protocol::error::ErrorCode;
@@ -20,6 +20,8 @@ use std::time::{Duration, Instant};
 
 /// After one node rejects a statement, how long the others get to accept it. Its table may be new.
 const SECOND_OPINION: Duration = Duration::from_millis(250);
+/// A copy per node of a larger PREPARE is not worth its memory. One node gets it, and repair does the rest.
+const LARGEST_BROADCAST: usize = 64 << 10;
 
 impl Dispatcher {
     pub(super) async fn prepare_for_client(self: Rc<Self>, call: Call) {
@@ -33,11 +35,11 @@ impl Dispatcher {
 
     /// The first success, so a slow or dead node delays nobody. The other nodes carry on unwatched.
     async fn prepare_widely(self: &Rc<Self>, request: &Request) -> Reply<'static> {
-        if let Err(cause) = self.cluster.snapshot().await {
+        if let Err(cause) = self.cluster.snapshot(request.session.identity.login()).await {
             return Reply::unavailable(request.consistency(), cause);
         }
         let mut replies = FuturesUnordered::new();
-        if let Some(view) = self.view() {
+        if let Some(view) = self.view().filter(|_| request.body().len() <= LARGEST_BROADCAST && !budget::is_tight()) {
             let peers = self.cluster.settings.prepare_on.nodes(&view.snapshot.reach).iter().map(|&it| view.peer(it));
             replies.extend(peers.filter(|peer| peer.node.is_up()).map(|peer| self.ask(request.clone(), Some(peer))));
         }

@@ -9,7 +9,7 @@ mod credentials;
 pub(crate) use config::{ClusterSinkConfig, SingleSinkConfig};
 
 use crate::chain::{Sink, SinkFactory};
-use crate::cluster::{Cluster, Dispatcher, Notice, Scope, Settings};
+use crate::cluster::{Cluster, Dispatcher, Notice, Running, Scope, Settings};
 use crate::cql::Kind;
 use crate::message::{Call, Login, Request, Statement};
 use crate::prepared::Cache;
@@ -18,22 +18,48 @@ use crate::protocol::handshake::Greeting;
 use crate::protocol::reply::Reply;
 use crate::system_tables::{Answer, SystemTable, reads_schema_version_alone};
 use futures_util::future::{FutureExt, LocalBoxFuture};
-use std::rc::Rc;
+use std::cell::RefCell;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::Instant;
 use tokio::sync::broadcast;
 
-/// Starts following the cluster, on the current runtime.
+/// Follows the cluster on the current runtime, for as long as the factory or any of its sinks lives.
 pub(crate) fn start(settings: Settings, statements: Arc<Cache>) -> SinkFactory {
     let hides_nodes = matches!(settings.scope, Scope::Cluster { .. });
-    let cluster = Cluster::new(settings, statements);
-    tokio::spawn(cluster.clone().follow());
-    Arc::new(move || Rc::new(CassandraSink { dispatcher: Dispatcher::new(cluster.clone()), hides_nodes }))
+    let running = Running::share_or_start(settings, statements);
+    Arc::new(move || CassandraSink::share_or_new(&running, hides_nodes))
 }
 
 struct CassandraSink {
+    running: Arc<Running>,
     dispatcher: Rc<Dispatcher>,
     hides_nodes: bool,
+}
+
+impl CassandraSink {
+    /// A worker has one sink per running cluster, so a chain that is rebuilt finds its pools still open.
+    fn share_or_new(running: &Arc<Running>, hides_nodes: bool) -> Rc<Self> {
+        thread_local! {
+            static SINKS: RefCell<Vec<Weak<CassandraSink>>> = const { RefCell::new(Vec::new()) };
+        }
+        SINKS.with_borrow_mut(|sinks| {
+            sinks.retain(|sink| sink.strong_count() > 0);
+            let existing = sinks.iter().filter_map(Weak::upgrade).find(|sink| Arc::ptr_eq(&sink.running, running));
+            existing.unwrap_or_else(|| {
+                let dispatcher = Dispatcher::new(running.cluster.clone());
+                let sink = Rc::new(Self { running: running.clone(), dispatcher, hides_nodes });
+                sinks.push(Rc::downgrade(&sink));
+                sink
+            })
+        })
+    }
+}
+
+impl Drop for CassandraSink {
+    fn drop(&mut self) {
+        self.dispatcher.close();
+    }
 }
 
 impl Sink for CassandraSink {
@@ -79,7 +105,7 @@ async fn evaluate(cluster: &Cluster, request: &Request) -> Option<Reply<'static>
     if table == SystemTable::Local && reads_schema_version_alone(statement.text()) {
         cluster.schema_agreement(request.session.identity.login()).await;
     }
-    let snapshot = match cluster.snapshot().await {
+    let snapshot = match cluster.snapshot(request.session.identity.login()).await {
         Ok(snapshot) => snapshot,
         Err(cause) => return Some(Reply::unavailable(request.consistency(), cause)),
     };

@@ -1,0 +1,140 @@
+//! Tells this proxy's drivers when another proxy leaves and returns.
+//!
+//! A driver hears events on one connection, which may be to any of the proxies, so each watches all the
+//! others. Only a sibling's own word removes it: one that merely cannot be reached from here may be well.
+
+use super::backoff::Backoff;
+use super::link::{Link, LinkError};
+use super::{Cluster, Home, Notice, Scope};
+use crate::protocol::event::{Event, EventKind};
+use crate::protocol::presence::Presence;
+use crate::system_tables::Proxy;
+use futures_util::future::join_all;
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+use tokio::time::{Instant, sleep, timeout};
+use tracing::info;
+
+const POLL_EVERY: Duration = Duration::from_millis(200);
+/// A sibling that left is listed again after this long, in case it has come back where we cannot see it.
+const LONGEST_ABSENCE: Duration = Duration::from_secs(300);
+
+#[derive(Default)]
+pub(super) struct Siblings {
+    /// Those that said that they were leaving, and have not been seen serving since.
+    absent: Mutex<BTreeSet<SocketAddr>>,
+    /// Those of this data center that answered the last poll as serving.
+    live: Mutex<BTreeSet<SocketAddr>>,
+    /// A proxy that is leaving says no more about others, or drivers could be left with no node at all.
+    is_leaving: AtomicBool,
+}
+
+fn lock(set: &Mutex<BTreeSet<SocketAddr>>) -> MutexGuard<'_, BTreeSet<SocketAddr>> {
+    set.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn set_member(set: &Mutex<BTreeSet<SocketAddr>>, address: SocketAddr, is_member: bool) {
+    let _was = if is_member { lock(set).insert(address) } else { lock(set).remove(&address) };
+}
+
+impl Siblings {
+    pub fn absent(&self) -> Vec<SocketAddr> {
+        lock(&self.absent).iter().copied().collect()
+    }
+}
+
+impl Cluster {
+    /// Whether drivers have another proxy to go to.
+    pub fn has_live_sibling(&self) -> bool {
+        !lock(&self.siblings.live).is_empty()
+    }
+
+    pub fn begin_leaving(&self) {
+        self.siblings.is_leaving.store(true, Relaxed);
+    }
+
+    /// Tells this proxy's own drivers that it is gone, unless that would leave them with no node.
+    pub fn announce_own_removal(&self) {
+        if let Some((own, _)) = self.proxies().filter(|_| self.has_live_sibling()) {
+            self.announce(EventKind::Topology, "REMOVED_NODE", own.address);
+        }
+    }
+
+    /// This proxy, and all of them.
+    fn proxies(&self) -> Option<(&Proxy, &[Proxy])> {
+        let Scope::Cluster { home: Home::Listed { proxies, own }, .. } = &self.settings.scope else { return None };
+        Some((&proxies[*own], proxies))
+    }
+
+    fn announce(&self, kind: EventKind, change: &str, proxy: SocketAddr) {
+        self.notify(Notice::Event(Arc::new(Event::node_change(kind, change, proxy))));
+    }
+
+    /// The peers tables change before the event, because the event makes drivers read them.
+    async fn set_absent(&self, sibling: SocketAddr, is_absent: bool) {
+        set_member(&self.siblings.absent, sibling, is_absent);
+        let mut knowledge = self.knowledge.subscribe();
+        self.look_again.notify_one();
+        let shown =
+            knowledge.wait_for(|it| it.snapshot.as_ref().is_none_or(|it| it.absent.contains(&sibling) == is_absent));
+        drop(timeout(Backoff::LONGEST, shown).await);
+        self.announce(EventKind::Topology, if is_absent { "REMOVED_NODE" } else { "NEW_NODE" }, sibling);
+    }
+}
+
+pub(super) async fn run(cluster: &Cluster) {
+    let Some((own, proxies)) = cluster.proxies() else { return };
+    let siblings = proxies.iter().filter(|proxy| proxy.address != own.address);
+    join_all(siblings.map(|sibling| watch(cluster, sibling.address, sibling.data_center == own.data_center))).await;
+}
+
+async fn watch(cluster: &Cluster, sibling: SocketAddr, is_near: bool) {
+    let (mut link, mut left_at, mut was_lost) = (None, None::<Instant>, false);
+    loop {
+        let presence = poll(cluster, sibling, &mut link).await;
+        let is_serving = presence == Some(Presence::Serving);
+        set_member(&cluster.siblings.live, sibling, is_near && is_serving);
+        match left_at {
+            _ if cluster.siblings.is_leaving.load(Relaxed) => {}
+            None if presence == Some(Presence::Leaving) => {
+                info!("Sibling {sibling} is leaving");
+                left_at = Some(Instant::now());
+                cluster.set_absent(sibling, true).await;
+            }
+            Some(since) if is_serving || since.elapsed() > LONGEST_ABSENCE => {
+                info!("Sibling {sibling} is {}", if is_serving { "back" } else { "listed again, though not seen" });
+                (left_at, was_lost) = (None, true);
+                cluster.set_absent(sibling, false).await;
+            }
+            _ => {}
+        }
+        // It spares drivers the rest of their reconnection delay.
+        if is_serving && was_lost {
+            cluster.announce(EventKind::Status, "UP", sibling);
+        }
+        was_lost = !is_serving && (was_lost || presence.is_none());
+        sleep(POLL_EVERY).await;
+    }
+}
+
+/// `None` if it cannot be reached. An upgrade closes the link, so a fresh one gets the last word.
+async fn poll(cluster: &Cluster, sibling: SocketAddr, link: &mut Option<Link>) -> Option<Presence> {
+    async fn ask(mut link: Link) -> Result<(Link, Presence), LinkError> {
+        let presence = link.presence().await?;
+        Ok((link, presence))
+    }
+    let answer = match link.take() {
+        Some(link) => ask(link).await.ok(),
+        None => None,
+    };
+    let (used, presence) = match answer {
+        Some(answer) => answer,
+        None => ask(Link::to_sibling(sibling, &cluster.settings).await.ok()?).await.ok()?,
+    };
+    *link = Some(used);
+    Some(presence)
+}
