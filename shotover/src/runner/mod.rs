@@ -24,7 +24,11 @@ use workers::Workers;
 
 /// Runs the proxy as its command line says, until SIGINT or SIGTERM. This is all of a binary's `main`.
 pub fn run() -> ExitCode {
-    let cli = Cli::parse();
+    run_with(std::env::args_os())
+}
+
+pub(crate) fn run_with(command_line: impl IntoIterator<Item = std::ffi::OsString>) -> ExitCode {
+    let cli = Cli::parse_from(command_line);
     let logging = Logging::start(cli.log_format);
     raise_descriptor_limit();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
