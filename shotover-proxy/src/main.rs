@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    shotover::run()
+    shotover::run_as_version(concat!(env!("CARGO_PKG_VERSION"), " (", env!("SHOTOVER_COMMIT"), ")"))
 }

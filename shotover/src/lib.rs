@@ -28,4 +28,4 @@ mod net;
 mod protocol;
 mod throttle;
 
-pub use runner::run;
+pub use runner::{run, run_as_version};

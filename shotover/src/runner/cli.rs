@@ -1,7 +1,8 @@
 //! The command line.
 
 use crate::net::Address;
-use clap::{Args, Parser, ValueEnum};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, ValueEnum};
+use clap_complete::{Generator, Shell};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
@@ -31,8 +32,28 @@ pub(super) struct Cli {
     #[arg(long, value_name = "FORMAT", value_enum, default_value_t = LogFormat::Human)]
     pub log_format: LogFormat,
 
+    /// Print the completion script for a shell, and exit
+    #[arg(long, value_name = "SHELL", exclusive = true)]
+    completions: Option<Shell>,
+
     #[command(flatten)]
     pub direct: Direct,
+}
+
+impl Cli {
+    /// Exits after a mistake, `--help`, `--version` or `--completions`.
+    pub fn parse_or_exit(version: &'static str) -> Self {
+        let mut command = Self::command().version(version);
+        let cli = Self::from_arg_matches(&command.get_matches_mut()).unwrap_or_else(|error| error.exit());
+        if let Some(shell) = cli.completions {
+            command.build();
+            if let Err(error) = shell.try_generate(&command, &mut std::io::stdout()) {
+                clap::Error::from(error).exit();
+            }
+            std::process::exit(0);
+        }
+        cli
+    }
 }
 
 /// The flags that stand in for a topology file.

@@ -10,7 +10,6 @@ mod workers;
 use crate::message::budget;
 use crate::prepared::{Cache, CacheLimits};
 use anyhow::Result;
-use clap::Parser;
 use cli::Cli;
 use logging::Logging;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -24,11 +23,19 @@ use workers::Workers;
 
 /// Runs the proxy as its command line says, until SIGINT or SIGTERM. This is all of a binary's `main`.
 pub fn run() -> ExitCode {
-    run_with(std::env::args_os())
+    run_as_version(env!("CARGO_PKG_VERSION"))
+}
+
+/// Like [`run`], for a binary that has its own answer to `--version`.
+pub fn run_as_version(version: &'static str) -> ExitCode {
+    run_cli(Cli::parse_or_exit(version))
 }
 
 pub(crate) fn run_with(command_line: impl IntoIterator<Item = std::ffi::OsString>) -> ExitCode {
-    let cli = Cli::parse_from(command_line);
+    run_cli(clap::Parser::parse_from(command_line))
+}
+
+fn run_cli(cli: Cli) -> ExitCode {
     let logging = Logging::start(cli.log_format);
     raise_descriptor_limit();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
