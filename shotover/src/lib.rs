@@ -15,6 +15,8 @@ mod chain;
 
 mod cluster;
 
+mod observe;
+
 mod message;
 
 mod prepared;

@@ -6,6 +6,7 @@
 
 mod calendar;
 mod cursor;
+mod fingerprint;
 mod key;
 mod lexer;
 mod literal;
@@ -14,6 +15,8 @@ mod outline;
 pub(crate) mod tests;
 
 pub(crate) use cursor::{Cursor, Term};
+pub use fingerprint::Fingerprint;
+pub(crate) use fingerprint::without_values;
 pub(crate) use key::{Bound, KeyColumn, KeyPlan};
 pub(crate) use lexer::Class;
 pub(crate) use literal::KeyType;

@@ -2,6 +2,8 @@
 //!
 //! The code of an error steers a driver's retries, so each constructor says what it invites.
 
+mod names;
+
 use super::envelope::Opcode;
 use super::reply::Reply;
 use super::request::Consistency;

@@ -12,4 +12,4 @@ mod tests;
 pub(crate) use choice::{Candidate, Chooser, Reach, Wish};
 pub(crate) use load::Load;
 pub(crate) use replication::Replication;
-pub(crate) use ring::{Member, Ring};
+pub(crate) use ring::{Member, Ring, Token};

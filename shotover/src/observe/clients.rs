@@ -1,0 +1,107 @@
+//! Who is connected. The connections of one application on one host count as one client.
+
+use super::tally::{PerThread, Tally};
+use super::{lock, shortened};
+use crate::protocol::envelope::Version;
+use crate::protocol::wire::Reader;
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
+
+const LONGEST_NAME: usize = 96;
+/// With this many on a thread, groups that have no connection left may be dropped unread.
+const MOST_UNREAD: usize = 1024;
+
+/// What a client says of itself in STARTUP. Nothing vouches for it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct Introduction {
+    pub driver: Option<Box<str>>,
+    pub driver_version: Option<Box<str>>,
+    pub application: Option<Box<str>>,
+}
+
+impl Introduction {
+    pub fn from_startup(body: &[u8]) -> Self {
+        let (mut reader, mut found) = (Reader::new(body), Self::default());
+        for _ in 0..reader.short().unwrap_or(0) {
+            let (Ok(key), Ok(value)) = (reader.string(), reader.string()) else { break };
+            let field = match key {
+                "DRIVER_NAME" => &mut found.driver,
+                "DRIVER_VERSION" => &mut found.driver_version,
+                "APPLICATION_NAME" => &mut found.application,
+                _ => continue,
+            };
+            *field = Some(shortened(value, LONGEST_NAME).into());
+        }
+        found
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub(crate) struct Who {
+    pub source: Box<str>,
+    pub address: IpAddr,
+    pub role: Option<Box<str>>,
+    pub protocol_version: u8,
+    #[serde(flatten)]
+    pub introduction: Introduction,
+}
+
+/// A client's connections on one thread. Each of them holds it.
+pub(super) struct Group {
+    pub who: Arc<Who>,
+    pub requests: Tally,
+    pub errors: Tally,
+}
+
+struct Listed {
+    group: Arc<Group>,
+    /// Requests and errors, as of the last `collect`.
+    collected: [u64; 2],
+}
+
+impl Listed {
+    fn connections(&self) -> usize {
+        Arc::strong_count(&self.group) - 1
+    }
+}
+
+static GROUPS: PerThread<Mutex<HashMap<Arc<Who>, Listed>>> = PerThread::new();
+
+#[cold]
+pub(super) fn join(
+    source: &str,
+    address: IpAddr,
+    role: Option<&str>,
+    version: Version,
+    introduction: Introduction,
+) -> Arc<Group> {
+    let role = role.map(|role| shortened(role, LONGEST_NAME).into());
+    let who = Arc::new(Who { source: source.into(), address, role, protocol_version: version as u8, introduction });
+    let mut groups = lock(GROUPS.own());
+    if groups.len() >= MOST_UNREAD.max(groups.capacity()) {
+        groups.retain(|_, listed| listed.connections() > 0);
+    }
+    let group = || Arc::new(Group { who: who.clone(), requests: Tally::default(), errors: Tally::default() });
+    groups.entry(who.clone()).or_insert_with(|| Listed { group: group(), collected: [0; 2] }).group.clone()
+}
+
+pub(crate) struct Activity {
+    pub connections: usize,
+    pub requests: u64,
+    pub errors: u64,
+}
+
+/// Hands over what each client has done since the last call, once for each thread that serves it.
+pub(crate) fn collect(mut take: impl FnMut(&Arc<Who>, Activity)) {
+    for groups in GROUPS.iter() {
+        lock(groups).retain(|who, listed| {
+            let connections = listed.connections();
+            let totals = [listed.group.requests.get(), listed.group.errors.get()];
+            let before = std::mem::replace(&mut listed.collected, totals);
+            take(who, Activity { connections, requests: totals[0] - before[0], errors: totals[1] - before[1] });
+            connections > 0
+        });
+    }
+}

@@ -1,0 +1,62 @@
+//! What the data path notes down for operators. `admin` reads it and serves it.
+//!
+//! Counts and latencies are exact: each thread writes cells of its own, and a reader sums them. Naming
+//! a request's statement or partition costs far more than counting it, so those are sampled (`sampler`).
+
+pub(crate) mod clients;
+mod histogram;
+mod limit;
+mod moment;
+pub(crate) mod partitions;
+pub(crate) mod registry;
+mod sampler;
+mod sink;
+mod slow_log;
+mod source;
+pub(crate) mod statements;
+mod tally;
+
+pub(crate) use clients::Introduction;
+pub(crate) use histogram::Histogram;
+pub(crate) use limit::Limit;
+pub(crate) use moment::Moment;
+pub use registry::{Counter, Gauge};
+pub(crate) use sampler::begin_period;
+pub(crate) use sink::{NodeMeter, PeerMeter, SinkMeter, TransformMeter};
+pub(crate) use source::{ClientMeter, SourceMeter};
+
+use serde::Deserialize;
+use std::num::NonZeroU64;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+/// The counter that QueryRules keeps and the status page shows, by `rule` and `outcome`.
+pub(crate) const RULE_MATCHES: &str = "shotover_query_rule_matches_total";
+
+/// `observability` in `config.yaml`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct Options {
+    /// Requests that take at least this long are logged.
+    pub slow_request_ms: Option<NonZeroU64>,
+    /// Whether the status page shows the key of a hot partition, and not only its token.
+    pub show_partition_keys: bool,
+}
+
+impl Options {
+    /// May be called again while the proxy runs.
+    pub fn apply(self) {
+        slow_log::set_threshold(self.slow_request_ms.map(|it| Duration::from_millis(it.get())));
+        partitions::keep_keys(self.show_partition_keys);
+    }
+}
+
+/// A panic elsewhere leaves figures a little off at worst, which is no reason to stop counting.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// At most `bytes` of text that came from outside.
+fn shortened(text: &str, bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(bytes)]
+}

@@ -1,0 +1,32 @@
+//! Lets the replies of one socket read share its one reading of the clock.
+
+use std::cell::Cell;
+use std::time::Instant;
+
+thread_local! {
+    static READ_AT: Cell<Option<Instant>> = const { Cell::new(None) };
+}
+
+/// While this lives, requests that this thread answers count as answered at its time.
+#[must_use]
+pub(crate) struct Moment(());
+
+impl Moment {
+    #[inline]
+    pub fn of(now: Instant) -> Self {
+        READ_AT.set(Some(now));
+        Self(())
+    }
+
+    #[inline]
+    pub(super) fn now() -> Instant {
+        READ_AT.get().unwrap_or_else(Instant::now)
+    }
+}
+
+impl Drop for Moment {
+    #[inline]
+    fn drop(&mut self) {
+        READ_AT.set(None);
+    }
+}

@@ -1,0 +1,75 @@
+//! Picks the requests that are looked at closely.
+//!
+//! Requests are sorted into strata by something cheap that goes with their statement. In each period,
+//! of about a second, a thread takes the first 512 of a stratum. After that it halves the odds whenever
+//! the count doubles, and a request that is taken stands for those that were not. So low rates are
+//! exact, even beside a busy statement, and a million requests cost about 3,000 close looks.
+
+use super::tally::{PerThread, Tally};
+
+const STRATA: usize = 64;
+const EXACT: u64 = 512;
+/// Multiples of the golden ratio spread evenly, and fall into step with no pattern in the traffic.
+const GOLDEN: u64 = 0x9E37_79B9_7F4A_7C15;
+
+#[derive(Clone, Copy)]
+pub(super) enum Stratum {
+    /// Statements with different numbers seldom share one.
+    Statement(usize),
+    Partition(usize),
+    Sending,
+}
+
+struct Seen([Tally; 2 * STRATA + 1]);
+
+impl Default for Seen {
+    fn default() -> Self {
+        Self(std::array::from_fn(|_| Tally::default()))
+    }
+}
+
+static SEEN: PerThread<Seen> = PerThread::new();
+
+/// How many requests this one stands for, if it is taken.
+#[inline]
+pub(super) fn take(stratum: Stratum) -> Option<u64> {
+    let spread = |number: usize| ((number as u64).wrapping_mul(GOLDEN) >> (64 - STRATA.ilog2())) as usize;
+    let seen = &SEEN.own().0[match stratum {
+        Stratum::Statement(number) => spread(number),
+        Stratum::Partition(number) => STRATA + spread(number),
+        Stratum::Sending => 2 * STRATA,
+    }];
+    let before = seen.get();
+    seen.set(before + 1);
+    weight(before)
+}
+
+#[inline]
+fn weight(before: u64) -> Option<u64> {
+    let halvings = (before / EXACT * 2 + 1).ilog2();
+    (before.wrapping_mul(GOLDEN).leading_zeros() >= halvings).then(|| 1 << halvings)
+}
+
+/// A thread's next write may undo this. It then samples more thinly for a period, with the right weights.
+pub(crate) fn begin_period() {
+    SEEN.iter().flat_map(|seen| &seen.0).for_each(|count| count.set(0));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn takes_every_request_at_first_and_few_of_a_million() {
+        assert!((0..EXACT).all(|before| weight(before) == Some(1)));
+        assert!((0..1_000_000).filter_map(weight).count() < 3500);
+    }
+
+    #[test]
+    fn estimates_each_part_of_a_repeating_pattern() {
+        for period in [1, 2, 3, 4, 10, 16] {
+            let estimate = (0..1_000_000).step_by(period).filter_map(weight).sum::<u64>() as f64;
+            assert!((estimate * period as f64 / 1e6 - 1.0).abs() < 0.1, "every {period}: {estimate}");
+        }
+    }
+}

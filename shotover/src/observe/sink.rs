@@ -1,0 +1,216 @@
+//! What happens in transforms, and between a sink and its nodes.
+
+use super::histogram::{Buckets, Histogram};
+use super::registry::Timing;
+use super::sampler::{self, Stratum};
+use super::tally::{PerThread, Tally};
+use super::{Counter, Gauge, lock};
+use crate::net::Address;
+use crate::protocol::error::ErrorCode;
+use crate::protocol::reply::Reply;
+use crate::routing::Wish;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
+
+/// The requests that pass through the transforms of one type.
+#[derive(Debug, Clone)]
+pub(crate) struct TransformMeter {
+    latency: Timing,
+    failures: Counter,
+}
+
+impl TransformMeter {
+    pub const LATENCY: &str = "shotover_transform_latency_seconds";
+
+    pub fn new(transform: &str) -> Self {
+        let labels = &[("transform", transform)];
+        Self {
+            latency: Timing::new(Self::LATENCY, "Time in a transform, later transforms included.", labels),
+            failures: Counter::new("shotover_transform_failures_count", "Requests that a transform failed.", labels),
+        }
+    }
+
+    #[inline]
+    pub fn record(&self, took: Duration, failed: bool) {
+        self.latency.record(took, 1);
+        if failed {
+            self.failures.increment();
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct SinkMeter {
+    passes: TransformMeter,
+    sending: Timing,
+    routes: [Counter; 5],
+    out_of_rack: Counter,
+    pub retries: Counter,
+    pub repairs: Counter,
+    pub pools: Gauge,
+}
+
+impl SinkMeter {
+    pub const ROUTES: &str = "shotover_routed_requests_total";
+    pub const RETRIES: &str = "shotover_retries_total";
+
+    pub fn new(chain: &str, transform: &str) -> Self {
+        let labels = &[("chain", chain)];
+        let route = |route| Counter::new(Self::ROUTES, "Nodes chosen, by reason.", &[labels[0], ("route", route)]);
+        let sending = "From reading a request to encoding it for a node. Sampled.";
+        let out_of_rack = "Requests with a partition key that left the proxy's rack.";
+        let repairs = "Times that a node had forgotten a statement, and the proxy prepared it again.";
+        Self {
+            passes: TransformMeter::new(transform),
+            sending: Timing::new("shotover_source_to_sink_latency_seconds", sending, &[("sink", transform)]),
+            routes: ["replica_in_rack", "replica_in_other_rack", "no_live_replica", "any_node", "agreed_node"]
+                .map(route),
+            out_of_rack: Counter::new(
+                "shotover_out_of_rack_requests_count",
+                out_of_rack,
+                &[labels[0], ("transform", transform)],
+            ),
+            retries: Counter::new(Self::RETRIES, "Times that a request left one node to try another.", labels),
+            repairs: Counter::new("shotover_repairs_total", repairs, labels),
+            pools: Gauge::new("shotover_pools", "Connection pools, summed over the workers.", labels),
+        }
+    }
+
+    #[inline]
+    pub fn routed(&self, wish: Wish, chosen: u16, in_rack: bool) {
+        let [replica_in_rack, replica_in_other_rack, no_live_replica, any_node, agreed_node] = &self.routes;
+        let route = match wish {
+            Wish::Replica(replicas) if !replicas.contains(&chosen) => no_live_replica,
+            Wish::Replica(_) if in_rack => replica_in_rack,
+            Wish::Replica(_) => replica_in_other_rack,
+            Wish::AnyNode => any_node,
+            Wish::FirstOf(_) => agreed_node,
+        };
+        route.increment();
+        if !in_rack && matches!(wish, Wish::Replica(_)) {
+            self.out_of_rack.increment();
+        }
+    }
+
+    pub fn peer(&self, address: &Address) -> PeerMeter {
+        PeerMeter { node: NodeMeter::at(address), passes: self.passes.clone(), sending: self.sending.clone() }
+    }
+}
+
+/// Held weakly, so that the series of a node that has left the cluster end.
+static NODES: Mutex<Vec<Weak<NodeMeter>>> = Mutex::new(Vec::new());
+
+/// All that is sent to one address.
+pub(crate) struct NodeMeter {
+    address: Address,
+    cells: PerThread<NodeCells>,
+    connections: Gauge,
+}
+
+#[derive(Default)]
+struct NodeCells {
+    sent: Tally,
+    in_flight: Tally,
+    latency: Buckets,
+    errors: [Tally; ErrorCode::NAMES.len()],
+    lost: Tally,
+    timed_out: Tally,
+}
+
+impl NodeMeter {
+    pub fn at(address: &Address) -> Arc<Self> {
+        let mut nodes = lock(&NODES);
+        if let Some(known) = nodes.iter().filter_map(Weak::upgrade).find(|node| node.address == *address) {
+            return known;
+        }
+        let node = Arc::new(Self { address: address.clone(), cells: PerThread::new(), connections: Gauge::default() });
+        nodes.retain(|node| node.strong_count() > 0);
+        nodes.push(Arc::downgrade(&node));
+        node
+    }
+
+    pub fn requests(&self) -> u64 {
+        self.cells.sum(|cells| &cells.sent)
+    }
+
+    pub fn in_flight(&self) -> u64 {
+        self.cells.sum(|cells| &cells.in_flight)
+    }
+
+    pub fn connections(&self) -> i64 {
+        self.connections.get()
+    }
+
+    pub fn latency(&self) -> Histogram {
+        Histogram::of(self.cells.iter().map(|cells| &cells.latency))
+    }
+
+    /// The node's errors by the name of their code, then the requests that it never answered.
+    pub fn errors(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        let answered = ErrorCode::NAMES.iter().enumerate();
+        answered.map(|(index, (_, name))| (*name, self.cells.sum(|cells| &cells.errors[index]))).chain([
+            ("connection_lost", self.cells.sum(|cells| &cells.lost)),
+            ("no_answer", self.cells.sum(|cells| &cells.timed_out)),
+        ])
+    }
+}
+
+/// One sink's dealings with one node. Whatever is `sent` is later `answered`, `lost` or `timed_out`.
+pub(crate) struct PeerMeter {
+    node: Arc<NodeMeter>,
+    passes: TransformMeter,
+    sending: Timing,
+}
+
+impl PeerMeter {
+    #[inline]
+    pub fn sent(&self, received: Instant) {
+        let cells = self.node.cells.own();
+        cells.sent.add(1);
+        cells.in_flight.add(1);
+        if let Some(weight) = sampler::take(Stratum::Sending) {
+            self.sending.record(received.elapsed(), weight);
+        }
+    }
+
+    #[inline]
+    pub fn answered(&self, reply: &Reply, took: Duration) {
+        let cells = self.settle();
+        cells.latency.record(took, 1);
+        self.passes.record(took, false);
+        if let Some(error) = reply.as_error() {
+            cells.errors[error.code.index()].add(1);
+        }
+    }
+
+    pub fn lost(&self, took: Duration) {
+        self.settle().lost.add(1);
+        self.passes.record(took, true);
+    }
+
+    pub fn timed_out(&self, took: Duration) {
+        let cells = self.settle();
+        cells.timed_out.add(1);
+        cells.latency.record(took, 1);
+        self.passes.record(took, true);
+    }
+
+    #[inline]
+    fn settle(&self) -> &NodeCells {
+        let cells = self.node.cells.own();
+        cells.in_flight.set(cells.in_flight.get() - 1);
+        cells
+    }
+
+    /// Counts a connection for as long as the result lives.
+    pub fn connection(&self) -> impl Drop + use<> {
+        struct Open(Gauge);
+        impl Drop for Open {
+            fn drop(&mut self) {
+                self.0.add(-1);
+            }
+        }
+        self.node.connections.add(1);
+        Open(self.node.connections.clone())
+    }
+}

@@ -1,0 +1,189 @@
+//! What happens between a source and its clients.
+
+use super::clients::{self, Group, Introduction};
+use super::histogram::{Buckets, Histogram};
+use super::registry::Timing;
+use super::sampler::{self, Stratum};
+use super::statements::{self, Sample};
+use super::tally::{PerThread, Tally};
+use super::{Counter, Gauge, Moment, lock, slow_log};
+use crate::message::{Identity, Login, Request};
+use crate::protocol::envelope::Version;
+use crate::protocol::error::ErrorCode;
+use crate::protocol::reply::Reply;
+use std::cell::{OnceCell, RefCell};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+/// A request this slow or this large is never left out of the sample. Nor is one that failed.
+const NOTABLY_SLOW: Duration = Duration::from_millis(100);
+const NOTABLY_LARGE: usize = 256 << 10;
+
+static SOURCES: Mutex<Vec<Arc<SourceMeter>>> = Mutex::new(Vec::new());
+
+pub(crate) struct SourceMeter {
+    pub name: String,
+    cells: PerThread<Cells>,
+    pub connections: Gauge,
+    pub connection_limit: Gauge,
+    opened: Counter,
+    pub accept_failures: Counter,
+    pub listen_failures: Counter,
+    replying: Timing,
+}
+
+#[derive(Default)]
+struct Cells {
+    latency: Buckets,
+    request_bytes: Tally,
+    reply_bytes: Tally,
+    /// Errors that came out of the chain.
+    failures: Tally,
+    /// Those, and the source's own refusals.
+    errors: [Tally; ErrorCode::NAMES.len()],
+}
+
+impl SourceMeter {
+    pub fn named(name: &str) -> Arc<Self> {
+        let mut sources = lock(&SOURCES);
+        if let Some(known) = sources.iter().find(|source| source.name == name) {
+            return known.clone();
+        }
+        let labels = &[("source", name)];
+        let (counter, gauge) =
+            (|name, help| Counter::new(name, help, labels), |name, help| Gauge::new(name, help, labels));
+        let replying = "From reading a reply to encoding it for the client. Sampled.";
+        let source = Arc::new(Self {
+            name: name.into(),
+            cells: PerThread::new(),
+            connections: gauge("shotover_client_connections", "Open client connections."),
+            connection_limit: gauge("shotover_client_connections_limit", "The source's connection_limit."),
+            opened: counter("connections_opened", "Clients accepted."),
+            accept_failures: counter("shotover_connections_accept_failures_count", "Failed accepts."),
+            listen_failures: counter("shotover_listener_create_failures_count", "Failures to reopen the port."),
+            replying: Timing::new("shotover_sink_to_source_latency_seconds", replying, labels),
+        });
+        sources.push(source.clone());
+        source
+    }
+
+    pub fn all() -> Vec<Arc<Self>> {
+        lock(&SOURCES).clone()
+    }
+
+    /// From reading the last byte of a request to reading its reply.
+    pub fn latency(&self) -> Histogram {
+        Histogram::of(self.cells.iter().map(|cells| &cells.latency))
+    }
+
+    pub fn request_bytes(&self) -> u64 {
+        self.cells.sum(|cells| &cells.request_bytes)
+    }
+
+    pub fn reply_bytes(&self) -> u64 {
+        self.cells.sum(|cells| &cells.reply_bytes)
+    }
+
+    pub fn failures(&self) -> u64 {
+        self.cells.sum(|cells| &cells.failures)
+    }
+
+    /// By the name of their code.
+    pub fn errors(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        ErrorCode::NAMES.iter().enumerate().map(|(index, (_, name))| (*name, self.cells.sum(|it| &it.errors[index])))
+    }
+}
+
+/// One client connection, from being accepted to being closed.
+pub(crate) struct ClientMeter {
+    source: Arc<SourceMeter>,
+    ip: IpAddr,
+    /// Until it is ready. After that its group has it.
+    introduction: RefCell<Option<Box<Introduction>>>,
+    group: OnceCell<Arc<Group>>,
+}
+
+impl ClientMeter {
+    pub fn new(source: Arc<SourceMeter>, address: SocketAddr) -> Self {
+        source.opened.increment();
+        source.connections.add(1);
+        Self { source, ip: address.ip().to_canonical(), introduction: RefCell::default(), group: OnceCell::new() }
+    }
+
+    pub fn started(&self, version: Version, introduction: Introduction) {
+        let labels = [("version", &*format!("v{}", version as u8))];
+        Counter::new("shotover_client_protocol_version_count", "STARTUP messages from clients.", &labels).increment();
+        self.introduction.replace(Some(introduction.into()));
+    }
+
+    /// What to give `started` in a process that takes the connection over.
+    pub fn introduction(&self) -> Introduction {
+        let in_group = self.group.get().map(|group| &group.who.introduction);
+        in_group.or(self.introduction.borrow().as_deref()).cloned().unwrap_or_default()
+    }
+
+    /// Puts it on the status page.
+    pub fn ready(&self, identity: &Identity) {
+        self.group(identity);
+    }
+
+    #[inline]
+    fn group(&self, identity: &Identity) -> &Group {
+        self.group.get_or_init(|| {
+            let role = identity.login().and_then(Login::role);
+            let introduction = *self.introduction.take().unwrap_or_default();
+            clients::join(&self.source.name, self.ip, role, identity.version(), introduction)
+        })
+    }
+
+    /// For a reply that the source made itself, before any chain.
+    pub fn answered_at_source(&self, reply: &Reply) {
+        if let Some(error) = reply.as_error() {
+            self.source.cells.own().errors[error.code.index()].add(1);
+            self.group.get().inspect(|group| group.errors.add(1));
+        }
+    }
+
+    #[inline]
+    pub fn answered(&self, request: &Request, reply: &Reply) {
+        let (cells, group, now) = (self.source.cells.own(), self.group(&request.session.identity), Moment::now());
+        let (took, error) = (now.duration_since(request.received), reply.as_error().map(|error| error.code));
+        let bytes = request.body().len() + reply.body.len();
+        cells.latency.record(took, 1);
+        cells.request_bytes.add(request.body().len() as u64);
+        cells.reply_bytes.add(reply.body.len() as u64);
+        group.requests.add(1);
+        if let Some(code) = error {
+            cells.failures.add(1);
+            cells.errors[code.index()].add(1);
+            group.errors.add(1);
+        }
+        let is_notable = error.is_some() || took >= NOTABLY_SLOW || bytes >= NOTABLY_LARGE || slow_log::wants(took);
+        let weight = if is_notable { Some(1) } else { sampler::take(Stratum::Statement(likeness(request))) };
+        if let Some(weight) = weight {
+            self.look_closely(request, &Sample { who: &group.who, took, bytes, error, weight, is_notable }, now);
+        }
+    }
+
+    #[cold]
+    fn look_closely(&self, request: &Request, sample: &Sample, now: Instant) {
+        self.source.replying.record(now.elapsed(), sample.weight);
+        // A batch counts as its first statement.
+        if let Some(statement) = request.statements().next().filter(|_| request.being_prepared().is_none()) {
+            statements::record(statement, sample);
+            slow_log::consider(statement, sample, now);
+        }
+    }
+}
+
+impl Drop for ClientMeter {
+    fn drop(&mut self) {
+        self.source.connections.add(-1);
+    }
+}
+
+#[inline]
+fn likeness(request: &Request) -> usize {
+    request.statements().next().map_or(0, statements::likeness)
+}

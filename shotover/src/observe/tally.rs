@@ -1,0 +1,53 @@
+//! Cells that one thread writes and any thread reads.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use thread_local::ThreadLocal;
+
+/// With only one writer, a load and a store will do. They cost a fraction of an atomic addition.
+#[derive(Debug, Default)]
+pub(super) struct Tally(AtomicU64);
+
+impl Tally {
+    #[inline]
+    pub fn add(&self, amount: u64) {
+        self.set(self.get().wrapping_add(amount));
+    }
+
+    #[inline]
+    pub fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+
+    #[inline]
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+/// A `T` for each thread that asks for one. It outlives the thread.
+#[derive(Debug, Default)]
+pub(super) struct PerThread<T: Send>(ThreadLocal<OwnCacheLine<T>>);
+
+#[derive(Debug, Default)]
+#[repr(align(128))]
+struct OwnCacheLine<T>(T);
+
+impl<T: Default + Send + Sync> PerThread<T> {
+    pub const fn new() -> Self {
+        Self(ThreadLocal::new())
+    }
+
+    #[inline]
+    pub fn own(&self) -> &T {
+        &self.0.get_or_default().0
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.0.iter().map(|padded| &padded.0)
+    }
+
+    pub fn sum(&self, tally: impl Fn(&T) -> &Tally) -> u64 {
+        self.iter().map(|cells| tally(cells).get()).sum()
+    }
+}
