@@ -5,6 +5,8 @@
 // The layers, from the top. Each imports only from those below it.
 mod runner;
 
+mod admin;
+
 mod config;
 
 mod source;

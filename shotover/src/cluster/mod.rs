@@ -8,6 +8,7 @@ mod backoff;
 mod control;
 mod dispatch;
 mod health;
+mod inspect;
 mod link;
 mod missed_events;
 mod node;
@@ -18,12 +19,14 @@ mod snapshot;
 mod survey;
 
 pub(crate) use dispatch::Dispatcher;
+pub(crate) use inspect::NodeReport;
 pub(crate) use running::Running;
 pub(crate) use settings::{Home, PrepareOn, Scope, Settings};
 pub(crate) use snapshot::Snapshot;
 
 use crate::message::Login;
 use crate::net::Address;
+use crate::observe::SinkMeter;
 use crate::prepared::{Cache, ClusterId};
 use crate::protocol::envelope::Version;
 use crate::protocol::event::Event;
@@ -68,6 +71,7 @@ struct Knowledge {
 pub(crate) struct Cluster {
     id: ClusterId,
     settings: Settings,
+    meter: SinkMeter,
     statements: Arc<Cache>,
     knowledge: watch::Sender<Knowledge>,
     /// Counts snapshots, so that a worker can check for a new one with a single load.
@@ -86,6 +90,7 @@ impl Cluster {
         static NEXT_ID: AtomicU32 = AtomicU32::new(0);
         Arc::new(Self {
             id: ClusterId(NEXT_ID.fetch_add(1, Relaxed)),
+            meter: SinkMeter::new(&settings.chain, settings.scope.sink_name()),
             settings,
             statements,
             knowledge: watch::Sender::default(),

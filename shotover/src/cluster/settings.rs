@@ -11,6 +11,8 @@ use std::time::Duration;
 /// Sinks with equal settings share one running cluster, which is how a reload keeps its pools.
 #[derive(PartialEq)]
 pub(crate) struct Settings {
+    /// Names it in metrics. For the sink of a source's own chain, this is the source's name.
+    pub chain: String,
     pub scope: Scope,
     pub connect_timeout: Duration,
     /// A request's deadline, counted from when the proxy read it.

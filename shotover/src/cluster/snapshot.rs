@@ -17,6 +17,8 @@ use uuid::Uuid;
 pub(crate) struct Snapshot {
     /// Of every data center, in the ring's numbering.
     pub(super) nodes: Vec<Arc<Node>>,
+    /// In the same numbering. `None` behind a single sink.
+    pub(super) topology: Option<Arc<Topology>>,
     pub(super) reach: Reach,
     /// The data center's nodes with the control node first. Schema is read from and changed on the
     /// first that is up, so that a client sees one node's schema: the one that its events came from.
@@ -132,6 +134,7 @@ impl Snapshot {
         let Standing { proxies, own, absent } = standing;
         Self {
             nodes,
+            topology: Some(topology.clone()),
             reach,
             control_first,
             ring: ring.unwrap_or_else(build_ring),

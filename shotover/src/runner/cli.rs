@@ -3,6 +3,7 @@
 use crate::net::Address;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, ValueEnum};
 use clap_complete::{Generator, Shell};
+use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
@@ -19,6 +20,10 @@ pub(super) struct Cli {
     /// Logging, metrics and memory limits [default: config/config.yaml, or none with --contact-point]
     #[arg(short, long, value_name = "PATH")]
     pub config_file: Option<PathBuf>,
+
+    /// Where to serve metrics, health checks and the status page [default: observability_interface]
+    #[arg(long, value_name = "IP:PORT")]
+    pub admin: Option<SocketAddr>,
 
     /// Worker threads [default: the number of cores]
     #[arg(long, value_name = "N")]

@@ -1,12 +1,14 @@
 //! The log: lines on stdout, for people or as JSON.
 
 use super::cli::LogFormat;
+use crate::admin::SetFilter;
 use anyhow::{Context, Result};
 use std::io::IsTerminal;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{EnvFilter, Layer, Registry, fmt, reload};
 
+#[derive(Clone)]
 pub(super) struct Logging(reload::Handle<EnvFilter, Registry>);
 
 impl Logging {
@@ -27,8 +29,18 @@ impl Logging {
     /// The directives of `RUST_LOG` are applied after these, and so win.
     pub fn set_level(&self, directives: &str) -> Result<()> {
         let overrides = std::env::var("RUST_LOG").unwrap_or_default();
+        self.set_filter(&[("main_log_level", directives), ("RUST_LOG", &overrides)])
+    }
+
+    /// For `PUT /filter`, which wins over both.
+    pub fn filter_setter(&self) -> SetFilter {
+        let logging = self.clone();
+        Box::new(move |directives| logging.set_filter(&[("the filter", directives)]))
+    }
+
+    fn set_filter(&self, lists: &[(&str, &str)]) -> Result<()> {
         let mut filter = EnvFilter::default();
-        for (origin, directives) in [("main_log_level", directives), ("RUST_LOG", &overrides)] {
+        for (origin, directives) in lists {
             for directive in directives.split(',').map(str::trim).filter(|directive| !directive.is_empty()) {
                 let parsed = directive.parse().with_context(|| format!("{origin} has a bad directive, {directive:?}"));
                 filter = filter.add_directive(parsed?);

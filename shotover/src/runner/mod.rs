@@ -7,6 +7,7 @@ mod logging;
 mod plan;
 mod workers;
 
+use crate::admin;
 use crate::message::budget;
 use crate::prepared::{Cache, CacheLimits};
 use anyhow::Result;
@@ -80,12 +81,14 @@ async fn serve(cli: &Cli, logging: &Logging) -> Result<()> {
         });
     }
     drop(dealer);
+    let _admin = cli.admin.or(config.observability_interface).and_then(|at| admin::start(at, logging.filter_setter()));
     info!("Shotover is now accepting inbound connections");
 
     tokio::select! {
         _ = interrupt.recv() => info!("received SIGINT"),
         _ = terminate.recv() => info!("received SIGTERM"),
     }
+    admin::set_draining();
     acceptors.shutdown().await;
     workers.until_stopped().await;
     Ok(())

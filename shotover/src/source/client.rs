@@ -7,6 +7,7 @@ use super::shapes::Shapes;
 use crate::message::budget::{self, Charge};
 use crate::message::{Login, Session};
 use crate::net::Signal;
+use crate::observe::{ClientMeter, Limit};
 use crate::protocol::encoder::Encoder;
 use crate::protocol::envelope::{EVENT_STREAM, Framing, Header, Version};
 use crate::protocol::event::{Event, Registrations};
@@ -63,6 +64,7 @@ pub(super) enum Phase {
 pub(super) struct Client {
     pub source: Rc<Source>,
     pub address: SocketAddr,
+    pub meter: ClientMeter,
     pub state: RefCell<State>,
     pub out: RefCell<Encoder>,
     pub signal: Signal,
@@ -78,10 +80,11 @@ pub(super) struct Client {
 }
 
 impl Client {
-    pub fn new(source: Rc<Source>, address: SocketAddr) -> Self {
+    pub fn new(source: Rc<Source>, address: SocketAddr, meter: ClientMeter) -> Self {
         Self {
             source,
             address,
+            meter,
             state: RefCell::default(),
             out: RefCell::default(),
             signal: Signal::default(),
@@ -97,6 +100,7 @@ impl Client {
     /// Answers a request with this header.
     pub fn answer(&self, request: Header, reply: &Reply) {
         let version = self.state.borrow().stage.version().unwrap_or(request.version);
+        self.meter.answered_at_source(reply);
         self.send(reply.header(version, request.stream), &reply.body);
     }
 
@@ -170,6 +174,7 @@ impl Client {
                 self.close();
             }
         } else if !is_ready && self.dawdled_for.get() > handshake_timeout {
+            Limit::HandshakeTimeout.note_refusal();
             let (address, limit) = (self.address, handshake_timeout.as_secs());
             warn_throttled!("Closing client {address}: it was not ready within handshake_timeout ({limit} s)");
             self.close();
@@ -191,8 +196,10 @@ impl Client {
     fn close_if_hoarding(&self) {
         let (unsent, limit) = (self.out.borrow().unsent(), self.source.settings.limits.max_unsent_reply_bytes);
         let excess = if unsent > limit.get() {
+            Limit::UnsentReplyBytes.note_refusal();
             format!("max_unsent_reply_bytes ({limit})")
         } else if budget::is_tight() {
+            Limit::BufferedBytes.note_refusal();
             format!("its share of max_buffered_bytes ({})", budget::limit())
         } else {
             return;

@@ -4,6 +4,7 @@
 
 use super::client::{Client, Phase, Stage};
 use crate::message::{Identity, Login, Session};
+use crate::observe::{Introduction, Limit};
 use crate::protocol::decoder::{Body, Flow, Unreadable};
 use crate::protocol::envelope::{Framing, FramingError, Header, Opcode, Version, flags};
 use crate::protocol::error::ErrorCode;
@@ -88,6 +89,7 @@ impl Client {
 
     fn start(&self, header: Header, body: &[u8], greeting: &Greeting) -> Result<Flow, Malformed> {
         let framing = Framing::after_startup(header.version, read_startup(header.version, body)?);
+        self.meter.started(header.version, Introduction::from_startup(body));
         // This is the last bare envelope.
         self.answer(header, &greeting.answer_to_startup());
         self.out.borrow_mut().set_framing(framing);
@@ -95,7 +97,7 @@ impl Client {
         state.framing = framing;
         state.stage = match greeting.authenticator {
             Some(_) => Stage::AwaitingLogin(header.version),
-            None => ready(header.version, None),
+            None => self.ready(header.version, None),
         };
         Ok(Flow::Pause)
     }
@@ -107,7 +109,7 @@ impl Client {
         tokio::task::spawn_local(async move {
             let verdict = verdict.await;
             if verdict.opcode == Opcode::AUTH_SUCCESS {
-                client.state.borrow_mut().stage = ready(header.version, Some(login));
+                client.state.borrow_mut().stage = client.ready(header.version, Some(login));
             }
             client.is_paused.set(false);
             client.in_flight.update(|count| count - 1);
@@ -130,6 +132,7 @@ impl Client {
             _ if header.is_response => self.refuse(header, "The envelope is marked as a response"),
             _ if header.stream < 0 => self.refuse(header, "A request's stream id must not be negative"),
             (Err(Unreadable::TooLarge(length)), Stage::Ready(_)) => {
+                Limit::RequestBytes.note_refusal();
                 let (length, limit) = (length + Header::LENGTH, self.source.settings.limits.max_request_bytes);
                 let why =
                     format_args!("Request is too big: {length} bytes exceed the proxy's max_request_bytes ({limit})");
@@ -161,8 +164,10 @@ impl Client {
         }
         self.advance_to(Phase::Deaf);
     }
-}
 
-fn ready(version: Version, login: Option<Login>) -> Stage {
-    Stage::Ready(Session::new(Identity::new(version, login, None)))
+    fn ready(&self, version: Version, login: Option<Login>) -> Stage {
+        let identity = Identity::new(version, login, None);
+        self.meter.ready(&identity);
+        Stage::Ready(Session::new(identity))
+    }
 }

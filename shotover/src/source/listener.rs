@@ -2,6 +2,7 @@
 
 use crate::net::is_out_of_resources;
 use crate::net::ports::Port;
+use crate::observe::{Limit, SourceMeter};
 use crate::throttle::warn_throttled;
 use anyhow::{Context, Result};
 use std::net::SocketAddr;
@@ -21,6 +22,7 @@ pub(crate) struct Listener {
     limit: usize,
     is_hard_limit: bool,
     slots: Slots,
+    meter: Arc<SourceMeter>,
 }
 
 /// How many clients a source has. It outlives a reload, which replaces the listener.
@@ -53,12 +55,16 @@ pub(crate) struct Accepted {
     pub stream: std::net::TcpStream,
     pub address: SocketAddr,
     pub slot: Slot,
+    pub meter: Arc<SourceMeter>,
 }
 
 impl Listener {
     pub fn bind(source: &str, address: SocketAddr, limit: usize, is_hard_limit: bool) -> Result<Self> {
         let port = Port::open(address).with_context(|| format!("cannot listen on {address}"))?;
-        Ok(Self { source: source.into(), address, port: Some(port), limit, is_hard_limit, slots: Slots::default() })
+        let meter = SourceMeter::named(source);
+        meter.connection_limit.set(limit.try_into().unwrap_or(i64::MAX));
+        let (port, slots) = (Some(port), Slots::default());
+        Ok(Self { source: source.into(), address, port, limit, is_hard_limit, slots, meter })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -75,9 +81,12 @@ impl Listener {
         self.until_slot_is_free().await;
         loop {
             match self.try_accept().await {
-                Ok((stream, address)) => return Accepted { stream, address, slot: self.slots.take() },
+                Ok((stream, address)) => {
+                    return Accepted { stream, address, slot: self.slots.take(), meter: self.meter.clone() };
+                }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => debug!("A client left early"),
                 Err(error) => {
+                    self.meter.accept_failures.increment();
                     let hint = if is_out_of_resources(&error) { "; out of file descriptors or memory" } else { "" };
                     warn_throttled!(
                         "Source {:?} cannot accept clients on {}: {error}{hint}",
@@ -92,6 +101,7 @@ impl Listener {
 
     async fn until_slot_is_free(&mut self) {
         if self.slots.used() >= self.limit {
+            Limit::Connections.note_refusal();
             let fate = if self.is_hard_limit { "are refused" } else { "wait" };
             self.port.take_if(|_| self.is_hard_limit);
             warn_throttled!("Source {:?} is at its connection_limit ({}); new clients {fate}", self.source, self.limit);
@@ -102,7 +112,7 @@ impl Listener {
     async fn try_accept(&mut self) -> io::Result<(std::net::TcpStream, SocketAddr)> {
         let port = match &mut self.port {
             Some(port) => port,
-            closed => closed.insert(Port::open(self.address)?),
+            closed => closed.insert(Port::open(self.address).inspect_err(|_| self.meter.listen_failures.increment())?),
         };
         let (stream, address) = port.accept().await?;
         Ok((stream.into_std()?, address))

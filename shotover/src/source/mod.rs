@@ -13,6 +13,7 @@ pub(crate) use listener::{Accepted, Listener};
 
 use crate::chain::{Sink, SinkFactory};
 use crate::cluster::Notice;
+use crate::observe::ClientMeter;
 use crate::prepared::{Cache, WorkerCache};
 use client::Client;
 use slab::Slab;
@@ -63,7 +64,8 @@ impl Source {
 
     /// Serves the client until it leaves.
     pub fn serve(self: &Rc<Self>, accepted: Accepted) -> impl Future<Output = ()> + use<> {
-        let client = Rc::new(Client::new(self.clone(), accepted.address));
+        let meter = ClientMeter::new(accepted.meter.clone(), accepted.address);
+        let client = Rc::new(Client::new(self.clone(), accepted.address, meter));
         let membership = Membership { source: self.clone(), key: self.clients.borrow_mut().insert(client.clone()) };
         async move {
             connection::run(&client, accepted).await;

@@ -2,6 +2,7 @@
 
 use super::client::{Client, Phase, Stage};
 use crate::message::{Call, Recipient, Rejection, Request, Session, budget};
+use crate::observe::Limit;
 use crate::prepared::PreparedRef;
 use crate::protocol::decoder::Flow;
 use crate::protocol::envelope::Header;
@@ -50,6 +51,7 @@ impl Client {
             return Err(Reply::error(ErrorCode::IS_BOOTSTRAPPING, "The proxy is closing this connection"));
         }
         if self.in_flight.get() >= limits.max_requests_in_flight.get() {
+            Limit::RequestsInFlight.note_refusal();
             let limit = limits.max_requests_in_flight;
             let why = format_args!("This connection has reached the proxy's max_requests_in_flight ({limit})");
             return Err(Reply::error(ErrorCode::OVERLOADED, why));
@@ -65,11 +67,13 @@ impl Client {
                 Rejection::UnknownId(id) => Reply::unprepared(&id),
             })?;
         if request.statements().any(|statement| statement.outline().nesting() > limits.max_cql_nesting.get()) {
+            Limit::CqlNesting.note_refusal();
             let why =
                 format_args!("Brackets nest deeper than the proxy's max_cql_nesting ({})", limits.max_cql_nesting);
             return Err(Reply::error(ErrorCode::INVALID, why));
         }
         if request.being_prepared().is_some_and(|prepared| !statements.shared.could_hold(&prepared.definition.text)) {
+            Limit::PreparedBytes.note_refusal();
             let limit = statements.shared.limits().bytes;
             let why = format_args!("The statement is larger than the proxy's max_prepared_bytes ({limit})");
             return Err(Reply::error(ErrorCode::INVALID, why));
@@ -115,12 +119,14 @@ impl Recipient for Client {
             self.state.borrow().shapes.vet(request, &reply)
         };
         let reply = substitute.as_ref().unwrap_or(&reply);
+        self.meter.answered(request, reply);
         self.send(reply.header(request.version(), request.header().stream), &reply.body);
     }
 }
 
 #[cold]
 fn out_of_memory() -> Reply<'static> {
+    Limit::BufferedBytes.note_refusal();
     let why = format!("The proxy has reached its max_buffered_bytes ({})", budget::limit());
     warn_throttled!("{why}, and is refusing requests");
     Reply::error(ErrorCode::OVERLOADED, why)

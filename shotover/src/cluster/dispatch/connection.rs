@@ -7,6 +7,7 @@ use super::{Attempt, Dispatcher};
 use crate::cluster::link::{HEARTBEAT_AFTER, Link, LinkError, SILENCE_LIMIT};
 use crate::message::Identity;
 use crate::net::{READ_BUFFER, Signal, Socket};
+use crate::observe::Moment;
 use crate::protocol::decoder::{Body, Decoder, Flow, Unreadable};
 use crate::protocol::encoder::Encoder;
 use crate::protocol::envelope::{Framing, Header, Opcode};
@@ -82,6 +83,7 @@ impl Connection {
         if request.layout().has_paging_state() {
             out.end_segment();
         }
+        self.peer.meter.sent(request.received);
         streams.insert(attempt, position);
         self.peer.load.begin();
         self.idleness.take();
@@ -89,6 +91,7 @@ impl Connection {
     }
 
     pub async fn run(self: Rc<Self>) {
+        let _counted = self.peer.meter.connection();
         let outcome = self.serve().await;
         self.dispatcher.retire(&self);
         let Err(error) = outcome else { return };
@@ -96,6 +99,7 @@ impl Connection {
         let written = self.out.take().written();
         for (position, attempt) in self.streams.take().into_attempts() {
             self.peer.load.end();
+            self.peer.meter.lost(attempt.sent_at.elapsed());
             self.dispatcher.lost(attempt, &self.peer, &error, position < written);
         }
     }
@@ -159,6 +163,7 @@ impl Connection {
 
     fn take_in(&self, decoder: &mut Decoder, bytes: &[u8]) -> ControlFlow<LinkError> {
         let (now, mut fault) = (Instant::now(), None);
+        let _moment = Moment::of(now);
         self.silence.take();
         let framed = decoder.feed(bytes, |header, body| {
             fault = self.take_reply(header, body, now).err();
@@ -187,6 +192,7 @@ impl Connection {
         match stream {
             Some(Stream::Awaited { attempt, .. }) => {
                 self.peer.load.end();
+                self.peer.meter.answered(&reply, now.duration_since(attempt.sent_at));
                 if reply.opcode == Opcode::SUPPORTED {
                     let error = LinkError::garbage("SUPPORTED, to a statement");
                     self.dispatcher.lost(attempt, &self.peer, &error, true);
@@ -237,6 +243,7 @@ impl Connection {
         for attempt in overdue {
             self.peer.load.end();
             self.peer.load.record(now.duration_since(attempt.sent_at), now);
+            self.peer.meter.timed_out(now.duration_since(attempt.sent_at));
             self.dispatcher.time_out(attempt);
         }
     }

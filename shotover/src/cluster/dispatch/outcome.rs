@@ -44,6 +44,7 @@ impl Dispatcher {
             return self.refused(attempt, peer, failure);
         }
         attempt.history().repairs += 1;
+        self.cluster.meter.repairs.increment();
         tokio::task::spawn_local(self.clone().repair(attempt, peer.clone()));
     }
 
@@ -96,6 +97,7 @@ impl Dispatcher {
         let history = attempt.history();
         history.tried.push(from.node.id);
         history.last_failure = Some(failure);
+        self.cluster.meter.retries.increment();
         self.redispatch(attempt);
     }
 

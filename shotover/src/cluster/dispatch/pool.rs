@@ -6,6 +6,7 @@ use super::connection::Connection;
 use super::view::Peer;
 use super::{Attempt, Dispatcher};
 use crate::message::{Identity, Request};
+use crate::observe::Limit;
 use crate::protocol::error::ErrorCode;
 use crate::protocol::reply::Reply;
 use crate::throttle::warn_throttled;
@@ -51,12 +52,14 @@ impl Dispatcher {
         };
         let existing = peer.connections.borrow().get(&*identity).and_then(|lanes| lanes[lane as usize].clone());
         let Some(connection) = existing.or_else(|| self.open(peer, &identity, lane)) else {
+            Limit::Pools.note_refusal();
             let limit = self.cluster.settings.max_pools;
             let message = format!("The proxy already serves max_pools ({limit}) distinct logins and keyspaces");
             warn_throttled!("{message}");
             return attempt.call.answer(Reply::error(ErrorCode::OVERLOADED, message));
         };
         if connection.is_full() {
+            Limit::Streams.note_refusal();
             let message = format_args!("The proxy has no free stream to node {}", peer.node.address);
             return self.refused(attempt, peer, Reply::error(ErrorCode::OVERLOADED, message));
         }
@@ -72,6 +75,7 @@ impl Dispatcher {
         if pools.len() >= self.cluster.settings.max_pools && !pools.contains_key(identity) {
             return None;
         }
+        self.cluster.meter.pools.add((!pools.contains_key(identity)).into());
         *pools.entry(identity.clone()).or_default() += 1;
         let connection = Rc::new(Connection::new(self.clone(), peer.clone(), identity.clone(), lane));
         peer.connections.borrow_mut().entry(identity.clone()).or_default()[lane as usize] = Some(connection.clone());
@@ -97,6 +101,7 @@ impl Dispatcher {
             *count -= 1;
             if *count == 0 {
                 pools.remove(identity);
+                self.cluster.meter.pools.add(-1);
             }
         }
     }

@@ -5,6 +5,7 @@ use super::{Attempt, Dispatcher};
 use crate::cluster::Snapshot;
 use crate::cql::Kind;
 use crate::message::{Request, Statement};
+use crate::observe::partitions;
 use crate::prepared::Form;
 use crate::routing::{Candidate, Wish};
 use std::rc::Rc;
@@ -81,7 +82,9 @@ impl Dispatcher {
             Some(form) => form.key_plan(key_columns)?.partition_key(&statement, key),
             None => statement.outline().partition_key(statement.text(), key_columns()?, &statement, key),
         };
-        let replicas = snapshot.ring.replicas(keyspace, found.then(|| snapshot.ring.token(key))??);
+        let token = found.then(|| snapshot.ring.token(key))??;
+        partitions::note(statement, key, token.0);
+        let replicas = snapshot.ring.replicas(keyspace, token);
         (!replicas.is_empty()).then_some(replicas)
     }
 
@@ -101,6 +104,8 @@ impl Dispatcher {
         });
         let may_gamble = tried.len() < MOST_LAST_RESORTS && history.is_none_or(|history| history.refusals == 0);
         let chosen = chosen.or_else(|| may_gamble.then(|| chooser.last_resort(reach, untried))?)?;
-        Some(view.peer(chosen).clone())
+        let (peer, in_rack) = &view.peers[usize::from(chosen)];
+        self.cluster.meter.routed(wish, chosen, *in_rack);
+        Some(peer.clone())
     }
 }

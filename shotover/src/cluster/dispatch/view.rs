@@ -5,6 +5,7 @@ use super::pool::Lanes;
 use crate::cluster::Snapshot;
 use crate::cluster::node::Node;
 use crate::message::Identity;
+use crate::observe::PeerMeter;
 use crate::routing::Load;
 use foldhash::HashMap;
 use std::cell::RefCell;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 pub(super) struct Peer {
     pub node: Arc<Node>,
     pub load: Load,
+    pub meter: PeerMeter,
     /// The connections that take new requests.
     pub connections: RefCell<HashMap<Identity, Lanes>>,
 }
@@ -52,7 +54,12 @@ impl Dispatcher {
         let known: HashMap<_, _> = before.iter().flat_map(|view| &view.peers).map(|(it, _)| (it.node.id, it)).collect();
         let peer = |node: &Arc<Node>| match known.get(&node.id) {
             Some(&peer) => peer.clone(),
-            None => Rc::new(Peer { node: node.clone(), load: Load::default(), connections: RefCell::default() }),
+            None => Rc::new(Peer {
+                node: node.clone(),
+                load: Load::default(),
+                meter: self.cluster.meter.peer(&node.address),
+                connections: RefCell::default(),
+            }),
         };
         let mut peers: Vec<_> = snapshot.nodes.iter().map(|node| (peer(node), false)).collect();
         for &index in &snapshot.reach.rack {

@@ -92,6 +92,7 @@ impl Settings {
     /// With every default.
     pub fn new(scope: Scope, credentials_file: Option<&Path>) -> Result<Self> {
         Ok(Self {
+            chain: "cassandra".into(),
             scope,
             connect_timeout: Duration::from_secs(3),
             // Long enough for a TRUNCATE or a count.

@@ -1,0 +1,133 @@
+//! What has happened lately: the figures behind the status page and the summaries' quantiles.
+//!
+//! Once a second the board takes what the workers have noted. It keeps no window of past seconds, but
+//! lets every sum fade, so each figure needs one number and whatever stops happening drops off by itself.
+
+mod clients;
+mod nodes;
+mod partitions;
+mod recent;
+mod statements;
+
+use super::{metrics, readiness};
+use crate::observe::registry::{COUNTERS, TIMINGS};
+use crate::observe::{self, Histogram, SinkMeter, SourceMeter};
+use foldhash::HashMap;
+use recent::{Counted, Period, Timed, Traffic};
+use serde_json::{Value, json};
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+pub(super) const PERIOD: Duration = Duration::from_secs(1);
+pub(super) const CHAIN_LATENCY: &str = "shotover_chain_latency_seconds";
+/// In seconds. The page should follow an incident closely; a summary must last from one scrape to the next.
+const PAGE_HALF_LIFE: f64 = 5.0;
+const SUMMARY_HALF_LIFE: f64 = 20.0;
+
+pub(super) struct Board {
+    started: Instant,
+    advanced: Instant,
+    /// The seconds so far, faded like every sum. A sum divided by this is a rate.
+    span: f64,
+    traffic: Traffic,
+    retries: Counted,
+    nodes: nodes::Nodes,
+    clients: clients::Clients,
+    statements: statements::Statements,
+    partitions: partitions::Partitions,
+    /// By the rule's name and what it did.
+    rules: BTreeMap<[String; 2], Counted>,
+    summaries: HashMap<String, Timed>,
+}
+
+impl Board {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            started: now,
+            advanced: now,
+            span: 0.0,
+            traffic: Traffic::default(),
+            retries: Counted::default(),
+            nodes: nodes::Nodes::default(),
+            clients: clients::Clients::default(),
+            statements: statements::Statements::default(),
+            partitions: partitions::Partitions::default(),
+            rules: BTreeMap::new(),
+            summaries: HashMap::default(),
+        }
+    }
+
+    pub fn advance(&mut self, now: Instant) {
+        let seconds = now.duration_since(std::mem::replace(&mut self.advanced, now)).as_secs_f64();
+        let period = Period::new(seconds, PAGE_HALF_LIFE);
+        self.span = self.span * period.fade + seconds;
+        observe::begin_period();
+        self.statements.advance(period);
+        self.partitions.advance(period);
+        self.clients.advance(period);
+        self.nodes.advance(period);
+        self.advance_totals(period, Period::new(seconds, SUMMARY_HALF_LIFE));
+    }
+
+    fn advance_totals(&mut self, period: Period, summary_period: Period) {
+        let mut summarize = |name: &str, labels: &[(&str, &str)], total: Histogram| {
+            self.summaries.entry(series_key(name, labels)).or_default().advance(total, summary_period);
+        };
+        metrics::each(TIMINGS.families(), |name, _, labels, timing| summarize(name, labels, timing.get()));
+        let (mut latency, mut errors) = (Histogram::default(), 0);
+        for source in SourceMeter::all() {
+            let own = source.latency();
+            latency.add(&own, 1.0);
+            errors += source.errors().map(|(_, count)| count).sum::<u64>();
+            summarize(CHAIN_LATENCY, &[("chain", &source.name)], own);
+        }
+        self.traffic.advance(latency, errors, period);
+        self.retries.advance(COUNTERS.named(SinkMeter::RETRIES).values().map(|it| it.get()).sum(), period);
+        for (labels, counter) in COUNTERS.named(observe::RULE_MATCHES) {
+            let label = |wanted| labels.iter().find(|(name, _)| name == wanted).map(|it| it.1.clone());
+            let key = ["rule", "outcome"].map(|name| label(name).unwrap_or_default());
+            self.rules.entry(key).or_default().advance(counter.get(), period);
+        }
+    }
+
+    /// Whether any node answered a client's request in the last period.
+    pub fn nodes_are_answering(&self) -> bool {
+        self.nodes.are_answering
+    }
+
+    pub fn quantiles(&self, name: &str, labels: &[(&str, &str)]) -> impl Fn(f64) -> Option<f64> + use<'_> {
+        let timed = self.summaries.get(&series_key(name, labels));
+        move |quantile| recent::quantile(&timed?.recent, quantile)
+    }
+
+    /// The body of `/status.json`.
+    pub fn status(&self) -> Value {
+        let span = self.span.max(f64::EPSILON);
+        let mut totals = self.traffic.status(span);
+        totals["retries_per_second"] = recent::tidy(self.retries.recent / span).into();
+        totals["connections"] = SourceMeter::all().iter().map(|source| source.connections.get()).sum::<i64>().into();
+        let rules = self.rules.iter().filter(|(_, counted)| counted.total > 0).map(|([rule, outcome], counted)| {
+            json!({
+                "rule": rule,
+                "outcome": outcome,
+                "requests": counted.total,
+                "requests_per_second": recent::tidy(counted.recent / span),
+            })
+        });
+        json!({
+            "version": env!("CARGO_PKG_VERSION"),
+            "uptime_seconds": self.started.elapsed().as_secs(),
+            "is_draining": readiness::is_draining(),
+            "totals": totals,
+            "clusters": self.nodes.status(span),
+            "clients": self.clients.status(span),
+            "statements": self.statements.status(span),
+            "partitions": self.partitions.status(span),
+            "rules": rules.collect::<Vec<_>>(),
+        })
+    }
+}
+
+fn series_key(name: &str, labels: &[(&str, &str)]) -> String {
+    format!("{name}{labels:?}")
+}

@@ -1,0 +1,124 @@
+//! The most requested partitions of each table.
+
+use super::recent::{Period, TRACE, share, tidy};
+use crate::admin::readiness::primary_clusters;
+use crate::cql::{KeyColumn, KeyType};
+use crate::observe::partitions;
+use foldhash::HashMap;
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+const MOST_TABLES: usize = 128;
+const MOST_KEPT: usize = 32;
+const MOST_SHOWN: usize = 5;
+
+/// By keyspace and name.
+#[derive(Default)]
+pub(super) struct Partitions(HashMap<(String, String), Table>);
+
+#[derive(Default)]
+struct Table {
+    requests: f64,
+    /// The busiest first.
+    partitions: Vec<Partition>,
+}
+
+struct Partition {
+    token: i64,
+    key: Vec<u8>,
+    requests: f64,
+}
+
+impl Partitions {
+    pub fn advance(&mut self, period: Period) {
+        for table in self.0.values_mut() {
+            table.requests *= period.fade;
+            table.partitions.iter_mut().for_each(|partition| partition.requests *= period.fade);
+        }
+        partitions::collect(|sketch| {
+            let table = self.0.entry((sketch.keyspace.clone(), sketch.table.clone())).or_default();
+            table.requests += sketch.requests as f64;
+            for slot in &sketch.slots {
+                let known = table.partitions.iter().position(|partition| partition.token == slot.token);
+                let requests = slot.requests as f64 + known.map_or(0.0, |it| table.partitions.swap_remove(it).requests);
+                table.partitions.push(Partition { token: slot.token, key: slot.key.to_vec(), requests });
+            }
+            table.partitions.sort_by(|a, b| b.requests.total_cmp(&a.requests));
+            table.partitions.truncate(MOST_KEPT);
+        });
+        let mut tables: Vec<_> = self.0.drain().filter(|(_, table)| table.requests >= TRACE).collect();
+        tables.sort_by(|a, b| b.1.requests.total_cmp(&a.1.requests));
+        self.0.extend(tables.into_iter().take(MOST_TABLES));
+    }
+
+    /// The table with the busiest partition first.
+    pub fn status(&self, span: f64) -> Vec<Value> {
+        let hottest = |table: &Table| table.partitions.first().map_or(0.0, |partition| partition.requests);
+        let mut tables: Vec<_> = self.0.iter().collect();
+        tables.sort_by(|a, b| hottest(b.1).total_cmp(&hottest(a.1)));
+        let clusters = primary_clusters();
+        let tables = tables.into_iter().map(|((keyspace, name), table)| {
+            let home = clusters.iter().find_map(|cluster| Some((cluster, cluster.key_columns(keyspace, name)?)));
+            let partitions = table.partitions.iter().take(MOST_SHOWN).map(|Partition { token, key, requests }| {
+                let may_show_key = partitions::keeps_keys() && !key.is_empty();
+                json!({
+                    // As text, since JavaScript's numbers would round it.
+                    "token": token.to_string(),
+                    "key": home.as_ref().filter(|_| may_show_key).and_then(|(_, columns)| show_key(key, columns)),
+                    "replicas": home.as_ref().map_or(Vec::new(), |(cluster, _)| cluster.replicas(keyspace, *token)),
+                    "requests_per_second": tidy(requests / span),
+                    "share": tidy(share(*requests, table.requests)),
+                })
+            });
+            json!({
+                "keyspace": keyspace,
+                "table": name,
+                "requests_per_second": tidy(table.requests / span),
+                "hottest": partitions.collect::<Vec<_>>(),
+            })
+        });
+        tables.collect()
+    }
+}
+
+/// As a WHERE clause would have it. `None` if the key does not fit the columns.
+fn show_key(mut key: &[u8], columns: &[KeyColumn]) -> Option<String> {
+    let parts = columns.iter().map(|column| {
+        let mut value = key;
+        if columns.len() > 1 {
+            let (length, rest) = key.split_first_chunk()?;
+            (value, key) = rest.split_at_checked(u16::from_be_bytes(*length).into())?;
+            key = key.get(1..)?;
+        }
+        Some(format!("{} = {}", column.name, show_value(value, column.key_type)))
+    });
+    Some(parts.collect::<Option<Vec<_>>>()?.join(" AND "))
+}
+
+fn show_value(value: &[u8], key_type: KeyType) -> String {
+    use KeyType::{BigInt, Int, SmallInt, Text, Time, Timestamp, TinyInt, VarInt};
+    let shown = match (key_type, value) {
+        (Text, _) => str::from_utf8(value).ok().map(|text| format!("'{}'", text.replace('\'', "''"))),
+        (TinyInt | SmallInt | Int | BigInt | VarInt | Timestamp | Time, [first, rest @ ..]) if rest.len() < 16 => {
+            Some(rest.iter().fold(i128::from(*first as i8), |number, byte| number << 8 | i128::from(*byte)).to_string())
+        }
+        (KeyType::Uuid, _) => Uuid::from_slice(value).ok().map(|uuid| uuid.to_string()),
+        _ => None,
+    };
+    shown.unwrap_or_else(|| value.iter().fold("0x".to_owned(), |hex, byte| hex + &format!("{byte:02x}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shows_a_key_as_cql() {
+        let column = |name: &str, key_type| KeyColumn { name: name.into(), key_type };
+        let columns = [column("shop", KeyType::Text), column("day", KeyType::Int), column("raw", KeyType::Blob)];
+        let key = b"\0\x03a'b\0\0\x04\xff\xff\xff\xfe\0\0\x01\x0f\0";
+        assert_eq!(show_key(key, &columns).unwrap(), "shop = 'a''b' AND day = -2 AND raw = 0x0f");
+        assert_eq!(show_key(b"plain", &columns[..1]).unwrap(), "shop = 'plain'");
+        assert_eq!(show_key(&key[..9], &columns), None);
+    }
+}

@@ -1,0 +1,132 @@
+//! The operator's HTTP port: metrics, health checks and the status page. Nothing on it changes traffic.
+
+mod board;
+mod exposition;
+mod metrics;
+mod readiness;
+
+pub(crate) use readiness::set_draining;
+
+use crate::net::http;
+use crate::observe::{Counter, Gauge, Limit, lock};
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::Response;
+use axum::routing::{get, put};
+use axum::{Json, Router, middleware};
+use board::Board;
+use readiness::Readiness;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+use tokio::task::JoinSet;
+use tokio::time::MissedTickBehavior;
+use tracing::{error, info};
+
+const LARGEST_BODY: usize = 16 << 10;
+/// The page shows text that clients chose. Even if some became markup, it could run and load nothing.
+const CONTENT_POLICY: &str = "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'";
+
+/// Replaces the log's filter with these directives.
+pub(crate) type SetFilter = Box<dyn Fn(&str) -> anyhow::Result<()> + Send + Sync>;
+
+/// Dropping it closes the port.
+pub(crate) struct Admin {
+    _server: http::Server,
+    _collector: JoinSet<()>,
+}
+
+struct Shared {
+    board: Mutex<Board>,
+    readiness: Readiness,
+    set_filter: SetFilter,
+}
+
+/// Call it on the control thread. A port that cannot be opened is logged, and is no reason to stop serving.
+pub(crate) fn start(address: SocketAddr, set_filter: SetFilter) -> Option<Admin> {
+    Limit::register();
+    if [true, false].into_iter().all(|succeeded| reloads(succeeded).get() == 0) {
+        last_reload().set(1);
+    }
+    let shared =
+        Arc::new(Shared { board: Board::new(Instant::now()).into(), readiness: Readiness::default(), set_filter });
+    let server = http::serve(address, routes(shared.clone()))
+        .inspect_err(|error| error!("Cannot serve metrics and status on {address}: {error}"))
+        .ok()?;
+    info!("The status page is at http://{address}/");
+    let mut collector = JoinSet::new();
+    collector.spawn(collect(shared));
+    Some(Admin { _server: server, _collector: collector })
+}
+
+pub(crate) fn note_reload(succeeded: bool) {
+    reloads(succeeded).increment();
+    last_reload().set(succeeded.into());
+}
+
+fn reloads(succeeded: bool) -> Counter {
+    let outcome = if succeeded { "success" } else { "failure" };
+    Counter::new("shotover_reloads_total", "Attempts to reload the configuration.", &[("outcome", outcome)])
+}
+
+fn last_reload() -> Gauge {
+    Gauge::new(
+        "shotover_last_reload_successful",
+        "0 if the last reload failed, so that the files are not in force.",
+        &[],
+    )
+}
+
+async fn collect(shared: Arc<Shared>) {
+    let mut periods = tokio::time::interval_at((Instant::now() + board::PERIOD).into(), board::PERIOD);
+    periods.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        periods.tick().await;
+        lock(&shared.board).advance(Instant::now());
+    }
+}
+
+fn routes(shared: Arc<Shared>) -> Router {
+    let file = |kind: &'static str, content: &'static str| get(async move || ([(header::CONTENT_TYPE, kind)], content));
+    Router::new()
+        .route("/", file("text/html; charset=utf-8", include_str!("page/index.html")))
+        .route("/status.css", file("text/css; charset=utf-8", include_str!("page/status.css")))
+        .route("/status.js", file("text/javascript; charset=utf-8", include_str!("page/status.js")))
+        .route("/status.json", get(async |State(shared): State<Arc<Shared>>| Json(lock(&shared.board).status())))
+        .route("/metrics", get(serve_metrics))
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(serve_readiness))
+        .route("/filter", put(set_filter))
+        .layer(DefaultBodyLimit::max(LARGEST_BODY))
+        .layer(middleware::map_response(with_fixed_headers))
+        .with_state(shared)
+}
+
+async fn serve_metrics(State(shared): State<Arc<Shared>>) -> ([(header::HeaderName, &'static str); 1], String) {
+    ([(header::CONTENT_TYPE, exposition::CONTENT_TYPE)], metrics::render(&lock(&shared.board)))
+}
+
+async fn serve_readiness(State(shared): State<Arc<Shared>>) -> (StatusCode, String) {
+    let is_being_answered = lock(&shared.board).nodes_are_answering();
+    match shared.readiness.check(is_being_answered).await {
+        Ok(()) => (StatusCode::OK, "ready\n".into()),
+        Err(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {why}\n")),
+    }
+}
+
+async fn set_filter(State(shared): State<Arc<Shared>>, directives: String) -> (StatusCode, String) {
+    match (shared.set_filter)(&directives) {
+        Ok(()) => (StatusCode::OK, "Filter set".into()),
+        // Not a 400, because scripts written for Shotover expect this.
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")),
+    }
+}
+
+async fn with_fixed_headers(mut response: Response) -> Response {
+    response.headers_mut().extend([
+        (header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(CONTENT_POLICY)),
+        (header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff")),
+        (header::CACHE_CONTROL, HeaderValue::from_static("no-store")),
+    ]);
+    response
+}

@@ -1,0 +1,107 @@
+//! What the status page and `/readyz` ask of the clusters that the process follows.
+
+use super::link::Link;
+use super::{Cluster, Running, Scope};
+use crate::cql::KeyColumn;
+use crate::net::Address;
+use crate::protocol::envelope::{Opcode, Version};
+use crate::routing::Token;
+use futures_util::future::{FutureExt, select_ok};
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::time::{sleep, timeout};
+
+const PROBE_PATIENCE: Duration = Duration::from_millis(1500);
+
+#[derive(Debug, Clone)]
+pub(crate) struct NodeReport {
+    pub address: Address,
+    /// Both are `None` behind a single sink, which reads no system tables.
+    pub data_center: Option<String>,
+    pub rack: Option<String>,
+    pub is_up: bool,
+    pub in_own_rack: bool,
+}
+
+impl Cluster {
+    /// The newest first.
+    pub fn all() -> Vec<Arc<Self>> {
+        Running::all().iter().rev().map(|running| running.cluster.clone()).collect()
+    }
+
+    pub fn chain(&self) -> &str {
+        &self.settings.chain
+    }
+
+    pub fn sink_name(&self) -> &'static str {
+        self.settings.scope.sink_name()
+    }
+
+    /// Why there is no control connection, if one has failed.
+    pub fn failure(&self) -> Option<String> {
+        self.knowledge.borrow().failure.clone()
+    }
+
+    /// The nodes that may get requests.
+    pub fn nodes(&self) -> Vec<NodeReport> {
+        let Some(snapshot) = self.current_snapshot() else { return Vec::new() };
+        let report = |index: &u16| {
+            let node = &snapshot.nodes[usize::from(*index)];
+            let member = snapshot.topology.as_ref().map(|topology| &topology.members[usize::from(*index)]);
+            NodeReport {
+                address: node.address.clone(),
+                data_center: member.map(|member| member.data_center.clone()),
+                rack: member.map(|member| member.rack.clone()),
+                is_up: node.is_up(),
+                in_own_rack: snapshot.reach.rack.contains(index),
+            }
+        };
+        snapshot.reach.data_center.iter().map(report).collect()
+    }
+
+    /// The columns of a table's partition key.
+    pub fn key_columns(&self, keyspace: &str, table: &str) -> Option<Vec<KeyColumn>> {
+        Some(self.current_snapshot()?.schema.table(keyspace, table)?.partition_key.clone())
+    }
+
+    /// Those of the proxy's data center.
+    pub fn replicas(&self, keyspace: &str, token: i64) -> Vec<String> {
+        let Some(snapshot) = self.current_snapshot() else { return Vec::new() };
+        let replicas = snapshot.ring.replicas(keyspace, Token(token)).iter();
+        replicas.map(|&node| snapshot.nodes[usize::from(node)].address.to_string()).collect()
+    }
+
+    /// Whether a node answers now. It is asked afresh, because an idle proxy is slow to notice a silent node.
+    pub async fn is_reachable(&self) -> bool {
+        let addresses: Vec<_> = match self.current_snapshot() {
+            Some(snapshot) => {
+                snapshot.nodes_to_ask().iter().filter(|it| it.is_up()).map(|it| it.address.clone()).collect()
+            }
+            // Discovery may be waiting to borrow a login, and no client comes until the proxy is ready.
+            None => {
+                let knowledge = self.knowledge.borrow();
+                let may_borrow = self.settings.credentials.is_none()
+                    && knowledge.greeting.as_ref().is_some_and(|greeting| greeting.authenticator.is_some());
+                knowledge.greeter.iter().filter(|_| may_borrow).cloned().collect()
+            }
+        };
+        // One node is usually enough, and all have been asked when half the time is up.
+        let stagger = PROBE_PATIENCE / 2 / addresses.len().max(1) as u32;
+        let probe = async |(address, turn): (&Address, u32)| {
+            sleep(stagger * turn).await;
+            let mut link = Link::connect(address, &self.settings, Version::V4).await?;
+            link.expect(Opcode::OPTIONS, &[], Opcode::SUPPORTED).await
+        };
+        let probes: Vec<_> = addresses.iter().zip(0..).map(|turn| probe(turn).boxed()).collect();
+        !probes.is_empty() && matches!(timeout(PROBE_PATIENCE, select_ok(probes)).await, Ok(Ok(_)))
+    }
+}
+
+impl Scope {
+    pub fn sink_name(&self) -> &'static str {
+        match self {
+            Self::Cluster { .. } => "CassandraSinkCluster",
+            Self::Single(_) => "CassandraSinkSingle",
+        }
+    }
+}
