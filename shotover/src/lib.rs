@@ -1,6 +1,44 @@
 //! A layer-7 proxy for Apache Cassandra.
 //!
-//! A binary calls [`run`]. `docs/architecture.md` follows one request through the modules.
+//! To add behaviour of your own, implement [`Transform`], [`register`] it, and [`run`] the proxy:
+//!
+//! ```no_run
+//! use shotover::{Error, Next, Request, Response, Setup, Transform};
+//!
+//! #[derive(serde::Deserialize)]
+//! struct ReadOnly {
+//!     keyspace: String,
+//! }
+//!
+//! impl Transform for ReadOnly {
+//!     type Config = Self;
+//!
+//!     fn new(config: Self, _: &mut Setup) -> Result<Self, Error> {
+//!         Ok(config)
+//!     }
+//!
+//!     fn wants(&self, request: &Request) -> bool {
+//!         request.may_write()
+//!     }
+//!
+//!     async fn call(&self, request: Request, next: Next<'_>) -> Result<Response, Error> {
+//!         if request.targets().any(|target| target.keyspace.as_deref() == Some(&self.keyspace)) {
+//!             return Ok(Response::unauthorized("this keyspace is read-only"));
+//!         }
+//!         next.run(request).await
+//!     }
+//! }
+//!
+//! fn main() -> std::process::ExitCode {
+//!     shotover::register::<ReadOnly>("ReadOnly");
+//!     shotover::run()
+//! }
+//! ```
+//!
+//! `docs/writing-a-transform.md` is the walk-through, and `docs/architecture.md` follows one request
+//! through the modules.
+
+#![warn(missing_docs)]
 
 // The layers, from the top. Each imports only from those below it.
 mod runner;
@@ -31,5 +69,12 @@ mod net;
 
 mod protocol;
 mod throttle;
+mod yaml;
 
+pub use chain::{
+    Column, Consistency, DataType, Draft, DraftStatement, Error, Kind, Next, PerClient, Request, Response, Rows, Setup,
+    Statement, Target, Transform, Value,
+};
+pub use observe::{Counter, Gauge};
 pub use runner::{run, run_as_version};
+pub use transforms::register;

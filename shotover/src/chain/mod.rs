@@ -1,4 +1,30 @@
-//! What a source hands its requests to.
+//! What a source hands its requests to: transforms, and a sink at their end.
+//!
+//! The public API lives here. Its types wrap those of the layers below, which are thereby free to change.
+
+mod draft;
+mod links;
+mod request;
+mod response;
+mod rows;
+mod setup;
+mod statement;
+mod tasks;
+mod transform;
+mod value;
+
+pub use draft::{Draft, DraftStatement};
+pub use links::Next;
+pub use request::{Consistency, Request};
+pub use response::Response;
+pub use rows::{Column, DataType, Rows};
+pub use setup::Setup;
+pub use statement::{Kind, Statement, Target};
+pub use transform::{Error, PerClient, Transform};
+pub use value::Value;
+
+pub(crate) use links::{ChainFactory, DeadEnd};
+pub(crate) use transform::{Stage, StageFactory};
 
 use crate::cluster::Notice;
 use crate::message::{Call, Login};
@@ -10,7 +36,7 @@ use std::sync::Arc;
 use std::time::Instant;
 use tokio::sync::broadcast;
 
-/// The end of a chain, on one worker.
+/// The end of a chain, on one worker. A whole chain is one too.
 pub(crate) trait Sink {
     /// Takes on the duty to answer `call`. It must not wait, and may answer at once.
     fn submit(&self, call: Call, now: Instant);

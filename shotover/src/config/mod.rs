@@ -2,11 +2,11 @@
 
 mod topology;
 
-pub(crate) use topology::{SourceConfig, Topology};
+pub(crate) use topology::{ChainConfig, SourceConfig, Topology};
 
-use anyhow::{Context, Result};
+use crate::yaml::Document;
+use anyhow::Result;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::Path;
@@ -47,8 +47,8 @@ impl Default for ProcessLimits {
     }
 }
 
-pub(crate) fn load<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    yaml_serde::with::singleton_map_recursive::deserialize(yaml_serde::Deserializer::from_str(&text))
-        .with_context(|| format!("{} is not valid", path.display()))
+impl Config {
+    pub fn load(path: &Path) -> Result<Self> {
+        Document::open(path)?.read()
+    }
 }

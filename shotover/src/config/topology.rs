@@ -1,31 +1,33 @@
 //! `topology.yaml`: the sources and their chains.
 
+use crate::chain::SinkFactory;
 use crate::cluster::Settings;
 use crate::net::Address;
 use crate::net::tls::SourceTls;
+use crate::prepared::Cache;
 use crate::source::Limits;
-use crate::transforms::cassandra_sink::{ClusterSinkConfig, SingleSinkConfig};
-use anyhow::{Result, bail};
+use crate::transforms::Builder;
+use crate::yaml::{self, Document, Mistake, Node};
+use anyhow::Result;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use std::num::{NonZeroU64, NonZeroUsize};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+/// A file in which no mistake was found.
 pub(crate) struct Topology {
-    sources: Vec<SourceKind>,
-}
-
-#[derive(Debug, Deserialize)]
-enum SourceKind {
-    Cassandra(SourceConfig),
+    pub sources: Vec<(SourceConfig, ChainConfig)>,
+    /// The certificates, keys and credentials that it names.
+    pub files: Vec<PathBuf>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub(crate) struct SourceConfig {
     pub name: String,
     pub listen_addr: Address,
-    chain: Vec<TransformConfig>,
+    #[serde(rename = "chain")]
+    _chain: IgnoredAny,
     pub connection_limit: Option<NonZeroUsize>,
     pub hard_connection_limit: Option<bool>,
     /// Seconds without traffic after which a client is closed.
@@ -42,25 +44,83 @@ enum Transport {
     WebSocket,
 }
 
-#[derive(Debug, Clone, Deserialize)]
-enum TransformConfig {
-    CassandraSinkCluster(ClusterSinkConfig),
-    CassandraSinkSingle(SingleSinkConfig),
+/// A source's chain as it is written, from which any number can be started.
+#[derive(Clone)]
+pub(crate) struct ChainConfig {
+    document: Arc<Document>,
+    source: Node,
 }
 
 impl Topology {
-    pub fn into_sources(self) -> Vec<SourceConfig> {
-        self.sources.into_iter().map(|SourceKind::Cassandra(source)| source).collect()
+    pub fn load(path: &Path) -> Result<Self> {
+        Self::read(Document::open(path)?)
+    }
+
+    /// Reports all mistakes together. It reads the files that the topology names, and starts nothing.
+    pub fn read(document: Document) -> Result<Self> {
+        let (root, document) = (document.parse()?, Arc::new(document));
+        #[derive(Deserialize)]
+        struct Keys {
+            sources: Vec<IgnoredAny>,
+        }
+        let (mut check, mut sources) = (Builder::default(), Vec::new());
+        match root.read::<Keys>() {
+            Ok(keys) if keys.sources.is_empty() => check.mistakes.push(root.mistake("there are no sources")),
+            keys => check.mistakes.extend(keys.err()),
+        }
+        for item in root.get("sources").and_then(Node::items).unwrap_or_default() {
+            match read_source(item, &sources, &mut check) {
+                Ok((keys, source)) => sources.push((keys, ChainConfig { document: document.clone(), source })),
+                Err(mistake) => check.mistakes.push(mistake),
+            }
+        }
+        if !check.mistakes.is_empty() {
+            return Err(document.explain(check.mistakes));
+        }
+        Ok(Self { sources, files: root.files().into_iter().map(PathBuf::from).collect() })
     }
 }
 
+fn read_source(
+    item: &Node,
+    earlier: &[(SourceConfig, ChainConfig)],
+    check: &mut Builder,
+) -> Result<(SourceConfig, Node), Mistake> {
+    let (heading, source) = item.variant()?;
+    match heading.text().unwrap_or_default() {
+        "Cassandra" => {}
+        kind @ ("Valkey" | "Redis" | "Kafka" | "OpenSearch") => {
+            return Err(heading.mistake(format_args!("the source {kind} is not supported")));
+        }
+        other => return Err(heading.mistake(yaml::unknown("source", other, &["Cassandra"]))),
+    }
+    if source.get("chain").is_some() {
+        check.chain(&source);
+    }
+    let keys: SourceConfig = source.read()?;
+    let mut refuse = |key, why: String| check.mistakes.push(source.get(key).unwrap_or(&source).mistake(why));
+    if let Some(Transport::WebSocket) = keys.transport {
+        refuse("transport", "the transport WebSocket is not supported".into());
+    }
+    if earlier.iter().any(|(other, _)| other.name == keys.name) {
+        refuse("name", format!("the source name {:?} is not unique", keys.name));
+    }
+    if let Some((other, _)) = earlier.iter().find(|(other, _)| other.listen_addr == keys.listen_addr) {
+        refuse("listen_addr", format!("source {:?} already listens on {}", other.name, keys.listen_addr));
+    }
+    if let Some(Err(why)) = keys.tls.as_ref().map(SourceTls::load) {
+        refuse("tls", format!("{why:#}"));
+    }
+    Ok((keys, source))
+}
+
 impl SourceConfig {
-    /// With every default, and a chain that comes from elsewhere.
+    /// With every default.
     pub fn listening_on(listen_addr: Address) -> Self {
         Self {
             name: "cassandra".into(),
             listen_addr,
-            chain: Vec::new(),
+            _chain: IgnoredAny,
             connection_limit: None,
             hard_connection_limit: None,
             timeout: None,
@@ -69,15 +129,20 @@ impl SourceConfig {
             limits: Limits::default(),
         }
     }
+}
 
-    pub fn sink_settings(&self) -> Result<Settings> {
-        if let Some(Transport::WebSocket) = self.transport {
-            bail!("transport WebSocket is not supported");
-        }
-        match self.chain.as_slice() {
-            [TransformConfig::CassandraSinkCluster(sink)] => sink.settings(),
-            [TransformConfig::CassandraSinkSingle(sink)] => sink.settings(),
-            _ => bail!("a chain needs exactly one terminating transform, placed last"),
-        }
+impl ChainConfig {
+    /// What it starts ends when the factory and all that was made from it are dropped, or at once on an error.
+    pub fn start(&self, statements: &Arc<Cache>) -> Result<SinkFactory> {
+        let mut builder = Builder::starting(statements);
+        let chain = builder.chain(&self.source);
+        if builder.mistakes.is_empty() { Ok(chain.into_sink()) } else { Err(self.document.explain(builder.mistakes)) }
+    }
+
+    /// Of every Cassandra sink, in the order of the file.
+    pub fn sink_settings(&self) -> Result<Vec<Settings>> {
+        let mut check = Builder::default();
+        check.chain(&self.source);
+        if check.mistakes.is_empty() { Ok(check.unstarted_sinks) } else { Err(self.document.explain(check.mistakes)) }
     }
 }

@@ -1,16 +1,24 @@
 //! The duty to answer a request exactly once.
 
 use super::Request;
+use crate::net::Signal;
 use crate::protocol::error::ErrorCode;
 use crate::protocol::reply::Reply;
 use std::cell::Cell;
-use std::rc::Rc;
-use tokio::sync::oneshot;
+use std::future::poll_fn;
+use std::net::SocketAddr;
+use std::rc::{Rc, Weak};
+use std::task::Poll;
 
 /// Whoever waits for a reply. Being held by `Rc`, it can never come to mean a newer client.
 pub(crate) trait Recipient {
     /// Must only append and wake: it runs inside a node's read loop.
     fn receive(&self, request: &Request, reply: Reply<'_>);
+
+    /// Where it connected from, if it is a client.
+    fn address(&self) -> Option<SocketAddr> {
+        None
+    }
 }
 
 /// A request and its recipient. Answering consumes it, and dropping it answers with an error.
@@ -25,11 +33,22 @@ impl Call {
         Self { request, recipient: Some(recipient) }
     }
 
-    /// For cold paths: a call whose reply can be awaited.
+    /// A call whose reply can be awaited.
     pub fn awaited(request: Request) -> (Self, impl Future<Output = Reply<'static>> + use<>) {
-        let (sender, receiver) = oneshot::channel();
-        let reply = async { receiver.await.unwrap_or_else(|_| dropped()) };
-        (Self::new(request, Rc::new(Awaiter(Cell::new(Some(sender))))), reply)
+        let awaiter = Rc::new(Awaiter::default());
+        let call = Self::new(request, awaiter.clone());
+        let reply = poll_fn(move |cx| {
+            let Some(reply) = awaiter.reply.take() else {
+                awaiter.signal.register(cx);
+                return Poll::Pending;
+            };
+            Poll::Ready(reply)
+        });
+        (call, reply)
+    }
+
+    pub fn recipient(&self) -> Weak<dyn Recipient> {
+        Rc::downgrade(self.recipient.as_ref().expect("present until answered"))
     }
 
     #[inline]
@@ -53,13 +72,15 @@ fn dropped() -> Reply<'static> {
     Reply::error(ErrorCode::SERVER, "Internal shotover error: the request was dropped")
 }
 
-struct Awaiter(Cell<Option<oneshot::Sender<Reply<'static>>>>);
+#[derive(Default)]
+struct Awaiter {
+    reply: Cell<Option<Reply<'static>>>,
+    signal: Signal,
+}
 
 impl Recipient for Awaiter {
-    fn receive(&self, _: &Request, reply: Reply<'_>) {
-        if let Some(sender) = self.0.take() {
-            // The task may have stopped waiting.
-            let _ = sender.send(reply.to_owned());
-        }
+    fn receive(&self, _: &Request, Reply { flags, opcode, body }: Reply<'_>) {
+        self.reply.set(Some(Reply { flags, opcode, body: body.into_owned().into() }));
+        self.signal.wake();
     }
 }

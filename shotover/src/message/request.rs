@@ -20,12 +20,14 @@ pub(crate) enum Rejection {
     UnknownId(Vec<u8>),
 }
 
+/// Its copies share one body.
+#[derive(Clone)]
 pub(crate) struct Request {
     pub session: Rc<Session>,
     /// When its last byte was read.
     pub received: Instant,
     /// `None` only while it is dropped.
-    parts: Option<Box<Parts>>,
+    parts: Option<Rc<Parts>>,
 }
 
 /// Everything that owns heap memory. It is reused, so a request in steady state allocates nothing.
@@ -59,13 +61,31 @@ impl Request {
     ) -> Result<Self, Rejection> {
         let header = Header { flags: header.flags & (flags::TRACING | flags::CUSTOM_PAYLOAD), ..header };
         let mut request = Self { session, received, parts: Some(Parts::take(header)) };
-        let parts = request.parts.as_mut().expect("set above");
+        let parts = request.parts.as_mut().and_then(Rc::get_mut).expect("not shared yet");
+        parts.header = header;
         parts.layout.read(header, body).map_err(Rejection::Malformed)?;
         parts.body.extend_from_slice(body);
         parts.resolve(request.session.identity.keyspace(), look_up)?;
         // The body counts twice, for its copy in a connection's output.
         parts.charge.set(parts.size() + body.len());
         Ok(request)
+    }
+
+    /// Another request of the same client, under the same deadline. `prepared` stands for its ids, in order.
+    pub fn sibling(&self, header: Header, body: &[u8], prepared: &[PreparedRef]) -> Result<Self, Malformed> {
+        let prepared = RefCell::new(prepared.iter());
+        let look_up = |_: &[u8]| prepared.borrow_mut().next().cloned();
+        let mut sibling =
+            Self::read(header, body, self.session.clone(), self.received, look_up).map_err(|why| match why {
+                Rejection::Malformed(why) => why,
+                Rejection::UnknownId(_) => Malformed("a prepared id is unknown"),
+            })?;
+        // What the cluster learns from a PREPARE must reach the statement that the client is given.
+        if let Some((own, new)) = self.being_prepared().zip(sibling.being_prepared()) {
+            let source = Source::Prepared(own.with_text(&new.definition.text));
+            sibling.parts_mut().sources[0] = source;
+        }
+        Ok(sibling)
     }
 
     /// A PREPARE made for this request: under its login and its deadline, in the statement's keyspace.
@@ -80,6 +100,10 @@ impl Request {
     #[inline]
     fn parts(&self) -> &Parts {
         self.parts.as_ref().expect("present until dropped")
+    }
+
+    fn parts_mut(&mut self) -> &mut Parts {
+        Rc::make_mut(self.parts.as_mut().expect("present until dropped"))
     }
 
     /// As the client sent it, without the flags that end at the proxy.
@@ -154,8 +178,10 @@ impl Request {
 
     /// Makes the node describe the columns in its reply, although the client said that it need not.
     pub fn ask_for_metadata(&mut self) {
-        let parts = self.parts.as_mut().expect("present until dropped");
-        parts.layout.ask_for_metadata(&mut parts.body);
+        if self.layout().omits_metadata(self.body()) {
+            let parts = self.parts_mut();
+            parts.layout.ask_for_metadata(&mut parts.body);
+        }
     }
 
     /// The body with each prepared id replaced by the one that `id_of` gives.
@@ -173,16 +199,19 @@ impl Request {
     }
 }
 
-impl Clone for Request {
+impl Clone for Parts {
     fn clone(&self) -> Self {
-        let (from, mut parts) = (self.parts(), Parts::take(self.header()));
-        parts.body.clone_from(&from.body);
-        parts.layout.clone_from(&from.layout);
-        parts.texts.clone_from(&from.texts);
-        parts.outlines.clone_from(&from.outlines);
-        parts.sources.clone_from(&from.sources);
-        parts.charge.set(parts.size() + from.body.len());
-        Self { session: self.session.clone(), received: self.received, parts: Some(parts) }
+        let copy = Self {
+            header: self.header,
+            body: self.body.clone(),
+            layout: self.layout.clone(),
+            sources: self.sources.clone(),
+            texts: self.texts.clone(),
+            outlines: self.outlines.clone(),
+            charge: Charge::default(),
+        };
+        copy.charge.set(copy.size() + copy.body.len());
+        copy
     }
 }
 
@@ -190,7 +219,7 @@ impl Drop for Request {
     #[inline]
     fn drop(&mut self) {
         if let Some(parts) = self.parts.take() {
-            parts.recycle();
+            Parts::recycle(parts);
         }
     }
 }
@@ -200,8 +229,7 @@ const MOST_SPARE_BYTES: usize = 4 << 20;
 const LARGEST_SPARE: usize = 256 << 10;
 
 struct Spares {
-    #[expect(clippy::vec_box, reason = "the boxes are what is reused")]
-    parts: Vec<Box<Parts>>,
+    parts: Vec<Rc<Parts>>,
     bytes: usize,
 }
 
@@ -211,10 +239,10 @@ thread_local! {
 
 impl Parts {
     #[inline]
-    fn take(header: Header) -> Box<Self> {
+    fn take(header: Header) -> Rc<Self> {
         let spare = SPARES.with_borrow_mut(|spares| spares.parts.pop().inspect(|parts| spares.bytes -= parts.size()));
-        let mut parts = spare.unwrap_or_else(|| {
-            Box::new(Self {
+        spare.unwrap_or_else(|| {
+            Rc::new(Self {
                 header,
                 body: Vec::new(),
                 layout: Layout::default(),
@@ -223,22 +251,21 @@ impl Parts {
                 outlines: Vec::new(),
                 charge: Charge::default(),
             })
-        });
-        parts.header = header;
-        parts
+        })
     }
 
     #[inline]
-    fn recycle(mut self: Box<Self>) {
-        self.body.clear();
-        self.sources.clear();
-        self.texts.clear();
-        self.charge.set(0);
-        let size = self.size();
+    fn recycle(mut shared: Rc<Self>) {
+        let Some(parts) = Rc::get_mut(&mut shared) else { return };
+        parts.body.clear();
+        parts.sources.clear();
+        parts.texts.clear();
+        parts.charge.set(0);
+        let size = parts.size();
         SPARES.with_borrow_mut(|spares| {
             if size <= LARGEST_SPARE && spares.bytes + size <= MOST_SPARE_BYTES {
                 spares.bytes += size;
-                spares.parts.push(self);
+                spares.parts.push(shared);
             }
         });
     }

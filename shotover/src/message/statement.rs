@@ -51,6 +51,14 @@ impl<'a> Statement<'a> {
         }
     }
 
+    /// The keyspace that its unqualified names are looked up in.
+    pub fn current_keyspace(&self) -> Option<&'a str> {
+        match self.origin {
+            Origin::Text { current_keyspace, .. } => current_keyspace,
+            Origin::Prepared(prepared) => prepared.definition.prepared_in.as_deref(),
+        }
+    }
+
     #[inline]
     pub fn table(&self) -> Option<Cow<'a, str>> {
         match self.origin {

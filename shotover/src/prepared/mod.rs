@@ -51,6 +51,8 @@ pub(crate) struct Prepared {
     /// How many columns its rows had when a client was last told.
     column_count: AtomicUsize,
     reshaped: AtomicBool,
+    /// What transforms have made of its text, oldest first. Each has forms of its own.
+    rewrites: ArcSwap<Vec<Arc<Prepared>>>,
     /// On the cache's clock.
     last_used: AtomicU64,
 }
@@ -62,6 +64,7 @@ impl Prepared {
             forms: ArcSwap::default(),
             column_count: AtomicUsize::new(0),
             reshaped: AtomicBool::new(false),
+            rewrites: ArcSwap::default(),
             last_used: AtomicU64::new(0),
         }
     }
@@ -116,6 +119,26 @@ pub(crate) struct PreparedRef(Rc<Held>);
 
 #[derive(Debug)]
 struct Held(Arc<Prepared>);
+
+impl PreparedRef {
+    /// The statement that has this text instead, in the same keyspace.
+    pub fn with_text(&self, text: &str) -> Self {
+        /// One that is dropped only has to be prepared again.
+        const MOST_REWRITES: usize = 8;
+        if self.definition.text == text {
+            return self.clone();
+        }
+        if let Some(known) = self.rewrites.load().iter().find(|known| known.definition.text == text) {
+            return known.clone().into();
+        }
+        let new = Arc::new(Prepared::new(Definition::new(text, self.definition.prepared_in.as_deref())));
+        self.rewrites.rcu(|known| {
+            let kept = &known[known.len().saturating_sub(MOST_REWRITES - 1)..];
+            kept.iter().chain([&new]).cloned().collect::<Vec<_>>()
+        });
+        new.into()
+    }
+}
 
 impl From<Arc<Prepared>> for PreparedRef {
     fn from(prepared: Arc<Prepared>) -> Self {

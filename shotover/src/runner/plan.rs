@@ -2,81 +2,159 @@
 
 use super::cli::{Cli, Direct};
 use crate::cluster::{Home, Scope, Settings};
-use crate::config::{self, Config, SourceConfig, Topology};
+use crate::config::{ChainConfig, Config, SourceConfig, Topology};
 use crate::net::Address;
 use crate::prepared::Cache;
 use crate::source::{Blueprint, Listener};
 use crate::transforms::cassandra_sink;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 const DEFAULT_CONNECTION_LIMIT: usize = 20_000;
 
-pub(super) fn load_config(cli: &Cli) -> Result<Config> {
-    match (&cli.config_file, cli.direct.contact_points.is_empty()) {
-        (Some(path), _) => config::load(path),
-        (None, false) => Ok(Config::default()),
-        (None, true) => config::load(Path::new("config/config.yaml"))
-            .context("give --contact-point HOST, or the two files with -t and -c"),
+/// Flags and files that have been read and checked. Nothing has been bound or dialled.
+pub(crate) struct Plan {
+    pub config: Config,
+    pub sources: Vec<SourcePlan>,
+    /// Every file that it depends on, certificates and credentials included.
+    pub files: Vec<PathBuf>,
+}
+
+pub(crate) struct SourcePlan {
+    pub name: String,
+    pub address: SocketAddr,
+    pub connection_limit: usize,
+    pub is_hard_limit: bool,
+    keys: SourceConfig,
+    chain: Chain,
+}
+
+enum Chain {
+    FromFile(ChainConfig),
+    FromFlags(FlagSink),
+}
+
+/// The cluster sink that flags describe.
+struct FlagSink {
+    contact_points: Vec<Address>,
+    advertised: SocketAddr,
+    data_center: Option<String>,
+    rack: Option<String>,
+    credentials_file: Option<PathBuf>,
+}
+
+impl Plan {
+    pub(super) async fn load(cli: &Cli) -> Result<Self> {
+        let mut plan = Self { config: load_config(cli)?, sources: Vec::new(), files: Vec::new() };
+        plan.files.extend(config_path(cli).map(PathBuf::from));
+        if !cli.direct.contact_points.is_empty() {
+            let keys = SourceConfig::listening_on(cli.direct.listen.clone());
+            plan.sources.push(SourcePlan::new(keys, Chain::FromFlags(FlagSink::check(&cli.direct).await?)).await?);
+            plan.files.extend(cli.direct.credentials_file.clone());
+            return Ok(plan);
+        }
+        let path = cli.topology_file.as_deref().unwrap_or(Path::new("config/topology.yaml"));
+        let Topology { sources, files } = Topology::load(path)?;
+        plan.files.extend([path.into()].into_iter().chain(files));
+        for (keys, chain) in sources {
+            plan.sources.push(SourcePlan::new(keys, Chain::FromFile(chain)).await?);
+        }
+        Ok(plan)
     }
 }
 
-/// Reports the faults of all sources together.
-pub(super) async fn build_sources(cli: &Cli, statements: &Arc<Cache>) -> Result<Vec<(Listener, Blueprint)>> {
-    if !cli.direct.contact_points.is_empty() {
-        let source = SourceConfig::listening_on(cli.direct.listen.clone());
-        return Ok(vec![build_source(&source, direct_settings(&cli.direct).await?, statements).await?]);
+impl SourcePlan {
+    async fn new(keys: SourceConfig, chain: Chain) -> Result<Self> {
+        Ok(Self {
+            name: keys.name.clone(),
+            address: resolve(&keys.listen_addr).await.with_context(|| format!("source {:?}", keys.name))?,
+            connection_limit: keys.connection_limit.map_or(DEFAULT_CONNECTION_LIMIT, NonZeroUsize::get),
+            is_hard_limit: keys.hard_connection_limit.unwrap_or(false),
+            keys,
+            chain,
+        })
     }
-    let path = cli.topology_file.as_deref().unwrap_or(Path::new("config/topology.yaml"));
-    let sources = config::load::<Topology>(path)?.into_sources();
-    ensure!(!sources.is_empty(), "{} has no sources", path.display());
-    let (mut built, mut faults) = (Vec::new(), Vec::new());
-    for (index, source) in sources.iter().enumerate() {
-        let outcome = async {
-            ensure!(sources[..index].iter().all(|other| other.name != source.name), "its name is not unique");
-            build_source(source, source.sink_settings()?, statements).await
-        };
-        match outcome.await {
-            Ok(source) => built.push(source),
-            Err(fault) => faults.push(format!("source {:?}: {fault:#}", source.name)),
+
+    /// Starts a new chain on the current runtime, with the certificates as they are now. It runs until the
+    /// blueprint and all that was made from it are dropped.
+    pub fn build(&self, statements: &Arc<Cache>) -> Result<Blueprint> {
+        Ok(Blueprint {
+            limits: self.keys.limits,
+            idle_timeout: self.keys.timeout.map(|seconds| Duration::from_secs(seconds.get())),
+            tls: self.keys.tls.as_ref().map(|tls| tls.load()).transpose()?,
+            sink: match &self.chain {
+                Chain::FromFile(chain) => chain.start(statements)?,
+                Chain::FromFlags(sink) => cassandra_sink::start(sink.settings()?, statements.clone()),
+            },
+            statements: statements.clone(),
+        })
+    }
+
+    /// Of every Cassandra sink, those of sub-chains included.
+    pub fn sink_settings(&self) -> Result<Vec<Settings>> {
+        match &self.chain {
+            Chain::FromFile(chain) => chain.sink_settings(),
+            Chain::FromFlags(sink) => Ok(vec![sink.settings()?]),
         }
     }
-    if !faults.is_empty() {
-        bail!("{}: {}", path.display(), faults.join("\n"));
-    }
-    Ok(built)
 }
 
-async fn build_source(source: &SourceConfig, sink: Settings, statements: &Arc<Cache>) -> Result<(Listener, Blueprint)> {
-    let tls = source.tls.as_ref().map(|tls| tls.load()).transpose()?;
-    let limit = source.connection_limit.map_or(DEFAULT_CONNECTION_LIMIT, NonZeroUsize::get);
-    let address = resolve(&source.listen_addr).await?;
-    let listener = Listener::bind(&source.name, address, limit, source.hard_connection_limit.unwrap_or(false))?;
-    let blueprint = Blueprint {
-        limits: source.limits,
-        idle_timeout: source.timeout.map(|seconds| Duration::from_secs(seconds.get())),
-        tls,
-        sink: cassandra_sink::start(sink, statements.clone()),
-        statements: statements.clone(),
+fn config_path(cli: &Cli) -> Option<&Path> {
+    cli.config_file.as_deref().or(cli.direct.contact_points.is_empty().then_some(Path::new("config/config.yaml")))
+}
+
+pub(super) fn load_config(cli: &Cli) -> Result<Config> {
+    match config_path(cli) {
+        None => Ok(Config::default()),
+        Some(path) if cli.config_file.is_some() || path.exists() => Config::load(path),
+        Some(path) => Config::load(path).context("give --contact-point HOST, or the two files with -t and -c"),
+    }
+}
+
+pub(super) async fn build_sources(cli: &Cli, statements: &Arc<Cache>) -> Result<Vec<(Listener, Blueprint)>> {
+    let build = |source: &SourcePlan| {
+        let listener = Listener::bind(&source.name, source.address, source.connection_limit, source.is_hard_limit);
+        Ok((listener.with_context(|| format!("source {:?}", source.name))?, source.build(statements)?))
     };
-    Ok((listener, blueprint))
+    Plan::load(cli).await?.sources.iter().map(build).collect()
 }
 
-async fn direct_settings(flags: &Direct) -> Result<Settings> {
-    let Direct { contact_points, listen, advertise, data_center, rack, credentials_file } = flags;
-    let address = resolve(advertise.as_ref().unwrap_or(listen)).await?;
-    ensure!(!address.ip().is_unspecified(), "drivers cannot dial {address}; give --advertise an address that they can");
-    let listening = resolve(listen).await?;
-    for contact_point in contact_points {
-        let is_itself = resolve(contact_point).await.is_ok_and(|node| node == listening);
-        ensure!(!is_itself, "the contact point {contact_point} is where the proxy would listen; give --listen another");
+impl FlagSink {
+    async fn check(flags: &Direct) -> Result<Self> {
+        let Direct { contact_points, listen, advertise, data_center, rack, credentials_file, .. } = flags;
+        let advertised = resolve(advertise.as_ref().unwrap_or(listen)).await?;
+        ensure!(
+            !advertised.ip().is_unspecified(),
+            "drivers cannot dial {advertised}; give --advertise an address that they can"
+        );
+        let listening = resolve(listen).await?;
+        for contact_point in contact_points {
+            let is_itself = resolve(contact_point).await.is_ok_and(|node| node == listening);
+            ensure!(
+                !is_itself,
+                "the contact point {contact_point} is where the proxy would listen; give --listen another"
+            );
+        }
+        let sink = Self {
+            contact_points: contact_points.clone(),
+            advertised,
+            data_center: data_center.clone(),
+            rack: rack.clone(),
+            credentials_file: credentials_file.clone(),
+        };
+        sink.settings().map(|_| sink)
     }
-    let home = Home::Discovered { address, data_center: data_center.clone(), rack: rack.clone() };
-    Settings::new(Scope::Cluster { contact_points: contact_points.clone(), home }, credentials_file.as_deref())
+
+    fn settings(&self) -> Result<Settings> {
+        let (data_center, rack) = (self.data_center.clone(), self.rack.clone());
+        let home = Home::Discovered { address: self.advertised, data_center, rack };
+        let scope = Scope::Cluster { contact_points: self.contact_points.clone(), home };
+        Settings::new(scope, self.credentials_file.as_deref())
+    }
 }
 
 /// IPv4 first, since that is where most clients look for `localhost`.

@@ -16,7 +16,6 @@ use uuid::Uuid;
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ClusterSinkConfig {
-    name: Option<String>,
     first_contact_points: Vec<Address>,
     shotover_nodes: Vec<ShotoverNode>,
     local_shotover_host_id: Uuid,
@@ -42,7 +41,6 @@ struct ShotoverNode {
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct SingleSinkConfig {
-    name: Option<String>,
     remote_address: Address,
     connect_timeout_ms: Option<NonZeroU64>,
     /// In seconds.

@@ -1,7 +1,8 @@
 //! The login that discovery uses. It never comes from a flag, which every user of the machine can read.
 
 use crate::message::Login;
-use anyhow::{Context, Result, anyhow, bail};
+use crate::yaml::Document;
+use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 use std::env;
 use std::path::Path;
@@ -19,10 +20,9 @@ struct Credentials {
 /// From the file if there is one, else from the environment.
 pub(super) fn load(file: Option<&Path>) -> Result<Option<Login>> {
     let Some(path) = file else { return from_environment() };
-    let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    // The parser's own message could quote the password.
-    let Credentials { username, password } = yaml_serde::from_str(text.trim_start_matches('\u{feff}'))
-        .map_err(|_| anyhow!("{} must be YAML with the keys `username` and `password`", path.display()))?;
+    let Credentials { username, password } = Document::open(path)?
+        .parse_secret()
+        .with_context(|| format!("{} must be YAML with the keys `username` and `password`", path.display()))?;
     Ok(Some(Login::plain(&username, &password)))
 }
 

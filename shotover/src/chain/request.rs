@@ -1,0 +1,171 @@
+//! A request, as a transform sees it.
+
+use super::{Draft, Error, Kind, Statement, Target, Value};
+use crate::message::{self, Recipient};
+use crate::protocol::envelope::{Header, Opcode};
+use crate::protocol::request::query_body;
+use serde::Deserialize;
+use std::borrow::Cow;
+use std::fmt;
+use std::net::SocketAddr;
+use std::rc::Weak;
+
+/// A QUERY, PREPARE, EXECUTE or BATCH. It answers the same questions whichever it is.
+///
+/// Cloning one is cheap. Its `Debug` form shows the CQL text, and no bound value.
+#[derive(Clone)]
+pub struct Request {
+    pub(crate) inner: message::Request,
+    pub(crate) client: Weak<dyn Recipient>,
+}
+
+impl Request {
+    /// What the statement does, or would do if it is only [being prepared](Self::is_prepare).
+    pub fn kind(&self) -> Kind {
+        match self.inner.header().opcode {
+            Opcode::BATCH => Kind::Batch,
+            _ => self.statements().next().map_or(Kind::Unknown, |statement| statement.kind()),
+        }
+    }
+
+    /// The CQL text, of a prepared statement too. For a batch, see [`statements`](Self::statements).
+    pub fn text(&self) -> &str {
+        self.statements().next().map_or("", |statement| statement.text())
+    }
+
+    /// The keyspace of the first statement. A batch can touch several: see [`targets`](Self::targets).
+    pub fn keyspace(&self) -> Option<Cow<'_, str>> {
+        self.statements().next()?.keyspace()
+    }
+
+    /// The table of the first statement. A batch can touch several: see [`targets`](Self::targets).
+    pub fn table(&self) -> Option<Cow<'_, str>> {
+        self.statements().next()?.table()
+    }
+
+    /// The statements as they were sent: one, unless it is a BATCH message.
+    pub fn statements(&self) -> impl Iterator<Item = Statement<'_>> {
+        self.inner.statements().enumerate().map(|(index, inner)| Statement { inner, request: &self.inner, index })
+    }
+
+    /// What is done to which table, with every batch opened up, one written as `BEGIN BATCH` too.
+    pub fn targets(&self) -> impl Iterator<Item = Target<'_>> {
+        self.statements().flat_map(Statement::targets)
+    }
+
+    /// Whether the statement is only being prepared. Each execution comes as a request of its own.
+    pub fn is_prepare(&self) -> bool {
+        self.inner.header().opcode == Opcode::PREPARE
+    }
+
+    /// Whether running it could change data, schema or roles. CQL that the proxy does not recognise could.
+    pub fn may_write(&self) -> bool {
+        self.inner.may_write()
+    }
+
+    /// Whether it is a USE, or a read of the system tables that drivers need in order to connect.
+    /// A transform that refuses requests should let these pass.
+    pub fn is_driver_metadata(&self) -> bool {
+        match self.kind() {
+            Kind::Use => true,
+            Kind::Select => {
+                matches!(self.keyspace().as_deref(), Some("system" | "system_schema" | "system_virtual_schema"))
+            }
+            _ => false,
+        }
+    }
+
+    /// The consistency level. A PREPARE has none, and gives `One`.
+    pub fn consistency(&self) -> Consistency {
+        Consistency::from_code(self.inner.consistency().0)
+    }
+
+    /// The role that the client logged in as, if the cluster asks for a login.
+    pub fn role(&self) -> Option<&str> {
+        self.inner.session.identity.login()?.role()
+    }
+
+    /// Where the client connected from. `None` once it has gone.
+    pub fn client_address(&self) -> Option<SocketAddr> {
+        self.client.upgrade()?.address()
+    }
+
+    /// Changes the text, values or options. On an error the request is as it was.
+    ///
+    /// ```
+    /// # fn example(mut request: shotover::Request) -> Result<(), shotover::Error> {
+    /// request.edit(|draft| {
+    ///     draft.consistency = shotover::Consistency::LocalQuorum;
+    ///     draft.statements[0].values[0] = "tenant-7".into();
+    /// })?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn edit(&mut self, change: impl FnOnce(&mut Draft)) -> Result<(), Error> {
+        let mut draft = Draft::of(&self.inner)?;
+        change(&mut draft);
+        self.inner = draft.into_request(&self.inner)?;
+        Ok(())
+    }
+
+    /// A new request of the transform's own, under the same login, keyspace and consistency level.
+    pub fn new_query(&self, text: &str, values: impl IntoIterator<Item = Value>) -> Result<Self, Error> {
+        let version = self.inner.version();
+        let inner = self.inner.sibling(Header::request(version, 0, Opcode::QUERY), &query_body(version, text), &[])?;
+        let mut query = Self { inner, client: self.client.clone() };
+        query.edit(|draft| {
+            draft.consistency = self.consistency();
+            draft.statements[0].values.extend(values);
+        })?;
+        Ok(query)
+    }
+}
+
+impl fmt::Debug for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = match self.inner.header().opcode {
+            Opcode::PREPARE => return write!(f, "PREPARE {:?}", self.text()),
+            Opcode::EXECUTE => "EXECUTE",
+            Opcode::BATCH => "BATCH",
+            _ => "QUERY",
+        };
+        f.write_str(name)?;
+        self.statements().try_for_each(|statement| write!(f, " {:?}", statement.text()))?;
+        write!(f, " at {:?}", self.consistency())
+    }
+}
+
+/// A consistency level. In a configuration file it is spelt as in CQL: `LOCAL_QUORUM`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "they are Cassandra's")]
+pub enum Consistency {
+    Any,
+    One,
+    Two,
+    Three,
+    Quorum,
+    All,
+    LocalQuorum,
+    EachQuorum,
+    Serial,
+    LocalSerial,
+    LocalOne,
+    #[serde(skip)]
+    NodeLocal,
+}
+
+impl Consistency {
+    /// Whether this is `Serial` or `LocalSerial`.
+    pub fn is_serial(self) -> bool {
+        matches!(self, Self::Serial | Self::LocalSerial)
+    }
+
+    /// The variants are declared in the order of their codes, and a request's code has been checked.
+    pub(super) fn from_code(code: u16) -> Self {
+        use Consistency::*;
+        let all = [Any, One, Two, Three, Quorum, All, LocalQuorum, EachQuorum, Serial, LocalSerial, LocalOne];
+        all.get(usize::from(code)).copied().unwrap_or(NodeLocal)
+    }
+}

@@ -1,0 +1,95 @@
+//! A response, as a transform sees it.
+
+use super::{Error, Rows};
+use crate::protocol::envelope::Opcode;
+use crate::protocol::error::ErrorCode;
+use crate::protocol::reply::Reply;
+use std::fmt::{self, Display};
+
+const VOID: i32 = 1;
+const ROWS: i32 = 2;
+
+/// The answer to a [`Request`](super::Request): a result or an error.
+///
+/// Its `Debug` form shows no cell.
+#[derive(Clone)]
+pub struct Response {
+    pub(crate) reply: Reply<'static>,
+}
+
+impl Response {
+    pub(crate) fn new(reply: Reply<'static>) -> Self {
+        Self { reply }
+    }
+
+    /// Success with nothing to show, as for a write.
+    pub fn void() -> Self {
+        Self::new(Reply::new(Opcode::RESULT, VOID.to_be_bytes().into()))
+    }
+
+    /// Success with these rows.
+    pub fn from_rows(rows: &Rows) -> Result<Self, Error> {
+        Ok(Self::new(Reply::new(Opcode::RESULT, rows.encode()?)))
+    }
+
+    /// Error 0x2200: the request is at fault. No driver retries it.
+    pub fn invalid(message: impl Display) -> Self {
+        Self::new(Reply::error(ErrorCode::INVALID, message))
+    }
+
+    /// Error 0x2100: the client may not do this. No driver retries it.
+    pub fn unauthorized(message: impl Display) -> Self {
+        let mut response = Self::invalid(message);
+        response.reply.body.to_mut()[..4].copy_from_slice(&0x2100_i32.to_be_bytes());
+        response
+    }
+
+    /// Error 0x1001: try later. Drivers may resend the request, so it must not have run.
+    pub fn overloaded(message: impl Display) -> Self {
+        Self::new(Reply::error(ErrorCode::OVERLOADED, message))
+    }
+
+    /// Error 0x0000: something broke. Drivers may resend the request, so it must not have run.
+    pub fn server_error(message: impl Display) -> Self {
+        Self::new(Reply::error(ErrorCode::SERVER, message))
+    }
+
+    /// The protocol's code and the message, if this is an error.
+    pub fn error(&self) -> Option<(i32, &str)> {
+        let message = self.reply.as_error()?.message;
+        Some((self.reply.message().ok()?.int().ok()?, message))
+    }
+
+    /// A copy of one page of rows, or `None` if this is another kind of response.
+    ///
+    /// It fails if [`Transform::reads_rows`](super::Transform::reads_rows) is `false` and the columns were left out.
+    pub fn rows(&self) -> Result<Option<Rows>, Error> {
+        (self.result_kind() == Some(ROWS)).then(|| Rows::decode(&self.reply)).transpose()
+    }
+
+    /// Makes this a response with these rows. Its trace id and warnings stay.
+    pub fn set_rows(&mut self, rows: &Rows) -> Result<(), Error> {
+        let prefix = &self.reply.body[..self.reply.message()?.position()];
+        self.reply =
+            Reply { flags: self.reply.flags, opcode: Opcode::RESULT, body: [prefix, &rows.encode()?].concat().into() };
+        Ok(())
+    }
+
+    fn result_kind(&self) -> Option<i32> {
+        (self.reply.opcode == Opcode::RESULT).then(|| self.reply.message().ok()?.int().ok())?
+    }
+}
+
+impl fmt::Debug for Response {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = match self.result_kind() {
+            Some(VOID) => "Void",
+            Some(ROWS) => return write!(f, "RESULT Rows ({} bytes)", self.reply.body.len()),
+            Some(3) => "SetKeyspace",
+            Some(4) => "Prepared",
+            Some(5) => "SchemaChange",
+            _ => return f.write_str(&self.reply.describe()),
+        };
+        write!(f, "RESULT {kind}")
+    }
+}

@@ -1,0 +1,92 @@
+//! Runs the futures of one worker's calls, all inside one Tokio task.
+//!
+//! A future is first polled where it is started, which `spawn_local` cannot do. That is what keeps a
+//! client's requests in order whether or not a transform wants them. It also spares each a task of its own.
+
+use futures_util::future::LocalBoxFuture;
+use futures_util::task::AtomicWaker;
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::task::{Context, Poll, Wake, Waker};
+
+/// Bounded by the requests in flight.
+pub(crate) struct Tasks {
+    /// `None` while a slot is idle or being polled.
+    running: RefCell<Vec<Option<(LocalBoxFuture<'static, ()>, Slot)>>>,
+    idle: RefCell<Vec<Slot>>,
+    woken: Arc<Woken>,
+}
+
+/// Reused, so a late wake may poll a newer future. That does no harm.
+struct Slot {
+    index: usize,
+    waker: Waker,
+}
+
+#[derive(Default)]
+struct Woken {
+    indices: Mutex<Vec<usize>>,
+    driver: AtomicWaker,
+}
+
+struct SlotWaker(usize, Arc<Woken>);
+
+impl Wake for SlotWaker {
+    fn wake(self: Arc<Self>) {
+        let mut indices = self.1.indices.lock().unwrap_or_else(PoisonError::into_inner);
+        indices.push(self.0);
+        if indices.len() == 1 {
+            self.1.driver.wake();
+        }
+    }
+}
+
+impl Tasks {
+    /// A future that is to outlive its starter must hold this.
+    pub fn new() -> Rc<Self> {
+        let tasks = Rc::new(Self { running: RefCell::default(), idle: RefCell::default(), woken: Arc::default() });
+        let (weak, mut batch) = (Rc::downgrade(&tasks), Vec::new());
+        tokio::task::spawn_local(poll_fn(move |cx| {
+            let Some(tasks) = weak.upgrade() else { return Poll::Ready(()) };
+            tasks.woken.driver.register(cx.waker());
+            std::mem::swap(&mut batch, &mut tasks.woken.indices.lock().unwrap_or_else(PoisonError::into_inner));
+            for index in batch.drain(..) {
+                let running = tasks.running.borrow_mut()[index].take();
+                if let Some((future, slot)) = running {
+                    tasks.poll(future, slot);
+                }
+            }
+            Poll::Pending
+        }));
+        tasks
+    }
+
+    #[inline]
+    pub fn start(&self, future: impl Future<Output = ()> + 'static) {
+        let idle = self.idle.borrow_mut().pop();
+        self.poll(Box::pin(future), idle.unwrap_or_else(|| self.add_slot()));
+    }
+
+    fn add_slot(&self) -> Slot {
+        let mut running = self.running.borrow_mut();
+        running.push(None);
+        let index = running.len() - 1;
+        Slot { index, waker: Arc::new(SlotWaker(index, self.woken.clone())).into() }
+    }
+
+    fn poll(&self, mut future: LocalBoxFuture<'static, ()>, slot: Slot) {
+        let index = slot.index;
+        match future.as_mut().poll(&mut Context::from_waker(&slot.waker)) {
+            Poll::Ready(()) => self.idle.borrow_mut().push(slot),
+            Poll::Pending => self.running.borrow_mut()[index] = Some((future, slot)),
+        }
+    }
+}
+
+impl Drop for Tasks {
+    fn drop(&mut self) {
+        self.woken.driver.wake();
+    }
+}

@@ -1,0 +1,137 @@
+//! The trait that a transform implements, and the form that a chain holds it in.
+
+use super::{Next, Request, Response, Setup};
+use crate::message::Recipient;
+use foldhash::HashMap;
+use futures_util::future::LocalBoxFuture;
+use serde::de::DeserializeOwned;
+use std::any::Any;
+use std::cell::RefCell;
+use std::marker::PhantomData;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+
+/// Why a transform could not be set up, or could not handle a request.
+///
+/// Any error converts to it with `?`, and text with `.into()`. The client and the log both see its
+/// message, so keep bound values out of it.
+pub type Error = Box<dyn std::error::Error + Send + Sync>;
+
+/// One step of a chain. It meets each request on its way to Cassandra, and the response on its way back.
+///
+/// - **Threads.** One value serves every client on every worker, so shared state is a field that is an
+///   atomic or behind a lock. A call stays on one thread and need not be `Send`. It must not block.
+/// - **Order.** A client's requests reach the sink in the order they came, unless a transform awaits
+///   something before [`Next::run`]. Responses come back in any order.
+/// - **Failure.** An `Err` or a panic fails that one request with a server error. If a write has
+///   already been passed on, the error is a write timeout, which no driver answers by resending.
+/// - **Scope.** A transform sees QUERY, PREPARE, EXECUTE and BATCH. The proxy itself answers handshakes,
+///   logins and heartbeats, and has the client prepare again any statement that it does not know.
+/// - **Lifetime.** A reload makes a new value. The old one is dropped when its last call has ended.
+#[allow(async_fn_in_trait, reason = "a call stays on its worker, so nobody needs a `Send` bound")]
+pub trait Transform: Sized + Send + Sync + 'static {
+    /// Its keys in the topology file: often `Self`, or `()` for none.
+    ///
+    /// Unknown keys are refused. `name` belongs to the proxy ([`Setup::name`]), and a key that ends in
+    /// `_path` or `_file` names a file to watch for changes.
+    type Config: DeserializeOwned;
+
+    /// Whether it answers every request itself, and so stands last in a chain, in place of a sink.
+    const IS_TERMINAL: bool = false;
+
+    /// Checks the configuration and makes the transform.
+    ///
+    /// It also runs when a file is only being checked, so it must change nothing outside the value that it
+    /// returns. Leave such work to [`Setup::spawn`].
+    fn new(config: Self::Config, setup: &mut Setup) -> Result<Self, Error>;
+
+    /// Whether [`call`](Self::call) should get this request. One that no transform wants costs nothing more.
+    fn wants(&self, _request: &Request) -> bool {
+        true
+    }
+
+    /// Whether `call` may use [`Response::rows`].
+    ///
+    /// Drivers ask for a prepared statement's rows without their column names, and the proxy overrules
+    /// them for a transform that may read rows. Returning `false` saves the node that work.
+    fn reads_rows(&self) -> bool {
+        true
+    }
+
+    /// Answers the request, usually by way of `next.run(request).await`.
+    async fn call(&self, request: Request, next: Next<'_>) -> Result<Response, Error>;
+}
+
+/// A transform on one worker.
+pub(crate) trait Stage {
+    fn wants(&self, request: &Request) -> bool;
+
+    fn reads_rows(&self) -> bool;
+
+    fn call<'a>(&'a self, request: Request, next: Next<'a>) -> LocalBoxFuture<'a, Result<Response, Error>>;
+}
+
+pub(crate) type StageFactory = Arc<dyn Fn() -> Box<dyn Stage> + Send + Sync>;
+
+impl<T: Transform> Stage for Arc<T> {
+    fn wants(&self, request: &Request) -> bool {
+        T::wants(self, request)
+    }
+
+    fn reads_rows(&self) -> bool {
+        T::reads_rows(self)
+    }
+
+    fn call<'a>(&'a self, request: Request, next: Next<'a>) -> LocalBoxFuture<'a, Result<Response, Error>> {
+        Box::pin(T::call(self, request, next))
+    }
+}
+
+/// A `T` for each client connection, made at its first use.
+///
+/// A connection stays on one thread, so `T` can hold a `Cell` or a `RefCell`. A value is dropped some time
+/// after its connection has closed or its transform has been dropped.
+pub struct PerClient<T> {
+    identity: Arc<()>,
+    made: PhantomData<fn() -> T>,
+}
+
+/// The weak handles keep both addresses of the key from being reused.
+struct Kept {
+    owner: std::sync::Weak<()>,
+    client: Weak<dyn Recipient>,
+    state: Rc<dyn Any>,
+}
+
+thread_local! {
+    static KEPT: RefCell<HashMap<(*const (), *const ()), Kept>> = RefCell::default();
+}
+
+impl<T: Default + 'static> PerClient<T> {
+    /// The value of the connection that sent `request`.
+    pub fn get(&self, request: &Request) -> Rc<T> {
+        let key = (Arc::as_ptr(&self.identity), request.client.as_ptr().cast());
+        let known = KEPT.with_borrow(|kept| kept.get(&key)?.state.clone().downcast().ok());
+        known.unwrap_or_else(|| {
+            let state = Rc::new(T::default());
+            let (owner, client) = (Arc::downgrade(&self.identity), request.client.clone());
+            // Dropped outside the borrow, since that runs a transform's code.
+            let mut abandoned = Vec::new();
+            KEPT.with_borrow_mut(|kept| {
+                if kept.len() == kept.capacity() {
+                    abandoned
+                        .extend(kept.extract_if(|_, it| it.owner.strong_count() == 0 || it.client.strong_count() == 0));
+                    kept.reserve(kept.len());
+                }
+                kept.insert(key, Kept { owner, client, state: state.clone() });
+            });
+            state
+        })
+    }
+}
+
+impl<T> Default for PerClient<T> {
+    fn default() -> Self {
+        Self { identity: Arc::default(), made: PhantomData }
+    }
+}

@@ -1,0 +1,152 @@
+//! Puts a chain together from its list in the topology file.
+//!
+//! Checking a file and starting its chains are one walk, so that the two cannot disagree.
+
+use super::cassandra_sink::{self, ClusterSinkConfig, SingleSinkConfig};
+use super::registry;
+use crate::chain::{ChainFactory, DeadEnd, Setup, SinkFactory, StageFactory, Transform};
+use crate::cluster::Settings;
+use crate::prepared::Cache;
+use crate::yaml::{Mistake, Node};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use tokio::task::JoinSet;
+use tracing::info;
+
+#[derive(Default)]
+pub(crate) struct Builder {
+    /// `None` while only checking, when nothing is started, bound or logged.
+    statements: Option<Arc<Cache>>,
+    pub mistakes: Vec<Mistake>,
+    /// The sinks that a check did not start, those of sub-chains included.
+    pub unstarted_sinks: Vec<Settings>,
+}
+
+/// One entry of a chain's list.
+pub(super) struct Entry {
+    /// The transform's type.
+    pub kind: &'static str,
+    pub name: Option<String>,
+    /// Without `name`.
+    pub keys: Node,
+}
+
+/// What an entry adds to its chain. With a sink, it ends it.
+#[derive(Default)]
+pub(super) struct Part {
+    pub stages: Vec<StageFactory>,
+    pub sink: Option<SinkFactory>,
+    pub background: Vec<Arc<JoinSet<()>>>,
+}
+
+pub(super) type Make = fn(&mut Builder, Entry) -> Result<Part, Mistake>;
+
+impl Builder {
+    /// What it builds runs on the current runtime until it is dropped.
+    pub fn starting(statements: &Arc<Cache>) -> Self {
+        Self { statements: Some(statements.clone()), ..Self::default() }
+    }
+
+    pub(super) fn is_starting(&self) -> bool {
+        self.statements.is_some()
+    }
+
+    /// Of the list under `owner`'s key `chain`, or of `owner` if that is a list. It is only fit for use if
+    /// `mistakes` stays empty.
+    pub fn chain(&mut self, owner: &Node) -> ChainFactory {
+        let mut chain = ChainFactory { stages: Vec::new(), sink: DeadEnd::factory(), background: Vec::new() };
+        let list = owner.get("chain").unwrap_or(owner);
+        let Some(items @ [_, ..]) = list.items() else {
+            self.mistakes.push(list.mistake("expected `chain`, a list of transforms that ends in a sink"));
+            return chain;
+        };
+        for (index, item) in items.iter().enumerate() {
+            match self.part(item, index + 1 == items.len()) {
+                Ok(part) => {
+                    chain.stages.extend(part.stages);
+                    chain.background.extend(part.background);
+                    chain.sink = part.sink.unwrap_or(chain.sink);
+                }
+                Err(mistake) => self.mistakes.push(mistake),
+            }
+        }
+        chain
+    }
+
+    fn part(&mut self, item: &Node, is_last: bool) -> Result<Part, Mistake> {
+        let (heading, keys) = item.variant()?;
+        let (kind, make) = registry::find(heading.text().unwrap_or_default()).map_err(|why| heading.mistake(why))?;
+        let name = keys.get("name").map(Node::read).transpose()?.flatten();
+        let part = make(self, Entry { kind, name, keys: keys.without("name") })?;
+        match (part.sink.is_some(), is_last) {
+            (true, false) => Err(heading.mistake(format_args!("{kind} ends a chain, so it must come last"))),
+            (false, true) => Err(heading.mistake(format_args!("{kind} cannot end a chain; add a sink after it"))),
+            _ => Ok(part),
+        }
+    }
+
+    fn sink(&mut self, entry: &Entry, settings: anyhow::Result<Settings>) -> Result<Part, Mistake> {
+        let settings = settings.map_err(|why| entry.keys.mistake(format_args!("{}: {why:#}", entry.kind)))?;
+        let sink = match &self.statements {
+            Some(statements) => cassandra_sink::start(settings, statements.clone()),
+            None => {
+                self.unstarted_sinks.push(settings);
+                DeadEnd::factory()
+            }
+        };
+        Ok(Part { sink: Some(sink), ..Part::default() })
+    }
+
+    /// For the transforms that spread clients over copies of a sub-chain, which one shared copy does better.
+    fn in_place(&mut self, entry: &Entry) -> Part {
+        if self.is_starting() {
+            info!("{} runs its chain once: connections to nodes are already pooled and shared", entry.kind);
+        }
+        let ChainFactory { stages, sink, background } = self.chain(&entry.keys);
+        Part { stages, sink: Some(sink), background }
+    }
+}
+
+pub(super) fn transform<T: Transform>(builder: &mut Builder, entry: Entry) -> Result<Part, Mistake> {
+    let mut setup = Setup::new(entry.name);
+    let made = T::new(entry.keys.read()?, &mut setup);
+    let transform = Arc::new(made.map_err(|why| entry.keys.mistake(format_args!("{}: {why}", entry.kind)))?);
+    Ok(Part {
+        stages: vec![Arc::new(move || Box::new(transform.clone()))],
+        sink: T::IS_TERMINAL.then(DeadEnd::factory),
+        background: builder.is_starting().then(|| Arc::new(setup.tasks.into_iter().collect())).into_iter().collect(),
+    })
+}
+
+pub(super) fn cluster_sink(builder: &mut Builder, entry: Entry) -> Result<Part, Mistake> {
+    builder.sink(&entry, entry.keys.read::<ClusterSinkConfig>()?.settings())
+}
+
+pub(super) fn single_sink(builder: &mut Builder, entry: Entry) -> Result<Part, Mistake> {
+    builder.sink(&entry, entry.keys.read::<SingleSinkConfig>()?.settings())
+}
+
+pub(super) fn parallel_map(builder: &mut Builder, entry: Entry) -> Result<Part, Mistake> {
+    #[derive(Deserialize)]
+    #[expect(dead_code, reason = "the keys are only checked")]
+    struct Keys {
+        parallelism: NonZeroUsize,
+        ordered_results: bool,
+        chain: IgnoredAny,
+    }
+    let part = builder.in_place(&entry);
+    entry.keys.read::<Keys>().map(|_| part)
+}
+
+pub(super) fn connection_balance_and_pool(builder: &mut Builder, entry: Entry) -> Result<Part, Mistake> {
+    #[derive(Deserialize)]
+    #[expect(dead_code, reason = "the keys are only checked")]
+    struct Keys {
+        max_connections: NonZeroUsize,
+        chain: IgnoredAny,
+    }
+    let part = builder.in_place(&entry);
+    entry.keys.read::<Keys>().map(|_| part)
+}

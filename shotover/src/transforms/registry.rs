@@ -1,0 +1,43 @@
+//! Which name in a topology file stands for which transform.
+
+use super::builder::{self, Make};
+use crate::chain::Transform;
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+
+fn built_in() -> Vec<(&'static str, Make)> {
+    vec![
+        ("CassandraSinkCluster", builder::cluster_sink),
+        ("CassandraSinkSingle", builder::single_sink),
+        ("ConnectionBalanceAndPool", builder::connection_balance_and_pool),
+        ("ParallelMap", builder::parallel_map),
+    ]
+}
+
+/// Shotover has these, and saying so is kinder than suggesting another name.
+const UNSUPPORTED: &[&str] = &["Protect", "DebugForceEncode", "DebugForceParse", "DebugLogToFile"];
+const UNSUPPORTED_FAMILIES: &[&str] = &["Valkey", "Redis", "Kafka", "OpenSearch"];
+
+fn registry() -> MutexGuard<'static, Vec<(&'static str, Make)>> {
+    static REGISTRY: LazyLock<Mutex<Vec<(&'static str, Make)>>> = LazyLock::new(|| built_in().into());
+    REGISTRY.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Lets topology files use the transform `T` under `name`. Call it before [`run`](crate::run).
+///
+/// It takes the place of any transform that had the name, so a later release cannot break your files by
+/// adding a built-in one.
+pub fn register<T: Transform>(name: &'static str) {
+    let mut registry = registry();
+    registry.retain(|(known, _)| *known != name);
+    registry.push((name, builder::transform::<T>));
+}
+
+pub(super) fn find(name: &str) -> Result<(&'static str, Make), String> {
+    let registry = registry();
+    registry.iter().find(|(known, _)| *known == name).copied().ok_or_else(|| {
+        if UNSUPPORTED.contains(&name) || UNSUPPORTED_FAMILIES.iter().any(|family| name.starts_with(family)) {
+            return format!("the transform {name} is not supported");
+        }
+        crate::yaml::unknown("transform", name, &registry.iter().map(|(known, _)| *known).collect::<Vec<_>>())
+    })
+}

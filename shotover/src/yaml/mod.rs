@@ -1,0 +1,206 @@
+//! YAML files, read into a tree that remembers where each value was written.
+//!
+//! Serde's own YAML readers stop at the first mistake, and decide a scalar's type from its spelling. With a
+//! tree, each transform is read on its own, so that all mistakes are reported together, and a scalar is
+//! text until its key says what it is: `"3000"` and `${TIMEOUT}` can be numbers, and `rack: 1` a name.
+
+mod deserialize;
+mod parse;
+#[cfg(test)]
+mod tests;
+mod variables;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::de::DeserializeOwned;
+use std::fmt::{self, Display, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+/// Both count from 1.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Position {
+    line: usize,
+    column: usize,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Node {
+    at: Position,
+    content: Content,
+}
+
+#[derive(Debug, Clone)]
+enum Content {
+    /// Only a plain one, written without quotes, can be null.
+    Scalar {
+        text: Arc<str>,
+        is_plain: bool,
+    },
+    List(Arc<[Node]>),
+    Map(Arc<[(Node, Node)]>),
+}
+
+impl Node {
+    pub fn read<T: DeserializeOwned>(&self) -> Result<T, Mistake> {
+        T::deserialize(self).map_err(|mistake| mistake.or_at(self))
+    }
+
+    pub fn mistake(&self, message: impl Display) -> Mistake {
+        Mistake { message: message.to_string(), at: Some(self.at) }
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        if let Content::Scalar { text, .. } = &self.content { Some(text) } else { None }
+    }
+
+    pub fn items(&self) -> Option<&[Node]> {
+        if let Content::List(items) = &self.content { Some(items) } else { None }
+    }
+
+    pub fn entries(&self) -> &[(Node, Node)] {
+        if let Content::Map(entries) = &self.content { entries } else { &[] }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Node> {
+        self.entries().iter().find(|(name, _)| name.text() == Some(key)).map(|(_, value)| value)
+    }
+
+    pub fn without(&self, key: &str) -> Node {
+        let Content::Map(entries) = &self.content else { return self.clone() };
+        let kept = entries.iter().filter(|(name, _)| name.text() != Some(key)).cloned().collect();
+        Node { at: self.at, content: Content::Map(kept) }
+    }
+
+    /// Reads `Name` or `Name: value`. The value is placed at the name, where a missing key is best shown.
+    pub fn variant(&self) -> Result<(&Node, Node), Mistake> {
+        match (&self.content, self.entries()) {
+            (Content::Scalar { .. }, _) => Ok((self, Node { at: self.at, content: Content::null() })),
+            (_, [(name, value)]) => Ok((name, Node { at: name.at, ..value.clone() })),
+            (_, [(first, _), (second, _), ..]) => {
+                let (first, name) = (first.text().unwrap_or_default(), second.text().unwrap_or_default());
+                Err(second.mistake(format_args!("`{name}` cannot stand beside `{first}`; check its indentation")))
+            }
+            _ => Err(self.mistake("expected a name, or a name with its keys")),
+        }
+    }
+
+    /// The values of every key that ends in `_path` or `_file`.
+    pub fn files(&self) -> Vec<&str> {
+        let names_a_file = |key: &Node| key.text().is_some_and(|key| key.ends_with("_path") || key.ends_with("_file"));
+        let named = self.entries().iter().filter(|(key, value)| names_a_file(key) && !value.is_null());
+        let children = self.items().unwrap_or_default().iter().chain(self.entries().iter().map(|(_, value)| value));
+        named.filter_map(|(_, value)| value.text()).chain(children.flat_map(Node::files)).collect()
+    }
+
+    fn is_null(&self) -> bool {
+        matches!(&self.content, Content::Scalar { text, is_plain: true }
+            if matches!(&**text, "" | "~" | "null" | "Null" | "NULL"))
+    }
+}
+
+impl Content {
+    fn null() -> Self {
+        Self::Scalar { text: "".into(), is_plain: true }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Mistake {
+    message: String,
+    at: Option<Position>,
+}
+
+impl Mistake {
+    fn or_at(self, node: &Node) -> Self {
+        Self { at: self.at.or(Some(node.at)), ..self }
+    }
+}
+
+impl Display for Mistake {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Mistake {}
+
+/// Says that `word` is none of `known`, and which of them was probably meant.
+pub(crate) fn unknown(what: &str, word: &str, known: &[&str]) -> String {
+    let likeness = |other: &&str| strsim::normalized_damerau_levenshtein(&word.to_lowercase(), &other.to_lowercase());
+    match known.iter().copied().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(nearest) if likeness(&nearest) >= 0.5 => format!("unknown {what} `{word}`; did you mean `{nearest}`?"),
+        Some(_) => format!("unknown {what} `{word}`; expected one of {}", known.join(", ")),
+        None => format!("unknown {what} `{word}`; none is expected here"),
+    }
+}
+
+/// A file's text, kept to quote from.
+#[derive(Debug, Clone)]
+pub(crate) struct Document {
+    name: String,
+    text: String,
+}
+
+impl Document {
+    pub fn new(name: impl Display, text: &str) -> Self {
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        Self { name: name.to_string(), text }
+    }
+
+    pub fn open(path: &Path) -> Result<Self> {
+        let text = std::fs::read(path).map_err(Into::into).and_then(decode);
+        Ok(Self::new(path.display(), &text.with_context(|| format!("cannot read {}", path.display()))?))
+    }
+
+    /// With `${NAME}` filled in from the environment.
+    pub fn parse(&self) -> Result<Node> {
+        let look_up = |name: &str| std::env::var(name).ok();
+        parse::tree(&self.text, |text| variables::fill_in(text, look_up)).map_err(|mistakes| self.explain(mistakes))
+    }
+
+    /// For secrets: nothing is filled in, and there is no error that could quote one.
+    pub fn parse_secret<T: DeserializeOwned>(&self) -> Option<T> {
+        parse::tree(&self.text, |text| Ok(text.into())).ok()?.read().ok()
+    }
+
+    pub fn read<T: DeserializeOwned>(&self) -> Result<T> {
+        self.parse()?.read().map_err(|mistake| self.explain(vec![mistake]))
+    }
+
+    pub fn explain(&self, mut mistakes: Vec<Mistake>) -> anyhow::Error {
+        mistakes.sort_by_key(|mistake| mistake.at);
+        mistakes.dedup();
+        let mut report = match mistakes.len() {
+            1 => String::new(),
+            count => format!("{} has {count} mistakes\n", self.name),
+        };
+        for Mistake { message, at } in mistakes {
+            let Position { line, column } = at.unwrap_or(Position { line: 1, column: 1 });
+            // JSON may be one long line.
+            let skipped = column.saturating_sub(80);
+            let text = self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
+            let quote: String = text.chars().skip(skipped).take(140).collect();
+            let (name, caret) = (&self.name, column - skipped);
+            let _ = writeln!(report, "{name}:{line}:{column}: {message}\n{line:>5} | {quote}\n      | {:>caret$}", "^");
+        }
+        anyhow!("{}", report.trim_end())
+    }
+}
+
+/// UTF-8, or UTF-16 with or without its byte-order mark.
+fn decode(bytes: Vec<u8>) -> Result<String> {
+    let unit = match bytes[..] {
+        [0xFF, 0xFE, ..] | [1..=255, 0, ..] => u16::from_le_bytes,
+        [0xFE, 0xFF, ..] | [0, 1..=255, ..] => u16::from_be_bytes,
+        _ => {
+            return String::from_utf8(bytes).map_err(|error| {
+                let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+                let line = 1 + valid.iter().filter(|&&byte| byte == b'\n').count();
+                anyhow!("line {line} is not UTF-8; save the file as UTF-8 or UTF-16")
+            });
+        }
+    };
+    let (pairs, rest) = bytes.as_chunks();
+    ensure!(rest.is_empty(), "it starts as UTF-16, but ends in half a character");
+    String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).context("it is not valid UTF-16")
+}

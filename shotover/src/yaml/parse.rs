@@ -1,0 +1,141 @@
+//! Builds the tree from the parser's events, following aliases and merge keys.
+
+use super::{Content, Mistake, Node, Position};
+use saphyr_parser::{Event, Marker, Parser, ScalarStyle, StrInput};
+use std::collections::HashMap;
+
+const DEEPEST: usize = 64;
+/// With aliases expanded. A few lines of them can stand for billions of values.
+const MOST_NODES: usize = 200_000;
+
+/// `fill_in` is applied to every value, and to no key.
+pub(super) fn tree(text: &str, fill_in: impl Fn(&str) -> Result<String, String>) -> Result<Node, Vec<Mistake>> {
+    let events = Parser::new_from_str(text);
+    let mut reader = Reader { events, fill_in, anchors: HashMap::new(), nodes: 0, mistakes: Vec::new() };
+    match reader.document() {
+        Ok(root) if reader.mistakes.is_empty() => Ok(root),
+        outcome => Err(reader.mistakes.into_iter().chain(outcome.err()).collect()),
+    }
+}
+
+struct Reader<'t, F> {
+    events: Parser<'t, StrInput<'t>>,
+    fill_in: F,
+    /// Each with the number of nodes in it.
+    anchors: HashMap<usize, (Node, usize)>,
+    nodes: usize,
+    /// Those after which reading can go on.
+    mistakes: Vec<Mistake>,
+}
+
+fn position(marker: &Marker) -> Position {
+    Position { line: marker.line(), column: marker.col() + 1 }
+}
+
+fn mistake(at: Position, message: impl Into<String>) -> Mistake {
+    Mistake { message: message.into(), at: Some(at) }
+}
+
+impl<'t, F: Fn(&str) -> Result<String, String>> Reader<'t, F> {
+    fn next(&mut self) -> Result<(Event<'t>, Position), Mistake> {
+        match self.events.next_event() {
+            Some(Ok((event, span))) => Ok((event, position(&span.start))),
+            Some(Err(error)) => Err(mistake(position(error.marker()), format!("not valid YAML: {}", error.info()))),
+            None => Ok((Event::StreamEnd, Position { line: 1, column: 1 })),
+        }
+    }
+
+    fn document(&mut self) -> Result<Node, Mistake> {
+        let mut root = Node { at: Position { line: 1, column: 1 }, content: Content::null() };
+        loop {
+            match self.next()? {
+                (Event::StreamEnd, _) => return Ok(root),
+                (Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd, _) => {}
+                (event, at) => match self.node(event, at, 0)? {
+                    empty if empty.is_null() => {}
+                    node if root.is_null() => root = node,
+                    _ => return Err(mistake(at, "a second YAML document starts here; the file must hold one")),
+                },
+            }
+        }
+    }
+
+    fn node(&mut self, event: Event<'t>, at: Position, depth: usize) -> Result<Node, Mistake> {
+        let before = self.nodes;
+        self.nodes += 1;
+        if depth > DEEPEST || self.nodes > MOST_NODES {
+            return Err(mistake(at, format!("more than {DEEPEST} levels or {MOST_NODES} values, counting aliases")));
+        }
+        let (content, anchor, tag) = match event {
+            Event::Alias(anchor) => {
+                let (node, size) =
+                    self.anchors.get(&anchor).ok_or(mistake(at, "an alias lies inside its own anchor"))?;
+                self.nodes += size;
+                return Ok(node.clone());
+            }
+            Event::Scalar(text, style, anchor, tag) => {
+                let text = (self.fill_in)(&text).unwrap_or_else(|why| {
+                    self.mistakes.push(mistake(at, why));
+                    String::new()
+                });
+                (Content::Scalar { text: text.into(), is_plain: style == ScalarStyle::Plain }, anchor, tag)
+            }
+            Event::SequenceStart(anchor, tag) => (self.list(depth + 1)?, anchor, tag),
+            Event::MappingStart(anchor, tag) => (self.map(depth + 1)?, anchor, tag),
+            _ => return Err(mistake(at, "not valid YAML: a value is missing")),
+        };
+        if let Some(tag) = tag.filter(|tag| !tag.is_yaml_core_schema() && !tag.suffix.is_empty() && tag.suffix != "!") {
+            self.mistakes.push(mistake(at, format!("tags are not used; write `{0}:` for `!{0}`", tag.suffix)));
+        }
+        let node = Node { at, content };
+        if anchor != 0 {
+            self.anchors.insert(anchor, (node.clone(), self.nodes - before));
+        }
+        Ok(node)
+    }
+
+    fn list(&mut self, depth: usize) -> Result<Content, Mistake> {
+        let mut items = Vec::new();
+        loop {
+            match self.next()? {
+                (Event::SequenceEnd, _) => return Ok(Content::List(items.into())),
+                (event, at) => items.push(self.node(event, at, depth)?),
+            }
+        }
+    }
+
+    fn map(&mut self, depth: usize) -> Result<Content, Mistake> {
+        let (mut entries, mut merged) = (Vec::<(Node, Node)>::new(), Vec::new());
+        let has = |entries: &[(Node, Node)], key: &Node| entries.iter().any(|(other, _)| other.text() == key.text());
+        loop {
+            let key = match self.next()? {
+                (Event::MappingEnd, _) => break,
+                (Event::Scalar(text, ..), at) => {
+                    Node { at, content: Content::Scalar { text: text.into(), is_plain: false } }
+                }
+                (_, at) => return Err(mistake(at, "a key must be a name")),
+            };
+            let (event, at) = self.next()?;
+            let value = self.node(event, at, depth)?;
+            // The parser places a missing value at whatever comes next.
+            let value = if value.is_null() { Node { at: key.at, ..value } } else { value };
+            match key.text().unwrap_or_default() {
+                "<<" => {
+                    let maps = value.items().unwrap_or(std::slice::from_ref(&value));
+                    if maps.iter().any(|map| !matches!(map.content, Content::Map(_))) {
+                        self.mistakes.push(key.mistake("`<<` merges a map, or a list of maps"));
+                    }
+                    merged.extend(maps.iter().flat_map(Node::entries).cloned());
+                }
+                name if has(&entries, &key) => self.mistakes.push(key.mistake(format_args!("`{name}` is given twice"))),
+                _ => entries.push((key, value)),
+            }
+        }
+        for (key, value) in merged {
+            if !has(&entries, &key) {
+                entries.push((key, value));
+            }
+        }
+        Ok(Content::Map(entries.into()))
+    }
+}
