@@ -94,6 +94,12 @@ impl Outline {
         self.nesting
     }
 
+    /// The memory that it holds besides its own size, which can be several times the text's.
+    #[inline]
+    pub fn heap_bytes(&self) -> usize {
+        if self.bindings.spilled() { self.bindings.capacity() * size_of::<Binding>() } else { 0 }
+    }
+
     /// The one value that the statement gives to `column`.
     pub(super) fn value_of(&self, text: &str, column: &str) -> Option<Term> {
         self.bindings.iter().find(|binding| binding.column.names(text, column))?.value

@@ -130,6 +130,13 @@ fn nesting_counts_brackets_and_types_but_not_strings_or_comparisons() {
 }
 
 #[test]
+fn only_a_wide_statement_holds_heap_memory_and_that_is_bounded() {
+    let heap_bytes = |columns| Outline::of(&format!("INSERT INTO t ({}k)", "c,".repeat(columns))).heap_bytes();
+    assert_eq!(heap_bytes(7), 0);
+    assert!((1000..=16 << 10).contains(&heap_bytes(100_000)));
+}
+
+#[test]
 fn finds_the_key() {
     for (text, expected) in [
         ("SELECT * FROM t WHERE k = ?", "0"),

@@ -276,7 +276,8 @@ impl Parts {
         const FIXED: usize = 512;
         const PER_ENTRY: usize = 64;
         let entries = self.layout.entries.capacity() * PER_ENTRY + self.outlines.capacity() * size_of::<Outline>();
-        FIXED + entries + self.body.capacity() + self.texts.capacity()
+        let outlines: usize = self.outlines.iter().map(Outline::heap_bytes).sum();
+        FIXED + entries + outlines + self.body.capacity() + self.texts.capacity()
     }
 
     #[inline]
