@@ -13,6 +13,8 @@ use std::process::Command;
 use uuid::Uuid;
 
 const CONNECT_TIMEOUT_MS: u32 = 10_000;
+pub(super) const TOPOLOGY_FILE: &str = "topology.yaml";
+pub(super) const HANDOVER_SOCKET: &str = "handover.sock";
 
 /// One entry of `shotover_nodes`.
 #[derive(Clone, Debug, Serialize)]
@@ -50,6 +52,7 @@ pub struct ProxyBuilder {
     args: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
     descriptor_limit: Option<u64>,
+    pub(super) upgradable: bool,
     pub(super) allowed: Vec<String>,
 }
 
@@ -67,6 +70,7 @@ impl ProxyBuilder {
             args: Vec::new(),
             env: Vec::new(),
             descriptor_limit: None,
+            upgradable: false,
             allowed: Vec::new(),
         }
     }
@@ -150,6 +154,12 @@ impl ProxyBuilder {
         self
     }
 
+    /// Gives it a `--hotreload-socket`, which [`Proxy::upgrade`] needs.
+    pub fn upgradable(mut self) -> Self {
+        self.upgradable = true;
+        self
+    }
+
     /// Tolerates warnings and errors that contain `text`.
     pub fn allow(mut self, text: &str) -> Self {
         self.allowed.push(text.to_owned());
@@ -183,15 +193,17 @@ impl ProxyBuilder {
         };
         command.args(["--log-format", "json", "--core-threads", &self.workers.to_string()]);
         match self.sink_kind {
-            Some(kind) => {
-                let folder = janitor.folder();
-                command.arg("-t").arg(write_yaml(folder, "topology.yaml", &self.topology(kind)));
-                command.arg("-c").arg(write_yaml(folder, "config.yaml", &self.config));
+            Some(_) => {
+                let [topology, config] = self.write_files(janitor.folder());
+                command.arg("-t").arg(topology).arg("-c").arg(config);
             }
             None if self.args.iter().any(|arg| arg == "--contact-point") => {
                 command.args(["--listen", &self.address.to_string()]);
             }
             None => {}
+        }
+        if self.upgradable {
+            command.arg("--hotreload-socket").arg(janitor.folder().join(HANDOVER_SOCKET));
         }
         for inherited in ["RUST_LOG", "SHOTOVER_USERNAME", "SHOTOVER_PASSWORD"] {
             command.env_remove(inherited);
@@ -200,7 +212,14 @@ impl ProxyBuilder {
         command
     }
 
-    fn topology(&self, sink_kind: &str) -> Value {
+    /// Returns the paths of the topology and the config.
+    pub(super) fn write_files(&self, folder: &Path) -> [PathBuf; 2] {
+        [write_yaml(folder, TOPOLOGY_FILE, &self.topology()), write_yaml(folder, "config.yaml", &self.config)]
+    }
+
+    /// The content of the topology file.
+    pub fn topology(&self) -> Value {
+        let sink_kind = self.sink_kind.expect("a proxy that starts from flags has no files");
         let mut chain = self.transforms.clone();
         chain.push(json!({sink_kind: self.sink}));
         let mut source = self.source.clone();
@@ -211,7 +230,9 @@ impl ProxyBuilder {
 }
 
 fn write_yaml(folder: &Path, name: &str, content: &Value) -> PathBuf {
-    let path = folder.join(name);
-    fs::write(&path, yaml_serde::to_string(content).unwrap()).unwrap();
+    // Renamed into place, so that a proxy that watches it never reads half a file.
+    let (path, draft) = (folder.join(name), folder.join("draft"));
+    fs::write(&draft, yaml_serde::to_string(content).unwrap()).unwrap();
+    fs::rename(draft, &path).unwrap();
     path
 }

@@ -2,6 +2,7 @@
 //! the test when the [`Proxy`] is dropped, and so does an exit that it did not ask for.
 
 mod builder;
+mod live;
 mod log;
 
 pub use builder::{ProxyBuilder, ShotoverNode};
@@ -13,9 +14,9 @@ use crate::wait::{self, Deadline};
 use rustix::process::{Pid, WaitId, WaitIdOptions, kill_process, waitid};
 use std::fs::{self, File};
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, ExitStatus, Stdio};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 const READY: &str = "Shotover is now accepting inbound connections";
 
@@ -35,15 +36,21 @@ pub struct Proxy {
     allowed: Mutex<Vec<String>>,
     /// The logs of the runs before the latest restart.
     earlier: Vec<LogLine>,
-    janitor: Janitor,
+    /// Shared with a successor, which must find the same files and socket.
+    janitor: Arc<Janitor>,
+    log_path: PathBuf,
 }
 
 impl Proxy {
     fn spawn(builder: ProxyBuilder) -> Self {
-        let janitor = Janitor::new();
-        let child = launch(&builder, &janitor);
+        Self::spawn_in(Arc::new(Janitor::new()), builder)
+    }
+
+    fn spawn_in(janitor: Arc<Janitor>, builder: ProxyBuilder) -> Self {
+        let log_path = janitor.folder().join(format!("{}.log", uuid::Uuid::new_v4()));
+        let child = launch(&builder, &janitor, &log_path);
         let allowed = Mutex::new(builder.allowed.clone());
-        Self { builder, child, exit: None, allowed, earlier: Vec::new(), janitor }
+        Self { builder, child, exit: None, allowed, earlier: Vec::new(), janitor, log_path }
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -61,7 +68,7 @@ impl Proxy {
 
     /// What the proxy has logged since it last started.
     pub fn log(&self) -> Vec<LogLine> {
-        log::parse(&String::from_utf8_lossy(&fs::read(log_path(&self.janitor)).unwrap()))
+        log::parse(&String::from_utf8_lossy(&fs::read(&self.log_path).unwrap()))
     }
 
     /// Waits for a line that contains `text`, and allows such lines.
@@ -121,7 +128,7 @@ impl Proxy {
             self.stop().await;
         }
         self.earlier.extend(self.log());
-        self.child = launch(&self.builder, &self.janitor);
+        self.child = launch(&self.builder, &self.janitor, &self.log_path);
         self.exit = None;
         self.wait_until_ready().await;
     }
@@ -178,12 +185,8 @@ impl Drop for Proxy {
     }
 }
 
-fn log_path(janitor: &Janitor) -> PathBuf {
-    janitor.folder().join("log")
-}
-
-fn launch(builder: &ProxyBuilder, janitor: &Janitor) -> Child {
-    let log = File::create(log_path(janitor)).unwrap();
+fn launch(builder: &ProxyBuilder, janitor: &Janitor, log_path: &Path) -> Child {
+    let log = File::create(log_path).unwrap();
     let mut command = builder.command(janitor);
     janitor.spawn(command.stdin(Stdio::null()).stderr(log.try_clone().unwrap()).stdout(log))
 }
