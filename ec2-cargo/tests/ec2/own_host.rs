@@ -76,6 +76,19 @@ fn the_shell_copies_only_what_changed_and_keeps_the_build() {
 }
 
 #[test]
+fn login_opens_a_shell_in_the_checkout() {
+    let world = World::new("exit 4");
+    let _sshd = Sshd::known_to_user(&world);
+    world.write("remote/.bash_profile", "echo logged in");
+    let mut run = world.start(&["shell", HOST]);
+    run.type_line("login");
+    run.wait_for("logged in");
+    run.type_line("exec ./dev");
+    run.wait_for("exit code 4");
+    run.ends_with(4, "");
+}
+
+#[test]
 fn ctrl_c_ends_the_remote_command_and_its_children() {
     let world = World::new(ENDLESS);
     let _sshd = Sshd::known_to_user(&world);

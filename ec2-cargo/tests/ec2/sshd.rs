@@ -25,7 +25,7 @@ impl Sshd {
         }
         let root = world.janitor.folder().display();
         let session = format!(
-            r#"cd {root}/remote && exec env -i HOME="$PWD" PATH="$PWD/bin" bash --norc -c "$SSH_ORIGINAL_COMMAND""#
+            r#"cd {root}/remote && exec env -i HOME="$PWD" SHELL=bash PATH="$PWD/bin" bash --norc -c "$SSH_ORIGINAL_COMMAND""#
         );
         let settings = [
             &format!("ListenAddress 127.0.0.1:{}", world.sshd_port),
