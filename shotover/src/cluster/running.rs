@@ -69,6 +69,12 @@ impl Cluster {
         self.knowledge.borrow().is_connected
     }
 
+    /// Whether it has answered, and discovery has no login to give it.
+    pub fn awaits_login(&self) -> bool {
+        let asks = self.knowledge.borrow().greeting.as_ref().is_some_and(|greeting| greeting.authenticator.is_some());
+        asks && self.own_login().is_none()
+    }
+
     /// Returns once events are being heard and requests can be routed.
     pub async fn until_connected(&self) {
         drop(self.knowledge.subscribe().wait_for(|it| it.is_connected && it.snapshot.is_some()).await);

@@ -5,6 +5,7 @@ use rustix::io::Errno;
 use std::cell::Cell;
 use std::io;
 use std::ops::ControlFlow;
+use std::os::fd::{AsFd, OwnedFd};
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
@@ -82,6 +83,23 @@ impl Socket {
             }
         }
         self.writer().poll_flush(cx)
+    }
+
+    /// Holds written bytes back, for 200 ms at most, so that they leave with the end of the stream.
+    pub fn cork(&self) {
+        // Without it they only leave a little sooner.
+        let _ = rustix::net::sockopt::set_tcp_cork(self.tcp(), true);
+    }
+
+    pub fn duplicate(&self) -> io::Result<OwnedFd> {
+        self.tcp().as_fd().try_clone_to_owned()
+    }
+
+    fn tcp(&self) -> &TcpStream {
+        match self {
+            Self::Plain(stream) => stream,
+            Self::Tls(stream) => stream.get_ref().0,
+        }
     }
 
     pub async fn shut_down(&mut self) -> io::Result<()> {

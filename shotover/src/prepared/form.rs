@@ -25,7 +25,7 @@ pub(crate) struct Form {
     pub id: Vec<u8>,
     pub definition: Arc<Definition>,
     pub shape: Shape,
-    markers_digest: Option<u64>,
+    pub markers_digest: Option<u64>,
     key_plan: OnceLock<Option<KeyPlan>>,
     repairs: Mutex<HashMap<NodeId, RepairTurn>>,
 }

@@ -10,7 +10,7 @@ const HIGHEST_RATIO: usize = 256;
 
 const CORRUPT: Malformed = Malformed("the body cannot be decompressed");
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Compression {
     Lz4,
     Snappy,

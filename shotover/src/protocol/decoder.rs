@@ -34,15 +34,24 @@ pub(crate) struct Decoder {
     envelopes: Envelopes,
 }
 
+/// What a decoder holds, for another with the same framing to carry on from.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub(crate) struct Backlog {
+    segments: Vec<u8>,
+    envelopes: Vec<u8>,
+    to_skip: usize,
+}
+
 impl Decoder {
     pub fn new(max_body: usize) -> Self {
         let envelopes = Envelopes { remainder: Remainder::default(), max_body, to_skip: 0 };
         Self { framing: Framing::Bare, segments: Remainder::default(), envelopes }
     }
 
-    /// Call once, when paused after the last bare envelope.
+    /// It may change once, when paused after the last bare envelope.
+    #[inline]
     pub fn set_framing(&mut self, framing: Framing) {
-        if let Framing::Segments { .. } = framing {
+        if let (Framing::Bare, Framing::Segments { .. }) = (self.framing, framing) {
             std::mem::swap(&mut self.segments, &mut self.envelopes.remainder);
         }
         self.framing = framing;
@@ -55,6 +64,17 @@ impl Decoder {
     /// Bytes received and not yet handed out.
     pub fn held(&self) -> usize {
         self.segments.0.len() + self.envelopes.remainder.0.len()
+    }
+
+    pub fn backlog(&self) -> Backlog {
+        let Envelopes { remainder, to_skip, .. } = &self.envelopes;
+        Backlog { segments: self.segments.0.to_vec(), envelopes: remainder.0.to_vec(), to_skip: *to_skip }
+    }
+
+    pub fn restore(&mut self, backlog: &Backlog) {
+        self.segments.keep(&backlog.segments);
+        self.envelopes.remainder.keep(&backlog.envelopes);
+        self.envelopes.to_skip = backlog.to_skip;
     }
 
     /// For a sender that has stalled: a few bytes of its may be sitting in a large reused buffer.

@@ -45,7 +45,9 @@ impl Encoder {
     /// Bytes that are sent as they are, whatever the framing.
     pub fn push_raw(&mut self, bytes: &[u8]) {
         self.end_segment();
-        self.append(&[], bytes);
+        if !bytes.is_empty() {
+            self.append(&[], bytes);
+        }
     }
 
     /// Makes sure that the next envelope does not share a segment with the last.
@@ -64,6 +66,11 @@ impl Encoder {
     /// Bytes written since the start.
     pub fn written(&self) -> u64 {
         self.written
+    }
+
+    pub fn copy_unsent(&mut self) -> Vec<u8> {
+        self.end_segment();
+        self.full_chunks.iter().chain([&self.tail]).flat_map(|chunk| chunk.iter().copied()).skip(self.offset).collect()
     }
 
     /// The next bytes to write; empty when there are none.

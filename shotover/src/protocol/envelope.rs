@@ -3,7 +3,7 @@
 use super::compression::Compression;
 use std::fmt;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Version {
     V3 = 3,
     V4 = 4,
@@ -110,7 +110,7 @@ impl Header {
 }
 
 /// How envelopes travel on a connection. Every connection starts `Bare`, and STARTUP settles the rest.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Framing {
     #[default]
     Bare,

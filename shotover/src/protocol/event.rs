@@ -30,7 +30,7 @@ impl EventKind {
 }
 
 /// The kinds of event that a client asked for. The protocol has no way to take one back.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Registrations([bool; 3]);
 
 impl Registrations {

@@ -51,23 +51,35 @@ fn version_names(highest: Version) -> Vec<String> {
     Version::ALL.iter().filter(|&&version| version <= highest).map(Version::to_string).collect()
 }
 
-/// Checks a client's STARTUP, and returns the compression that it asks for.
-pub(crate) fn read_startup(version: Version, body: &[u8]) -> Result<Option<Compression>> {
-    let mut reader = Reader::new(body);
-    let (mut has_cql_version, mut compression) = (false, None);
-    for _ in 0..reader.short()? {
-        let (key, value) = (reader.string()?, reader.string()?);
-        has_cql_version |= key.eq_ignore_ascii_case("CQL_VERSION");
-        if key.eq_ignore_ascii_case("COMPRESSION") {
-            compression = Some(match value.to_ascii_lowercase().as_str() {
-                "lz4" => Compression::Lz4,
-                "snappy" if version < Version::V5 => Compression::Snappy,
-                "snappy" => return Err(Malformed("Snappy compression is not supported in protocol V5")),
-                _ => return Err(Malformed("Unknown compression algorithm")),
-            });
+/// What the proxy acts on in a client's STARTUP.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Startup<'a> {
+    pub compression: Option<Compression>,
+    pub driver_name: &'a str,
+}
+
+impl<'a> Startup<'a> {
+    pub fn read(version: Version, body: &'a [u8]) -> Result<Self> {
+        let (mut reader, mut startup, mut has_cql_version) = (Reader::new(body), Self::default(), false);
+        for _ in 0..reader.short()? {
+            match (reader.string()?.to_ascii_uppercase().as_str(), reader.string()?) {
+                ("CQL_VERSION", _) => has_cql_version = true,
+                ("DRIVER_NAME", name) => startup.driver_name = name,
+                ("COMPRESSION", name) => startup.compression = Some(compression_named(name, version)?),
+                _ => {}
+            }
         }
+        if has_cql_version { Ok(startup) } else { Err(Malformed("Missing value CQL_VERSION in STARTUP message")) }
     }
-    if has_cql_version { Ok(compression) } else { Err(Malformed("Missing value CQL_VERSION in STARTUP message")) }
+}
+
+fn compression_named(name: &str, version: Version) -> Result<Compression> {
+    match name.to_ascii_lowercase().as_str() {
+        "lz4" => Ok(Compression::Lz4),
+        "snappy" if version < Version::V5 => Ok(Compression::Snappy),
+        "snappy" => Err(Malformed("Snappy compression is not supported in protocol V5")),
+        _ => Err(Malformed("Unknown compression algorithm")),
+    }
 }
 
 /// The STARTUP that the proxy sends to nodes.

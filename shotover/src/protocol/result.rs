@@ -16,7 +16,7 @@ const NO_METADATA: i32 = 0x04;
 const METADATA_CHANGED: i32 = 0x08;
 
 /// What a client needs to know to decode rows that come without metadata.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Shape {
     pub column_count: usize,
     /// Of the names and types, the same in every protocol version. `None` if the result left them out.

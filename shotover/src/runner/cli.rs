@@ -37,6 +37,22 @@ pub(super) struct Cli {
     #[arg(long, value_name = "FORMAT", value_enum, default_value_t = LogFormat::Human)]
     pub log_format: LogFormat,
 
+    /// Reload when the files change, as on SIGHUP
+    #[arg(long)]
+    pub watch: bool,
+
+    /// Take over from the process that has this socket, if one does, and let the next take over from this
+    #[arg(long, value_name = "PATH")]
+    pub hotreload_socket: Option<PathBuf>,
+
+    /// How long the old process has to move its clients to this one, and to close those with TLS
+    #[arg(long, value_name = "N", default_value_t = 60)]
+    pub hotreload_gradual_shutdown_seconds: u64,
+
+    /// On SIGTERM, how long to wait for drivers to go to the other proxies. 0 does not send them
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    pub leave_seconds: u64,
+
     /// Print the completion script for a shell, and exit
     #[arg(long, value_name = "SHELL", exclusive = true)]
     completions: Option<Shell>,

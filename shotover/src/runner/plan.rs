@@ -5,7 +5,7 @@ use crate::cluster::{Home, Scope, Settings};
 use crate::config::{ChainConfig, Config, SourceConfig, Topology};
 use crate::net::Address;
 use crate::prepared::Cache;
-use crate::source::{Blueprint, Listener};
+use crate::source::Blueprint;
 use crate::transforms::cassandra_sink;
 use anyhow::{Context, Result, ensure};
 use std::net::SocketAddr;
@@ -107,20 +107,12 @@ fn config_path(cli: &Cli) -> Option<&Path> {
     cli.config_file.as_deref().or(cli.direct.contact_points.is_empty().then_some(Path::new("config/config.yaml")))
 }
 
-pub(super) fn load_config(cli: &Cli) -> Result<Config> {
+fn load_config(cli: &Cli) -> Result<Config> {
     match config_path(cli) {
         None => Ok(Config::default()),
         Some(path) if cli.config_file.is_some() || path.exists() => Config::load(path),
         Some(path) => Config::load(path).context("give --contact-point HOST, or the two files with -t and -c"),
     }
-}
-
-pub(super) async fn build_sources(cli: &Cli, statements: &Arc<Cache>) -> Result<Vec<(Listener, Blueprint)>> {
-    let build = |source: &SourcePlan| {
-        let listener = Listener::bind(&source.name, source.address, source.connection_limit, source.is_hard_limit);
-        Ok((listener.with_context(|| format!("source {:?}", source.name))?, source.build(statements)?))
-    };
-    Plan::load(cli).await?.sources.iter().map(build).collect()
 }
 
 impl FlagSink {

@@ -3,7 +3,9 @@
 //! Other tasks of the worker act on a client through this, and only ever append and wake.
 
 use super::Source;
+use super::departure::Departure;
 use super::shapes::Shapes;
+use super::sweep::Timers;
 use crate::message::budget::{self, Charge};
 use crate::message::{Login, Session};
 use crate::net::Signal;
@@ -16,13 +18,9 @@ use crate::throttle::warn_throttled;
 use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
 use std::rc::Rc;
-use std::time::Duration;
-use tracing::debug;
 
 /// With this much unsent, a client's requests are no longer read.
 pub(super) const WATERMARK: usize = 1 << 20;
-/// How long a client that is being closed gets to read its last replies.
-const LAST_READ: Duration = Duration::from_secs(5);
 
 /// Everything that the client has told the proxy. It owns nothing of any node's.
 #[derive(Default)]
@@ -31,6 +29,8 @@ pub(super) struct State {
     pub framing: Framing,
     pub registrations: Registrations,
     pub shapes: Shapes,
+    /// Whether its driver can be sent to another proxy without failing a request.
+    pub follows_redirects: bool,
 }
 
 #[derive(Default, Clone)]
@@ -54,7 +54,9 @@ impl Stage {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Phase {
     Open,
-    /// New requests are sent elsewhere, and it is closed when the rest are answered.
+    /// New requests are sent elsewhere.
+    Redirecting,
+    /// The same, and it is closed when the rest are answered.
     Draining,
     /// The same, but it has ended its input, or broken it beyond reading.
     Deaf,
@@ -64,6 +66,9 @@ pub(super) enum Phase {
 pub(super) struct Client {
     pub source: Rc<Source>,
     pub address: SocketAddr,
+    pub has_tls: bool,
+    /// It is another proxy, and may only ask whether this one is staying.
+    pub is_sibling: Cell<bool>,
     pub meter: ClientMeter,
     pub state: RefCell<State>,
     pub out: RefCell<Encoder>,
@@ -72,18 +77,21 @@ pub(super) struct Client {
     pub in_flight: Cell<usize>,
     /// Its next request depends on the reply to a login or a USE, and is not read until then.
     pub is_paused: Cell<bool>,
-    /// How long it has had no traffic and no request in flight.
-    pub quiet_for: Cell<Duration>,
-    /// How long it has been in its handshake, or has kept its last replies waiting.
-    dawdled_for: Cell<Duration>,
+    pub departure: RefCell<Departure>,
+    pub timers: Timers,
+    pub failed_logins: Cell<u8>,
+    /// Bytes of its input that have been read and not yet handled.
+    pub held: Cell<usize>,
     pub unsent: Charge,
 }
 
 impl Client {
-    pub fn new(source: Rc<Source>, address: SocketAddr, meter: ClientMeter) -> Self {
+    pub fn new(source: Rc<Source>, address: SocketAddr, has_tls: bool, meter: ClientMeter) -> Self {
         Self {
             source,
             address,
+            has_tls,
+            is_sibling: Cell::new(false),
             meter,
             state: RefCell::default(),
             out: RefCell::default(),
@@ -91,8 +99,10 @@ impl Client {
             phase: Cell::new(Phase::Open),
             in_flight: Cell::new(0),
             is_paused: Cell::new(false),
-            quiet_for: Cell::default(),
-            dawdled_for: Cell::default(),
+            departure: RefCell::default(),
+            timers: Timers::default(),
+            failed_logins: Cell::new(0),
+            held: Cell::new(0),
             unsent: Charge::default(),
         }
     }
@@ -135,8 +145,12 @@ impl Client {
         }
     }
 
+    pub fn is_registered(&self) -> bool {
+        self.state.borrow().registrations != Registrations::default()
+    }
+
     pub fn drain_if_registered(&self) {
-        if self.state.borrow().registrations != Registrations::default() {
+        if self.is_registered() {
             self.drain();
         }
     }
@@ -149,52 +163,17 @@ impl Client {
     }
 
     pub fn advance_to(&self, phase: Phase) {
-        if self.phase.get() == Phase::Open {
-            self.dawdled_for.take();
+        if self.phase.get() < Phase::Draining {
+            self.timers.dawdling.take();
         }
         self.phase.set(self.phase.get().max(phase));
         self.signal.wake();
     }
 
-    /// `elapsed` has passed since the last call.
-    pub fn sweep(&self, elapsed: Duration) {
-        let settings = &self.source.settings;
-        let is_ready = matches!(self.state.borrow().stage, Stage::Ready(_));
-        if self.in_flight.get() > 0 {
-            self.quiet_for.take();
-        } else {
-            self.quiet_for.update(|quiet| quiet + elapsed);
-            if !is_ready || self.phase.get() != Phase::Open {
-                self.dawdled_for.update(|dawdled| dawdled + elapsed);
-            }
-        }
-        let handshake_timeout = Duration::from_secs(settings.limits.handshake_timeout.get());
-        if self.phase.get() != Phase::Open {
-            if self.dawdled_for.get() > LAST_READ {
-                self.close();
-            }
-        } else if !is_ready && self.dawdled_for.get() > handshake_timeout {
-            Limit::HandshakeTimeout.note_refusal();
-            let (address, limit) = (self.address, handshake_timeout.as_secs());
-            warn_throttled!("Closing client {address}: it was not ready within handshake_timeout ({limit} s)");
-            self.close();
-        } else if settings.idle_timeout.is_some_and(|timeout| self.quiet_for.get() > timeout) {
-            debug!("Closing client {}: it was idle for longer than the source's timeout", self.address);
-            self.drain();
-        }
-        if self.out.borrow().unsent() > WATERMARK {
-            self.close_if_hoarding();
-        }
-        // Lets its task give back memory that a stalled request is holding.
-        if self.quiet_for.get() == 2 * elapsed {
-            self.signal.wake();
-        }
-    }
-
     /// A node's reader never waits for a client, so one that does not read can only be cut off.
     #[cold]
-    fn close_if_hoarding(&self) {
-        let (unsent, limit) = (self.out.borrow().unsent(), self.source.settings.limits.max_unsent_reply_bytes);
+    pub fn close_if_hoarding(&self) {
+        let (unsent, limit) = (self.out.borrow().unsent(), self.source.setup().settings.limits.max_unsent_reply_bytes);
         let excess = if unsent > limit.get() {
             Limit::UnsentReplyBytes.note_refusal();
             format!("max_unsent_reply_bytes ({limit})")

@@ -1,90 +1,44 @@
 //! The one task that drives a client's socket.
 
-use super::Accepted;
-use super::client::{Client, Phase, Stage, WATERMARK};
-use super::handshake::Welcome;
-use crate::message::budget::{self, Charge};
+use super::client::{Client, Phase, WATERMARK};
+use super::departure::Departure;
+use super::input::Input;
+use super::opening::open;
+use super::transfer::{Parcel, Verdict};
 use crate::net::{Socket, tls};
-use crate::protocol::decoder::{Decoder, Flow};
-use crate::protocol::envelope::{Framing, Header};
-use crate::throttle::warn_throttled;
+use crate::protocol::decoder::Backlog;
 use std::future::poll_fn;
 use std::io;
-use std::ops::ControlFlow;
-use std::pin::pin;
 use std::rc::Rc;
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
-use tokio::net::TcpStream;
+use std::time::Duration;
+use tokio::sync::oneshot;
 use tracing::debug;
 
 /// How much of a client's input is handled before the worker's other sockets get their turn.
 const TURN: usize = 64 << 10;
-/// A client that has not logged in cannot make the proxy hold more than this.
-const LARGEST_HANDSHAKE_BODY: usize = 128 << 10;
-/// When memory is tight, a request that has piled up more than this is refused before the rest arrives.
-const LARGEST_PARTIAL_WHEN_TIGHT: usize = 256 << 10;
 const LINGER: Duration = Duration::from_secs(1);
 
-pub(super) async fn run(client: &Rc<Client>, Accepted { stream, slot, .. }: Accepted) {
-    // Boxed, so that an open connection does not carry the state of its opening and closing around.
-    let outcome = match Box::pin(open(client, stream)).await {
-        Some(mut connection) => match poll_fn(|cx| connection.poll_turn(cx)).await {
-            Ok(()) if client.phase.get() != Phase::Closed => Box::pin(linger(&mut connection.socket)).await,
-            outcome => outcome,
-        },
-        None => Ok(()),
-    };
-    if let Err(error) = outcome {
-        debug!("Lost client {}: {}", client.address, tls::explain(&error));
-    }
-    drop(slot);
-}
-
-/// `None` if TLS failed, or the client was closed meanwhile.
-async fn open(client: &Rc<Client>, stream: std::net::TcpStream) -> Option<Connection<'_>> {
-    let mut opening = pin!(async {
-        let stream = TcpStream::from_std(stream)?;
-        let socket = match &client.source.settings.tls {
-            Some(acceptor) => Socket::Tls(Box::new(acceptor.accept(stream).await?.into())),
-            None => Socket::Plain(stream),
-        };
-        Ok((socket, client.source.sink.greeting().await))
-    });
-    let opened: io::Result<_> = poll_fn(|cx| {
-        client.signal.register(cx);
-        if client.phase.get() == Phase::Open { opening.as_mut().poll(cx).map(Some) } else { Poll::Ready(None) }
-    })
-    .await?;
-    let (socket, welcome) = opened.inspect_err(|error| report_failed_opening(client, error)).ok()?;
-    let input = Input {
-        client,
-        welcome,
-        decoder: Decoder::new(LARGEST_HANDSHAKE_BODY),
-        framing: Framing::Bare,
-        is_interrupted: false,
-        partial: Charge::default(),
-    };
-    Some(Connection { socket, input })
-}
-
-fn report_failed_opening(client: &Client, error: &io::Error) {
-    // A health check connects and hangs up.
-    if error.kind() == io::ErrorKind::InvalidData {
-        warn_throttled!("Refused client {}: {}", client.address, tls::explain(error));
-    } else {
-        debug!("Lost client {} before its first request: {error}", client.address);
+/// The rare steps are boxed, so that an open connection does not carry their state around.
+pub(super) async fn run(client: &Rc<Client>, stream: std::net::TcpStream, backlog: Option<Box<Backlog>>) {
+    let Some((socket, welcome)) = Box::pin(open(client, stream)).await else { return };
+    let mut connection = Connection { socket, input: Input::new(client, welcome, backlog.map(|backlog| *backlog)) };
+    loop {
+        match poll_fn(|cx| connection.poll_turn(cx)).await {
+            Ok(Stop::AtRest) if Box::pin(connection.offer_to_successor()).await != Some(Verdict::Taken) => {}
+            Ok(Stop::AtRest | Stop::CutOff) => return,
+            Ok(Stop::Drained) => return Box::pin(connection.linger()).await,
+            Err(error) => return debug!("Lost client {}: {}", client.address, tls::explain(&error)),
+        }
     }
 }
 
-/// Closing a socket that has unread input resets it, which can destroy the last replies on their way.
-async fn linger(socket: &mut Socket) -> io::Result<()> {
-    let discarding = async {
-        socket.shut_down().await?;
-        while poll_fn(|cx| socket.poll_read(cx, TURN, |_| ())).await.is_ok() {}
-        Ok(())
-    };
-    tokio::time::timeout(LINGER, discarding).await.unwrap_or(Ok(()))
+enum Stop {
+    /// It is to move to a successor, and has nothing in flight.
+    AtRest,
+    /// It is to be closed, and has been sent all its replies.
+    Drained,
+    CutOff,
 }
 
 struct Connection<'a> {
@@ -93,8 +47,8 @@ struct Connection<'a> {
 }
 
 impl Connection<'_> {
-    /// Writes and reads. Ready when the connection is over.
-    fn poll_turn(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
+    /// Writes and reads.
+    fn poll_turn(&mut self, cx: &mut Context) -> Poll<io::Result<Stop>> {
         let client = self.input.client;
         client.signal.clear();
         let is_flushed = loop {
@@ -109,26 +63,39 @@ impl Connection<'_> {
                 break if client.out.borrow().unsent() > unsent { self.send(cx)? } else { is_flushed };
             }
         };
-        if !client.quiet_for.get().is_zero() {
-            self.input.decoder.shrink();
+        if !client.timers.quiet.get().is_zero() {
+            self.input.shrink();
         }
-        let is_done = client.phase.get() != Phase::Open && is_flushed && client.in_flight.get() == 0;
-        if is_done || client.phase.get() == Phase::Closed {
-            return Poll::Ready(Ok(()));
-        }
-        client.signal.register(cx);
-        Poll::Pending
+        let is_answered = client.in_flight.get() == 0;
+        let is_moving = || matches!(*client.departure.borrow(), Departure::Moving { .. });
+        let stop = match client.phase.get() {
+            Phase::Closed => Stop::CutOff,
+            Phase::Draining | Phase::Deaf if is_answered && is_flushed => Stop::Drained,
+            Phase::Open if is_answered && is_moving() && client.out.borrow().unsent() <= WATERMARK => Stop::AtRest,
+            _ => {
+                client.signal.register(cx);
+                return Poll::Pending;
+            }
+        };
+        Poll::Ready(Ok(stop))
     }
 
     /// Whether everything has been written.
     fn send(&mut self, cx: &mut Context) -> io::Result<bool> {
         let client = self.input.client;
+        if client.holds_replies() {
+            return Ok(false);
+        }
+        // Otherwise a driver has time to send another request between its last reply and the close.
+        if client.phase.get() == Phase::Draining && client.in_flight.get() == 0 {
+            self.socket.cork();
+        }
         let mut out = client.out.borrow_mut();
         let written = out.written();
         let sent = self.socket.poll_send(cx, &mut out)?;
         if out.written() != written {
             client.unsent.set(out.unsent());
-            client.quiet_for.take();
+            client.timers.quiet.take();
         }
         Ok(sent.is_ready())
     }
@@ -149,55 +116,26 @@ impl Connection<'_> {
             Err(error) => Err(error),
         }
     }
-}
 
-/// A client's bytes on their way to becoming requests.
-struct Input<'a> {
-    client: &'a Rc<Client>,
-    welcome: Welcome,
-    decoder: Decoder,
-    framing: Framing,
-    /// The decoder was paused, and may hold whole requests.
-    is_interrupted: bool,
-    partial: Charge,
-}
-
-impl Input<'_> {
-    #[inline]
-    fn may_read(&self) -> bool {
-        let client = self.client;
-        client.phase.get() <= Phase::Draining && !client.is_paused.get() && client.out.borrow().unsent() <= WATERMARK
+    /// Unless it is taken, the client is served on as if nothing had happened.
+    async fn offer_to_successor(&mut self) -> Option<Verdict> {
+        let client = self.input.client;
+        let Departure::Moving { to, .. } = client.departure.take() else { return None };
+        let (verdict, decided) = oneshot::channel();
+        let socket = self.socket.duplicate().inspect_err(|error| debug!("Cannot move {}: {error}", client.address));
+        let (source, baggage) = (client.source.address, client.pack(self.input.backlog()));
+        to.send(Parcel { source, baggage, socket: socket.ok()?, verdict }).ok()?;
+        drop(to);
+        decided.await.ok()
     }
 
-    fn take_in(&mut self, bytes: &[u8]) -> ControlFlow<()> {
-        if self.is_interrupted {
-            self.follow_handshake();
-        }
-        let (client, welcome, now) = (self.client, &self.welcome, Instant::now());
-        client.quiet_for.take();
-        let flow = self.decoder.feed(bytes, |header, body| client.handle(header, body, welcome, now));
-        self.is_interrupted = flow != Ok(Flow::Continue);
-        if let Err(error) = flow {
-            client.refuse_framing(error, welcome);
-        } else if self.decoder.held() > LARGEST_PARTIAL_WHEN_TIGHT
-            && budget::is_tight()
-            && let Some(header) = self.decoder.abandon()
-        {
-            client.refuse_for_memory(header);
-        }
-        self.partial.set(self.decoder.held());
-        if self.is_interrupted || !self.may_read() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    }
-
-    /// Each step of a handshake pauses the decoder, so that what follows is read by the new rules.
-    fn follow_handshake(&mut self) {
-        let state = self.client.state.borrow();
-        if std::mem::replace(&mut self.framing, state.framing) != state.framing {
-            self.decoder.set_framing(state.framing);
-        }
-        if let Stage::Ready(_) = state.stage {
-            let limit = self.client.source.settings.limits.max_request_bytes.get();
-            self.decoder.set_max_body(limit.saturating_sub(Header::LENGTH));
-        }
+    /// Closing a socket that has unread input resets it, which can destroy the last replies on their way.
+    async fn linger(&mut self) {
+        let discarding = async {
+            if self.socket.shut_down().await.is_ok() {
+                while poll_fn(|cx| self.socket.poll_read(cx, TURN, |_| ())).await.is_ok() {}
+            }
+        };
+        let _ = tokio::time::timeout(LINGER, discarding).await;
     }
 }

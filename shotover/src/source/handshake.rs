@@ -3,12 +3,14 @@
 //! None of these goes down a shared connection: a second AUTH_RESPONSE would switch its role for everyone.
 
 use super::client::{Client, Phase, Stage};
+use super::departure::follows_redirects;
 use crate::message::{Identity, Login, Session};
 use crate::observe::{Introduction, Limit};
 use crate::protocol::decoder::{Body, Flow, Unreadable};
 use crate::protocol::envelope::{Framing, FramingError, Header, Opcode, Version, flags};
 use crate::protocol::error::ErrorCode;
-use crate::protocol::handshake::{Greeting, read_startup, version_refusal};
+use crate::protocol::handshake::{Greeting, Startup, version_refusal};
+use crate::protocol::presence::{PROBE, Presence};
 use crate::protocol::reply::Reply;
 use crate::protocol::wire::{Malformed, Reader};
 use std::fmt::Display;
@@ -19,6 +21,9 @@ use tracing::debug;
 
 /// What the cluster greets clients with, or why that is not known.
 pub(super) type Welcome = Result<Arc<Greeting>, String>;
+
+/// Time spent waiting for a node does not count against a handshake, so guesses must be counted instead.
+const MOST_FAILED_LOGINS: u8 = 10;
 
 impl Client {
     #[inline]
@@ -46,6 +51,9 @@ impl Client {
         stage: Stage,
         welcome: &Welcome,
     ) -> Result<Flow, Malformed> {
+        if matches!(stage, Stage::AwaitingStartup) && (header == PROBE || self.is_sibling.get()) {
+            return Ok(self.answer_sibling(header, welcome));
+        }
         let greeting = match welcome {
             Ok(greeting) => greeting,
             Err(cause) => {
@@ -87,17 +95,33 @@ impl Client {
         Ok(Flow::Continue)
     }
 
+    fn answer_sibling(&self, header: Header, welcome: &Welcome) -> Flow {
+        self.is_sibling.set(true);
+        self.timers.dawdling.take();
+        let presence = if welcome.is_ok() { self.source.presence.get() } else { Presence::Unready };
+        if header == PROBE {
+            self.answer(header, &presence.to_reply());
+        }
+        // On its next connection it will find out whether the cluster has been reached.
+        if header != PROBE || welcome.is_err() {
+            self.advance_to(Phase::Deaf);
+            return Flow::Pause;
+        }
+        Flow::Continue
+    }
+
     fn start(&self, header: Header, body: &[u8], greeting: &Greeting) -> Result<Flow, Malformed> {
-        let framing = Framing::after_startup(header.version, read_startup(header.version, body)?);
+        let Startup { compression, driver_name } = Startup::read(header.version, body)?;
+        let framing = Framing::after_startup(header.version, compression);
         self.meter.started(header.version, Introduction::from_startup(body));
         // This is the last bare envelope.
         self.answer(header, &greeting.answer_to_startup());
         self.out.borrow_mut().set_framing(framing);
         let mut state = self.state.borrow_mut();
-        state.framing = framing;
+        (state.framing, state.follows_redirects) = (framing, follows_redirects(driver_name));
         state.stage = match greeting.authenticator {
             Some(_) => Stage::AwaitingLogin(header.version),
-            None => self.ready(header.version, None),
+            None => self.ready(Identity::new(header.version, None, None)),
         };
         Ok(Flow::Pause)
     }
@@ -105,11 +129,13 @@ impl Client {
     fn log_in(self: &Rc<Self>, header: Header, login: Login) -> Flow {
         self.is_paused.set(true);
         self.in_flight.update(|count| count + 1);
-        let (client, verdict) = (self.clone(), self.source.sink.check_login(login.clone()));
+        let (client, verdict) = (self.clone(), self.source.setup().sink.check_login(login.clone()));
         tokio::task::spawn_local(async move {
             let verdict = verdict.await;
             if verdict.opcode == Opcode::AUTH_SUCCESS {
-                client.state.borrow_mut().stage = client.ready(header.version, Some(login));
+                client.state.borrow_mut().stage = client.ready(Identity::new(header.version, Some(login), None));
+            } else if client.failed_logins.replace(client.failed_logins.get() + 1) + 1 >= MOST_FAILED_LOGINS {
+                client.advance_to(Phase::Deaf);
             }
             client.is_paused.set(false);
             client.in_flight.update(|count| count - 1);
@@ -133,7 +159,7 @@ impl Client {
             _ if header.stream < 0 => self.refuse(header, "A request's stream id must not be negative"),
             (Err(Unreadable::TooLarge(length)), Stage::Ready(_)) => {
                 Limit::RequestBytes.note_refusal();
-                let (length, limit) = (length + Header::LENGTH, self.source.settings.limits.max_request_bytes);
+                let (length, limit) = (length + Header::LENGTH, self.source.setup().settings.limits.max_request_bytes);
                 let why =
                     format_args!("Request is too big: {length} bytes exceed the proxy's max_request_bytes ({limit})");
                 self.answer(header, &Reply::error(ErrorCode::INVALID, why));
@@ -165,8 +191,7 @@ impl Client {
         self.advance_to(Phase::Deaf);
     }
 
-    fn ready(&self, version: Version, login: Option<Login>) -> Stage {
-        let identity = Identity::new(version, login, None);
+    pub(super) fn ready(&self, identity: Identity) -> Stage {
         self.meter.ready(&identity);
         Stage::Ready(Session::new(identity))
     }

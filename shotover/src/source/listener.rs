@@ -21,41 +21,39 @@ pub(crate) struct Listener {
     port: Option<Port>,
     limit: usize,
     is_hard_limit: bool,
-    slots: Slots,
+    reception: Reception,
+}
+
+/// Counts a source's clients in and out.
+#[derive(Clone)]
+pub(crate) struct Reception {
+    clients: Arc<watch::Sender<usize>>,
     meter: Arc<SourceMeter>,
 }
 
-/// How many clients a source has. It outlives a reload, which replaces the listener.
-#[derive(Clone, Default)]
-pub(crate) struct Slots(Arc<watch::Sender<usize>>);
-
-/// One client's place under the limit.
-pub(crate) struct Slot(Slots);
-
-impl Slots {
+impl Reception {
     /// Whatever the limit says.
-    pub fn take(&self) -> Slot {
-        self.0.send_modify(|used| *used += 1);
-        Slot(self.clone())
-    }
-
-    pub fn used(&self) -> usize {
-        *self.0.borrow()
+    pub fn admit(&self, stream: std::net::TcpStream, address: SocketAddr) -> Accepted {
+        self.clients.send_modify(|count| *count += 1);
+        Accepted { stream, address, slot: Slot(self.clients.clone()), meter: self.meter.clone() }
     }
 }
 
+/// One client's place under the limit.
+pub(super) struct Slot(Arc<watch::Sender<usize>>);
+
 impl Drop for Slot {
     fn drop(&mut self) {
-        self.0.0.send_modify(|used| *used -= 1);
+        self.0.send_modify(|count| *count -= 1);
     }
 }
 
 /// A client on its way to a worker.
 pub(crate) struct Accepted {
-    pub stream: std::net::TcpStream,
-    pub address: SocketAddr,
-    pub slot: Slot,
-    pub meter: Arc<SourceMeter>,
+    pub(super) stream: std::net::TcpStream,
+    pub(super) address: SocketAddr,
+    pub(super) slot: Slot,
+    pub(super) meter: Arc<SourceMeter>,
 }
 
 impl Listener {
@@ -63,8 +61,8 @@ impl Listener {
         let port = Port::open(address).with_context(|| format!("cannot listen on {address}"))?;
         let meter = SourceMeter::named(source);
         meter.connection_limit.set(limit.try_into().unwrap_or(i64::MAX));
-        let (port, slots) = (Some(port), Slots::default());
-        Ok(Self { source: source.into(), address, port, limit, is_hard_limit, slots, meter })
+        let reception = Reception { clients: Arc::default(), meter };
+        Ok(Self { source: source.into(), address, port: Some(port), limit, is_hard_limit, reception })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -72,8 +70,12 @@ impl Listener {
     }
 
     /// Counts the clients of an earlier listener as its own.
-    pub fn count_with(&mut self, slots: &Slots) {
-        self.slots = slots.clone();
+    pub fn succeed(&mut self, earlier: &Reception) {
+        self.reception.clients = earlier.clients.clone();
+    }
+
+    pub fn reception(&self) -> Reception {
+        self.reception.clone()
     }
 
     /// Outlasts any failure, running out of descriptors included.
@@ -82,11 +84,11 @@ impl Listener {
         loop {
             match self.try_accept().await {
                 Ok((stream, address)) => {
-                    return Accepted { stream, address, slot: self.slots.take(), meter: self.meter.clone() };
+                    return self.reception.admit(stream, address);
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => debug!("A client left early"),
                 Err(error) => {
-                    self.meter.accept_failures.increment();
+                    self.reception.meter.accept_failures.increment();
                     let hint = if is_out_of_resources(&error) { "; out of file descriptors or memory" } else { "" };
                     warn_throttled!(
                         "Source {:?} cannot accept clients on {}: {error}{hint}",
@@ -100,19 +102,20 @@ impl Listener {
     }
 
     async fn until_slot_is_free(&mut self) {
-        if self.slots.used() >= self.limit {
+        if *self.reception.clients.borrow() >= self.limit {
             Limit::Connections.note_refusal();
             let fate = if self.is_hard_limit { "are refused" } else { "wait" };
             self.port.take_if(|_| self.is_hard_limit);
             warn_throttled!("Source {:?} is at its connection_limit ({}); new clients {fate}", self.source, self.limit);
-            drop(self.slots.0.subscribe().wait_for(|&used| used < self.limit).await);
+            drop(self.reception.clients.subscribe().wait_for(|&used| used < self.limit).await);
         }
     }
 
     async fn try_accept(&mut self) -> io::Result<(std::net::TcpStream, SocketAddr)> {
         let port = match &mut self.port {
             Some(port) => port,
-            closed => closed.insert(Port::open(self.address).inspect_err(|_| self.meter.listen_failures.increment())?),
+            closed => closed
+                .insert(Port::open(self.address).inspect_err(|_| self.reception.meter.listen_failures.increment())?),
         };
         let (stream, address) = port.accept().await?;
         Ok((stream.into_std()?, address))

@@ -2,33 +2,46 @@
 
 mod client;
 mod connection;
+mod departure;
 mod handshake;
+mod input;
 mod limits;
 mod listener;
+mod opening;
 mod requests;
 mod shapes;
+mod sweep;
+mod transfer;
 
 pub(crate) use limits::Limits;
-pub(crate) use listener::{Accepted, Listener};
+pub(crate) use listener::{Accepted, Listener, Reception};
+pub(crate) use transfer::{Baggage, Parcel, Verdict};
 
 use crate::chain::{Sink, SinkFactory};
 use crate::cluster::Notice;
 use crate::observe::ClientMeter;
 use crate::prepared::{Cache, WorkerCache};
+use crate::protocol::event::Event;
+use crate::protocol::presence::Presence;
 use client::Client;
 use slab::Slab;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
-use tokio::sync::Notify;
+use std::time::{Duration, Instant};
 use tokio::sync::broadcast::error::RecvError;
+use tokio::sync::{broadcast, mpsc};
 use tokio::time::MissedTickBehavior;
 use tokio_rustls::TlsAcceptor;
 use tracing::warn;
 
 /// Clients' timeouts are checked this often, all in one pass.
 const SWEEP: Duration = Duration::from_millis(500);
+/// An adopted client is told the events of this long ago, which is longer than it can have been in transit.
+const REPLAY_FOR: Duration = Duration::from_secs(10);
+const MOST_REPLAYED: usize = 1024;
 
 /// What each worker makes its own [`Source`] from.
 #[derive(Clone)]
@@ -40,70 +53,140 @@ pub(crate) struct Blueprint {
     pub statements: Arc<Cache>,
 }
 
-/// One source's clients on one worker.
-pub(crate) struct Source {
+/// All that a reload replaces.
+struct Setup {
     settings: Blueprint,
     sink: Rc<dyn Sink>,
+}
+
+/// One source's clients on one worker. It lives until it is retired and its last client has gone.
+pub(crate) struct Source {
+    pub address: SocketAddr,
+    setup: RefCell<Rc<Setup>>,
     statements: WorkerCache,
     clients: RefCell<Slab<Rc<Client>>>,
-    emptied: Notify,
+    is_retired: Cell<bool>,
+    /// What siblings are told.
+    presence: Cell<Presence>,
+    recent_events: RefCell<VecDeque<(Instant, Arc<Event>)>>,
+    /// Gives the task that looks after the clients the notices of a new sink.
+    resubscriptions: mpsc::UnboundedSender<broadcast::Receiver<Notice>>,
 }
 
 impl Source {
-    pub fn start(blueprint: &Blueprint) -> Rc<Self> {
+    pub fn start(address: SocketAddr, settings: Blueprint) -> Rc<Self> {
+        let (resubscriptions, subscriptions) = mpsc::unbounded_channel();
         let source = Rc::new(Self {
-            settings: blueprint.clone(),
-            sink: (blueprint.sink)(),
-            statements: WorkerCache::new(blueprint.statements.clone()),
+            address,
+            statements: WorkerCache::new(settings.statements.clone()),
+            setup: RefCell::new(Rc::new(Setup { sink: (settings.sink)(), settings })),
             clients: RefCell::default(),
-            emptied: Notify::new(),
+            is_retired: Cell::new(false),
+            presence: Cell::new(Presence::Serving),
+            recent_events: RefCell::default(),
+            resubscriptions,
         });
-        tokio::task::spawn_local(source.clone().look_after_clients());
+        let notices = source.setup().sink.notices();
+        tokio::task::spawn_local(source.clone().look_after_clients(notices, subscriptions));
         source
     }
 
-    /// Serves the client until it leaves.
-    pub fn serve(self: &Rc<Self>, accepted: Accepted) -> impl Future<Output = ()> + use<> {
-        let meter = ClientMeter::new(accepted.meter.clone(), accepted.address);
-        let client = Rc::new(Client::new(self.clone(), accepted.address, meter));
+    /// Each client's next request takes the new chain. Those in flight hold on to the old one.
+    pub fn reconfigure(&self, settings: Blueprint) {
+        let setup = Rc::new(Setup { sink: (settings.sink)(), settings });
+        drop(self.resubscriptions.send(setup.sink.notices()));
+        self.setup.replace(setup);
+        self.is_retired.set(false);
+    }
+
+    #[inline]
+    fn setup(&self) -> Rc<Setup> {
+        self.setup.borrow().clone()
+    }
+
+    /// Serves the client until it leaves. One with `baggage` was a predecessor's.
+    pub fn serve(
+        self: &Rc<Self>,
+        accepted: Accepted,
+        baggage: Option<Box<Baggage>>,
+    ) -> impl Future<Output = ()> + use<> {
+        let Accepted { stream, address, slot, meter } = accepted;
+        let has_tls = baggage.is_none() && self.setup().settings.tls.is_some();
+        let client = Rc::new(Client::new(self.clone(), address, has_tls, ClientMeter::new(meter, address)));
+        let backlog = baggage.map(|baggage| Box::new(client.unpack(*baggage)));
+        if backlog.is_some() {
+            let recent = self.recent_events.borrow();
+            recent.iter().filter(|(heard, _)| heard.elapsed() < REPLAY_FOR).for_each(|(_, event)| client.tell(event));
+        }
         let membership = Membership { source: self.clone(), key: self.clients.borrow_mut().insert(client.clone()) };
         async move {
-            connection::run(&client, accepted).await;
-            drop(membership);
+            connection::run(&client, stream, backlog).await;
+            drop((membership, slot));
         }
     }
 
-    /// Answers what is in flight, and returns when every client has been closed.
-    pub async fn drain(&self) {
+    /// Closes each client once what it has in flight is answered.
+    pub fn retire(&self) {
+        self.is_retired.set(true);
         self.each_client(|client| client.drain());
-        while !self.clients.borrow().is_empty() {
-            self.emptied.notified().await;
-        }
     }
 
-    async fn look_after_clients(self: Rc<Self>) {
-        let mut notices = self.sink.notices();
+    /// Retires it, and returns when every client has been closed.
+    pub async fn drain(self: Rc<Self>) {
+        self.retire();
+        self.until_every_client(|_| false).await;
+    }
+
+    async fn look_after_clients(
+        self: Rc<Self>,
+        mut notices: broadcast::Receiver<Notice>,
+        mut subscriptions: mpsc::UnboundedReceiver<broadcast::Receiver<Notice>>,
+    ) {
         let mut sweeps = tokio::time::interval(SWEEP);
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        loop {
+        let mut is_closed = false;
+        while !(self.is_retired.get() && self.clients.borrow().is_empty()) {
             tokio::select! {
-                _ = sweeps.tick() => self.each_client(|client| client.sweep(SWEEP)),
-                notice = notices.recv() => match notice {
-                    Ok(Notice::Event(event)) => self.each_client(|client| client.tell(&event)),
-                    Ok(Notice::StaleLogin(login)) => self.each_client(|client| client.drain_if_logged_in_as(login.as_ref())),
+                // The old sink's last notices come before the new one's first.
+                biased;
+                notice = notices.recv(), if !is_closed => match notice {
+                    Ok(notice) => self.pass_on(notice),
                     Err(RecvError::Lagged(count)) => {
                         warn!("Missed {count} events; closing the clients that wanted them, so that they reconnect");
                         self.each_client(|client| client.drain_if_registered());
                     }
-                    Err(RecvError::Closed) => return,
+                    Err(RecvError::Closed) => is_closed = true,
                 },
+                Some(subscription) = subscriptions.recv() => (notices, is_closed) = (subscription, false),
+                _ = sweeps.tick() => self.each_client(|client| client.sweep(SWEEP)),
             }
         }
     }
 
+    fn pass_on(&self, notice: Notice) {
+        match notice {
+            Notice::Event(event) => {
+                self.each_client(|client| client.tell(&event));
+                let mut recent = self.recent_events.borrow_mut();
+                if recent.len() == MOST_REPLAYED {
+                    recent.pop_front();
+                }
+                recent.push_back((Instant::now(), event));
+            }
+            Notice::StaleLogin(login) => self.each_client(|client| client.drain_if_logged_in_as(login.as_ref())),
+        }
+    }
+
     /// `act` only appends and wakes, so no client comes or goes meanwhile.
-    fn each_client(&self, act: impl Fn(&Client)) {
+    fn each_client(&self, act: impl Fn(&Rc<Client>)) {
         self.clients.borrow().iter().for_each(|(_, client)| act(client));
+    }
+
+    /// Returns once `holds` is true of every client that is left.
+    async fn until_every_client(&self, holds: impl Fn(&Client) -> bool) {
+        while !self.clients.borrow().iter().all(|(_, client)| holds(client)) {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
     }
 }
 
@@ -117,8 +200,5 @@ impl Drop for Membership {
     fn drop(&mut self) {
         let client = self.source.clients.borrow_mut().remove(self.key);
         client.close();
-        if self.source.clients.borrow().is_empty() {
-            self.source.emptied.notify_one();
-        }
     }
 }

@@ -1,5 +1,6 @@
 //! Admits a client's statements, and takes note of the replies that change its state.
 
+use super::Limits;
 use super::client::{Client, Phase, Stage};
 use crate::message::{Call, Recipient, Rejection, Request, Session, budget};
 use crate::observe::Limit;
@@ -9,6 +10,7 @@ use crate::protocol::envelope::Header;
 use crate::protocol::error::ErrorCode;
 use crate::protocol::reply::Reply;
 use crate::throttle::warn_throttled;
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Instant;
 
@@ -19,7 +21,8 @@ const HEAVY_IN_FLIGHT: usize = 1024;
 impl Client {
     #[inline]
     pub(super) fn submit(self: &Rc<Self>, header: Header, body: &[u8], session: Rc<Session>, now: Instant) -> Flow {
-        let request = match self.admit(header, body, session, now) {
+        let setup = self.source.setup();
+        let request = match self.admit(header, body, session, now, &setup.settings.limits) {
             Ok(request) => request,
             Err(refusal) => {
                 self.answer(header, &refusal);
@@ -33,7 +36,7 @@ impl Client {
         if self.in_flight.get() > HEAVY_IN_FLIGHT {
             request.session.note_weight(true);
         }
-        self.source.sink.submit(Call::new(request, self.clone()), now);
+        setup.sink.submit(Call::new(request, self.clone()), now);
         if is_use { Flow::Pause } else { Flow::Continue }
     }
 
@@ -44,8 +47,9 @@ impl Client {
         body: &[u8],
         session: Rc<Session>,
         now: Instant,
+        limits: &Limits,
     ) -> Result<Request, Reply<'static>> {
-        let (limits, statements) = (&self.source.settings.limits, &self.source.statements);
+        let statements = &self.source.statements;
         if self.phase.get() != Phase::Open {
             // Drivers take this one to mean "not run, go elsewhere".
             return Err(Reply::error(ErrorCode::IS_BOOTSTRAPPING, "The proxy is closing this connection"));
@@ -107,6 +111,10 @@ impl Client {
 }
 
 impl Recipient for Client {
+    fn address(&self) -> Option<SocketAddr> {
+        Some(self.address)
+    }
+
     fn receive(&self, request: &Request, reply: Reply) {
         self.in_flight.update(|count| count - 1);
         request.session.note_weight(reply.body.len() >= HEAVY_REPLY);

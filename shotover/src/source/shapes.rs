@@ -12,13 +12,30 @@ use crate::protocol::envelope::Version;
 use crate::protocol::reply::Reply;
 use crate::protocol::result::Shape;
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 
 /// Beyond this all are forgotten, which costs the client one more PREPARE of each.
 const MOST_REMEMBERED: usize = 1024;
 
 /// What this client was last told, by id, for the statements that have changed shape.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
+#[serde(from = "Pairs", into = "Pairs")]
 pub(super) struct Shapes(HashMap<Vec<u8>, Shape>);
+
+/// JSON has no maps with bytes for keys.
+type Pairs = Vec<(Vec<u8>, Shape)>;
+
+impl From<Pairs> for Shapes {
+    fn from(pairs: Pairs) -> Self {
+        Self(pairs.into_iter().collect())
+    }
+}
+
+impl From<Shapes> for Pairs {
+    fn from(shapes: Shapes) -> Self {
+        shapes.0.into_iter().collect()
+    }
+}
 
 impl Shapes {
     pub fn note_prepared(&mut self, id: &[u8], prepared: &Prepared, shape: Shape) {

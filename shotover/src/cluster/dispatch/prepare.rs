@@ -6,7 +6,7 @@
 use super::outcome::not_run;
 use super::view::Peer;
 use super::{Attempt, Dispatcher, History};
-use crate::message::{Call, Request, budget};
+use crate::message::{Call, Request, Statement, budget};
 use crate::prepared::{Definition, Form, Prepared, PreparedRef};
 use crate::protocol::envelope::Version;
 use crate::protocol::error::ErrorCode;
@@ -101,9 +101,16 @@ impl Dispatcher {
     /// Prepares the attempt's statements on the node that forgot one, and sends it there again. A node
     /// names only the first unknown id of a batch, so all of them are prepared.
     pub(super) async fn repair(self: Rc<Self>, attempt: Attempt, peer: Rc<Peer>) {
-        let statements = executed_statements(&attempt.call.request);
+        let request = &attempt.call.request;
+        let (statements, markers_before) = (executed_statements(request), self.markers(request));
         let outcome = try_join_all(statements.into_iter().map(|it| self.prepare_again(it, &attempt, &peer))).await;
         let now = Instant::now();
+        // Its table was made anew, and values encoded for the old types could be accepted as the new ones.
+        let markers = request.statements().zip(markers_before).zip(self.markers(request));
+        let retyped = markers.filter(|((_, before), after)| before != after).find_map(|((it, _), _)| it.id());
+        if let Some(reply) = retyped.map(Reply::unprepared) {
+            return attempt.call.answer(reply);
+        }
         match outcome {
             _ if self.is_overdue(&attempt, now) => self.time_out(attempt),
             // Preparing may have changed an id.
@@ -112,6 +119,12 @@ impl Dispatcher {
             Err(failure) if peer.node.is_up() => self.refused(attempt, &peer, failure),
             Err(failure) => self.move_on(attempt, &peer, failure),
         }
+    }
+
+    /// For each statement of the request, a digest of its markers' names and types.
+    fn markers(&self, request: &Request) -> Vec<Option<u64>> {
+        let digest = |it: Statement| it.prepared()?.with_form(self.cluster.id, |form| form.markers_digest)?;
+        request.statements().map(digest).collect()
     }
 
     /// One PREPARE serves every request, of any worker, that was sent before it was answered.

@@ -1,0 +1,81 @@
+//! Upgrade in place: a new process takes over the old one's ports, statements and clients.
+//!
+//! ```text
+//! successor                       predecessor
+//! SendListeningSockets       ->   the ports. It keeps accepting, so a failed start changes nothing
+//! TakeOver { format }        ->   Offer: the logins that discovery has borrowed
+//! Commit, once it hears events    stops accepting, and brings each client to rest
+//!                            <-   Batch of statements and clients
+//! Receipt                    ->   lets go of those clients; and so on, until Done
+//! ```
+//!
+//! Until a client is in a receipt it is the predecessor's, which serves on if the successor dies. Where
+//! `TakeOver` is not understood, `GradualShutdown` follows. That and the first request are Shotover 0.7's.
+
+mod channel;
+mod predecessor;
+mod successor;
+
+pub(super) use channel::{Channel, Door};
+pub(super) use predecessor::answer;
+pub(super) use successor::Takeover;
+
+use crate::source::Baggage;
+use serde::{Deserialize, Serialize};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+/// Raise it with any change to what follows `TakeOver`, [`Baggage`] included.
+const FORMAT: u32 = 1;
+
+/// The first message on each connection.
+#[derive(Serialize, Deserialize)]
+enum Request {
+    SendListeningSockets,
+    GradualShutdown { duration: Duration },
+    TakeOver { format: u32 },
+}
+
+#[derive(Serialize, Deserialize)]
+enum Response {
+    SendListeningSockets,
+    GradualShutdown,
+    Offer(Vec<FollowedCluster>),
+    Error(String),
+}
+
+#[derive(Serialize, Deserialize)]
+struct FollowedCluster {
+    name: String,
+    borrowed_login: Option<Vec<u8>>,
+    is_connected: bool,
+}
+
+/// `duration` is how long clients may take to move, or else to be closed.
+#[derive(Serialize, Deserialize)]
+struct Commit {
+    duration: Duration,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Shipment {
+    /// With one socket for each client. Its statements are those that no earlier batch had.
+    Batch {
+        statements: Vec<Statement>,
+        clients: Vec<(SocketAddr, Baggage)>,
+    },
+    Done,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Statement {
+    id: Vec<u8>,
+    text: String,
+    prepared_in: Option<String>,
+    column_count: Option<usize>,
+    is_reshaped: bool,
+}
+
+/// Whether each client of the batch was taken. One whose source is gone, or now needs TLS, is not.
+#[derive(Serialize, Deserialize)]
+struct Receipt(Vec<bool>);

@@ -1,0 +1,118 @@
+//! The old process's side of an upgrade.
+
+use super::channel::{Channel, PATIENCE};
+use super::{Commit, FORMAT, FollowedCluster, Receipt, Request, Response, Shipment, Statement};
+use crate::cluster::Running;
+use crate::net::ports;
+use crate::prepared::Cache;
+use crate::runner::workers::Workers;
+use crate::source::{Parcel, Verdict};
+use anyhow::{Result, bail, ensure};
+use foldhash::HashSet;
+use std::time::Duration;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until};
+use tracing::info;
+
+const CLIENTS_PER_BATCH: usize = 128;
+/// The clients of a batch are served by nobody while its receipt is due.
+const RECEIPT_PATIENCE: Duration = Duration::from_secs(5);
+/// Even with no time to drain, clients get this long to move.
+const SHORTEST_MOVE: Duration = Duration::from_secs(1);
+
+/// Answers one request. If this process has been replaced, returns by when its last clients must be closed.
+pub(crate) async fn answer(channel: Channel, workers: &Workers, statements: &Cache) -> Result<Option<Instant>> {
+    let request = channel.receive(RECEIPT_PATIENCE).await.map(|(request, _)| request);
+    match request {
+        Ok(Request::SendListeningSockets) => {
+            channel.send(&Response::SendListeningSockets, &ports::duplicate_all()?).await?;
+            Ok(None)
+        }
+        Ok(Request::GradualShutdown { duration }) => {
+            channel.say(&Response::GradualShutdown).await?;
+            Ok(Some(after(duration)))
+        }
+        Ok(Request::TakeOver { format: FORMAT }) => hand_over(&channel, workers, statements).await.map(Some),
+        Ok(Request::TakeOver { format }) => {
+            channel.say(&Response::Error(format!("it has hand-over format {FORMAT}, not {format}"))).await?;
+            Ok(None)
+        }
+        Err(error) => {
+            drop(channel.say(&Response::Error(error.to_string())).await);
+            Err(error)
+        }
+    }
+}
+
+/// No later than in a year, so that no duration can overflow the clock.
+fn after(duration: Duration) -> Instant {
+    Instant::now() + duration.min(Duration::from_secs(365 * 86_400))
+}
+
+async fn hand_over(channel: &Channel, workers: &Workers, statements: &Cache) -> Result<Instant> {
+    let clusters = Running::all().into_iter().map(|running| FollowedCluster {
+        name: running.cluster.name(),
+        borrowed_login: running.cluster.lent_login().map(|login| login.token().into()),
+        is_connected: running.cluster.is_connected(),
+    });
+    channel.say(&Response::Offer(clusters.collect())).await?;
+    let (Commit { duration }, _) = channel.receive(PATIENCE).await?;
+
+    info!("Handing over to a new process");
+    ports::set_accepting(false);
+    let (sender, parcels) = mpsc::unbounded_channel();
+    workers.each_source(move |source| source.move_clients(sender.clone())).await;
+    let deadline = after(duration.max(SHORTEST_MOVE));
+    let moved = move_clients(channel, parcels, statements, deadline).await;
+    workers.each_source(|source| source.stop_moving_clients()).await;
+    let moved = moved.inspect_err(|_| ports::set_accepting(true))?;
+    info!("Moved {moved} clients to the new process");
+    Ok(deadline)
+}
+
+/// Dropping a parcel gives its client back to this process.
+async fn move_clients(
+    channel: &Channel,
+    mut parcels: mpsc::UnboundedReceiver<Parcel>,
+    statements: &Cache,
+    deadline: Instant,
+) -> Result<usize> {
+    let (mut batch, mut sent_ids, mut moved) = (Vec::new(), HashSet::default(), 0);
+    // The first batch is empty. It carries the statements, and shows that the successor is listening.
+    loop {
+        let (mut clients, mut sockets, mut verdicts) = (Vec::new(), Vec::new(), Vec::new());
+        for Parcel { source, baggage, socket, verdict } in batch.drain(..) {
+            clients.push((source, baggage));
+            sockets.push(socket);
+            verdicts.push(verdict);
+        }
+        let statements = unsent_statements(statements, &mut sent_ids);
+        channel.send(&Shipment::Batch { statements, clients }, &sockets).await?;
+        let (Receipt(taken), _) = channel.receive(if sockets.is_empty() { PATIENCE } else { RECEIPT_PATIENCE }).await?;
+        ensure!(taken.len() == verdicts.len(), "a receipt does not match its batch");
+        for (verdict, is_taken) in verdicts.into_iter().zip(taken) {
+            moved += usize::from(is_taken);
+            let _ = verdict.send(if is_taken { Verdict::Taken } else { Verdict::Refused });
+        }
+        tokio::select! {
+            // Each client that has yet to move holds a sender, so none left means none to come.
+            count = parcels.recv_many(&mut batch, CLIENTS_PER_BATCH) => if count == 0 { break },
+            () = sleep_until(deadline) => break,
+            () = channel.until_closed() => bail!("the new process has gone"),
+        }
+    }
+    channel.say(&Shipment::Done).await?;
+    Ok(moved)
+}
+
+fn unsent_statements(statements: &Cache, sent_ids: &mut HashSet<Vec<u8>>) -> Vec<Statement> {
+    let unsent = statements.entries().into_iter().filter(|(id, _)| sent_ids.insert(id.clone()));
+    let statements = unsent.map(|(id, prepared)| Statement {
+        id,
+        text: prepared.definition.text.clone(),
+        prepared_in: prepared.definition.prepared_in.as_deref().map(String::from),
+        column_count: prepared.column_count(),
+        is_reshaped: prepared.is_reshaped(),
+    });
+    statements.collect()
+}

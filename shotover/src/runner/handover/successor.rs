@@ -1,0 +1,117 @@
+//! The new process's side of an upgrade.
+
+use super::channel::{Channel, Door, PATIENCE};
+use super::{Commit, FORMAT, FollowedCluster, Receipt, Request, Response, Shipment, Statement};
+use crate::cluster::Running;
+use crate::message::Login;
+use crate::net::ports;
+use crate::prepared::{Cache, Definition, Prepared};
+use crate::protocol::result::Shape;
+use crate::runner::sources::Sources;
+use anyhow::{Context, Result, bail, ensure};
+use futures_util::future::try_join_all;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::time::timeout;
+use tracing::{info, warn};
+
+/// How long to wait for a control connection to a cluster that the predecessor has one to.
+const WARM_UP: Duration = Duration::from_secs(10);
+
+/// An upgrade in which the predecessor has stopped accepting, and is about to send its clients.
+pub(crate) struct Takeover {
+    channel: Channel,
+    duration: Duration,
+}
+
+impl Takeover {
+    /// Gets the predecessor's ports, and says whether there is one. It may still be busy with an upgrade
+    /// of its own, which can take `duration`.
+    pub async fn inherit_ports(path: &Path, duration: Duration) -> Result<bool> {
+        Door::check(path)?;
+        let Some(channel) = Channel::connect(path)? else { return Ok(false) };
+        channel.say(&Request::SendListeningSockets).await?;
+        match channel.receive(PATIENCE.saturating_add(duration)).await? {
+            (Response::SendListeningSockets, sockets) => ports::inherit(sockets),
+            (Response::Error(why), _) => bail!("the running process refused: {why}"),
+            _ => bail!("the running process answered something else"),
+        }
+        ports::set_accepting(false);
+        Ok(true)
+    }
+
+    /// Call it when ready to serve. `None` if the predecessor keeps its clients, to close them gradually.
+    pub async fn begin(path: &Path, duration: Duration, statements: &Cache) -> Result<Option<Self>> {
+        let Some(channel) = Channel::connect(path)? else { return Ok(None) };
+        channel.say(&Request::TakeOver { format: FORMAT }).await?;
+        let clusters = match channel.receive(PATIENCE).await {
+            Ok((Response::Offer(clusters), _)) => clusters,
+            refusal => {
+                let why = if let Ok((Response::Error(why), _)) = refusal { why } else { "it cannot move them".into() };
+                warn!("Taking over the ports but not the clients of the running process: {why}");
+                return request_gradual_shutdown(path, duration).await.map(|()| None);
+            }
+        };
+        warm_up(&clusters).await?;
+        channel.say(&Commit { duration }).await?;
+        let (Shipment::Batch { statements: first, .. }, _) = channel.receive(PATIENCE).await? else {
+            bail!("the running process sent no statements");
+        };
+        first.into_iter().for_each(|statement| remember(statement, statements));
+        channel.say(&Receipt(Vec::new())).await?;
+        Ok(Some(Self { channel, duration }))
+    }
+
+    /// Serves each client as it arrives, and returns when the last has.
+    pub async fn adopt_clients(self, sources: &Sources, statements: &Cache) -> Result<()> {
+        let mut adopted = 0;
+        loop {
+            let (shipment, sockets) = self.channel.receive(PATIENCE.saturating_add(self.duration)).await?;
+            let Shipment::Batch { statements: new, clients } = shipment else { break };
+            ensure!(clients.len() == sockets.len(), "a batch lacks some of its sockets");
+            new.into_iter().for_each(|statement| remember(statement, statements));
+            // No socket is touched before the receipt is sent, since until then it may be taken back.
+            self.channel.say(&Receipt(clients.iter().map(|(source, _)| sources.can_adopt(*source)).collect())).await?;
+            for ((source, baggage), socket) in clients.into_iter().zip(sockets) {
+                adopted += usize::from(sources.adopt(source, socket.into(), baggage));
+            }
+        }
+        info!("Took over {adopted} clients from the old process");
+        Ok(())
+    }
+}
+
+async fn request_gradual_shutdown(path: &Path, duration: Duration) -> Result<()> {
+    let Some(channel) = Channel::connect(path)? else { return Ok(()) };
+    channel.say(&Request::GradualShutdown { duration }).await?;
+    match channel.receive(PATIENCE).await.context("the running process did not agree to shut down")? {
+        (Response::Error(why), _) => bail!("the running process refused to shut down: {why}"),
+        _ => Ok(()),
+    }
+}
+
+/// No client moves before this process hears events itself, or one could fall between the two. And if it
+/// cannot reach a cluster that its predecessor can, taking over would turn a mistake into an outage.
+async fn warm_up(followed: &[FollowedCluster]) -> Result<()> {
+    let warming = Running::all().into_iter().map(async |running| {
+        let (cluster, name) = (&running.cluster, running.cluster.name());
+        let Some(before) = followed.iter().find(|followed| followed.name == name) else { return Ok(()) };
+        cluster.inherit_login(&name, before.borrowed_login.as_deref().map(Login::from_token));
+        let is_connected = !before.is_connected || timeout(WARM_UP, cluster.until_connected()).await.is_ok();
+        // A borrowed login may have gone stale under the predecessor's open connection.
+        ensure!(is_connected || cluster.awaits_login(), "cannot reach {name}, although the running process can");
+        Ok(())
+    });
+    try_join_all(warming).await.map(drop)
+}
+
+/// Each cluster is asked to prepare it when it is first executed.
+fn remember(statement: Statement, statements: &Cache) {
+    let prepared = Prepared::new(Definition::new(&statement.text, statement.prepared_in.as_deref()));
+    prepared.set_shape(Shape { column_count: statement.column_count.unwrap_or(0), digest: None });
+    if statement.is_reshaped {
+        prepared.mark_reshaped();
+    }
+    statements.insert(&statement.id, &Arc::new(prepared));
+}

@@ -1,0 +1,36 @@
+//! Sends drivers to the other proxies before this one stops.
+
+use super::workers::Workers;
+use crate::cluster::Running;
+use crate::source::Source;
+use std::time::Duration;
+use tokio::time::{sleep, timeout};
+use tracing::info;
+
+/// Long enough for every sibling to have polled this proxy and changed its peers tables.
+const SIBLINGS_NOTICE: Duration = Duration::from_millis(600);
+/// And for drivers to have read the event that removes it.
+const DRIVERS_NOTICE: Duration = Duration::from_millis(200);
+
+/// Does nothing if there is no live sibling: drivers must never be told that their only node is gone.
+pub(super) async fn leave(workers: &Workers, patience: Duration) {
+    let clusters = Running::all();
+    if patience.is_zero() || !clusters.iter().any(|running| running.cluster.has_live_sibling()) {
+        return;
+    }
+    info!("Sending drivers to the other proxies");
+    clusters.iter().for_each(|running| running.cluster.begin_leaving());
+    let steps = async {
+        // The Python driver answers a removal by dropping what is in flight and sending it again
+        // elsewhere. So by then nothing that is in flight may have run.
+        drop(timeout(patience / 2, workers.await_each_source(Source::turn_clients_away)).await);
+        workers.each_source(Source::admit_leaving).await;
+        sleep(SIBLINGS_NOTICE).await;
+        clusters.iter().for_each(|running| running.cluster.announce_own_removal());
+        sleep(DRIVERS_NOTICE).await;
+        workers.await_each_source(Source::see_clients_off).await;
+    };
+    if timeout(patience, steps).await.is_err() {
+        info!("Some clients were still connected after {} s", patience.as_secs());
+    }
+}

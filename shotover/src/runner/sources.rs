@@ -1,0 +1,73 @@
+//! The sources that are listening now.
+
+use super::workers::Workers;
+use crate::source::{Baggage, Blueprint, Listener, Reception};
+use std::net::SocketAddr;
+use tokio::task::JoinSet;
+use tracing::info;
+
+pub(super) struct Sources {
+    workers: Workers,
+    listening: Vec<Listening>,
+    acceptors: JoinSet<()>,
+}
+
+struct Listening {
+    address: SocketAddr,
+    has_tls: bool,
+    reception: Reception,
+}
+
+impl Sources {
+    pub fn new(workers: Workers) -> Self {
+        Self { workers, listening: Vec::new(), acceptors: JoinSet::new() }
+    }
+
+    /// A source is known by its address: one that keeps it keeps its port open and its clients connected.
+    pub async fn replace(&mut self, sources: Vec<(Listener, Blueprint)>) {
+        self.stop_accepting().await;
+        let blueprints: Vec<_> = sources.iter().map(|(listener, it)| (listener.address(), it.clone())).collect();
+        self.workers.configure(&blueprints).await;
+
+        let before = std::mem::take(&mut self.listening);
+        for (mut listener, blueprint) in sources {
+            let address = listener.address();
+            match before.iter().find(|source| source.address == address) {
+                Some(kept) => listener.succeed(&kept.reception),
+                None => info!("{listener}"),
+            }
+            self.listening.push(Listening {
+                address,
+                has_tls: blueprint.tls.is_some(),
+                reception: listener.reception(),
+            });
+            let workers = self.workers.clone();
+            self.acceptors.spawn(async move {
+                loop {
+                    workers.deal(address, listener.accept().await, None);
+                }
+            });
+        }
+    }
+
+    /// Closes the ports that nothing else holds.
+    pub async fn stop_accepting(&mut self) {
+        self.acceptors.shutdown().await;
+    }
+
+    pub fn can_adopt(&self, source: SocketAddr) -> bool {
+        self.adopter(source).is_some()
+    }
+
+    /// Serves a predecessor's client, and says whether there was a source for it.
+    pub fn adopt(&self, source: SocketAddr, stream: std::net::TcpStream, baggage: Baggage) -> bool {
+        let Some(adopter) = self.adopter(source) else { return false };
+        let client = adopter.reception.admit(stream, baggage.address);
+        self.workers.deal(source, client, Some(Box::new(baggage)));
+        true
+    }
+
+    fn adopter(&self, address: SocketAddr) -> Option<&Listening> {
+        self.listening.iter().find(|source| source.address == address && !source.has_tls)
+    }
+}

@@ -1,0 +1,85 @@
+//! A client's bytes on their way to becoming requests.
+
+use super::client::{Client, Phase, Stage, WATERMARK};
+use super::handshake::Welcome;
+use crate::message::budget::{self, Charge};
+use crate::protocol::decoder::{Backlog, Decoder, Flow};
+use crate::protocol::envelope::Header;
+use std::ops::ControlFlow;
+use std::rc::Rc;
+use std::time::Instant;
+
+/// A client that has not logged in cannot make the proxy hold more than this.
+const LARGEST_HANDSHAKE_BODY: usize = 128 << 10;
+/// When memory is tight, a request that has piled up more than this is refused before the rest arrives.
+const LARGEST_PARTIAL_WHEN_TIGHT: usize = 256 << 10;
+
+pub(super) struct Input<'a> {
+    pub client: &'a Rc<Client>,
+    welcome: Welcome,
+    decoder: Decoder,
+    /// The decoder was paused, and may hold whole requests.
+    pub is_interrupted: bool,
+    held: Charge,
+}
+
+impl<'a> Input<'a> {
+    pub fn new(client: &'a Rc<Client>, welcome: Welcome, backlog: Option<Backlog>) -> Self {
+        let mut decoder = Decoder::new(LARGEST_HANDSHAKE_BODY);
+        decoder.set_framing(client.state.borrow().framing);
+        let is_interrupted = backlog.map(|backlog| decoder.restore(&backlog)).is_some();
+        Self { client, welcome, decoder, is_interrupted, held: Charge::default() }
+    }
+
+    #[inline]
+    pub fn may_read(&self) -> bool {
+        let client = self.client;
+        client.phase.get() <= Phase::Draining
+            && !client.is_paused.get()
+            && client.out.borrow().unsent() <= WATERMARK
+            && !client.departure.borrow().stops_reading()
+    }
+
+    /// Breaks when the socket should not be read again before `may_read` has been asked.
+    pub fn take_in(&mut self, bytes: &[u8]) -> ControlFlow<()> {
+        self.follow_state();
+        let (client, welcome, now) = (self.client, &self.welcome, Instant::now());
+        let flow = self.decoder.feed(bytes, |header, body| client.handle(header, body, welcome, now));
+        self.is_interrupted = flow != Ok(Flow::Continue);
+        if let Err(error) = flow {
+            client.refuse_framing(error, welcome);
+        } else if self.decoder.held() > LARGEST_PARTIAL_WHEN_TIGHT
+            && budget::is_tight()
+            && let Some(header) = self.decoder.abandon()
+        {
+            client.refuse_for_memory(header);
+        }
+        let held = self.decoder.held();
+        self.held.set(held);
+        client.timers.quiet.take();
+        if client.held.replace(held) > held {
+            client.timers.partial.take();
+        }
+        if self.is_interrupted || !self.may_read() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
+
+    pub fn shrink(&mut self) {
+        self.decoder.shrink();
+    }
+
+    pub fn backlog(&mut self) -> Backlog {
+        self.follow_state();
+        self.decoder.backlog()
+    }
+
+    /// Each step of a handshake pauses the decoder, so that what follows is read by the new rules.
+    #[inline]
+    fn follow_state(&mut self) {
+        let state = self.client.state.borrow();
+        self.decoder.set_framing(state.framing);
+        if let Stage::Ready(_) = state.stage {
+            let limit = self.client.source.setup.borrow().settings.limits.max_request_bytes.get();
+            self.decoder.set_max_body(limit.saturating_sub(Header::LENGTH));
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! What comes before a client's first request is read: TLS, and the cluster's greeting.
+
+use super::client::{Client, Phase};
+use super::handshake::Welcome;
+use crate::net::{Socket, tls};
+use crate::protocol::envelope::Header;
+use crate::protocol::presence::PROBE;
+use crate::throttle::warn_throttled;
+use std::future::poll_fn;
+use std::io;
+use std::pin::pin;
+use std::task::Poll;
+use tokio::net::TcpStream;
+use tracing::debug;
+
+/// `None` if TLS failed, or the client was closed meanwhile.
+pub(super) async fn open(client: &Client, stream: std::net::TcpStream) -> Option<(Socket, Welcome)> {
+    let setup = client.source.setup();
+    let mut opening = pin!(async {
+        let stream = TcpStream::from_std(stream)?;
+        let socket = match setup.settings.tls.as_ref().filter(|_| client.has_tls) {
+            Some(_) if begins_with_probe(&stream).await? => {
+                client.is_sibling.set(true);
+                Socket::Plain(stream)
+            }
+            Some(acceptor) => Socket::Tls(Box::new(acceptor.accept(stream).await?.into())),
+            None => Socket::Plain(stream),
+        };
+        Ok((socket, setup.sink.greeting().await))
+    });
+    let opened: io::Result<_> = poll_fn(|cx| {
+        client.signal.register(cx);
+        if client.phase.get() < Phase::Draining { opening.as_mut().poll(cx).map(Some) } else { Poll::Ready(None) }
+    })
+    .await?;
+    opened.inspect_err(|error| report(client, error)).ok()
+}
+
+/// A sibling has no certificate to show. It is let in to ask its one question, and for nothing else.
+async fn begins_with_probe(stream: &TcpStream) -> io::Result<bool> {
+    let mut first = [0xFF; Header::LENGTH];
+    stream.peek(&mut first).await?;
+    Ok(first == PROBE.to_bytes(0))
+}
+
+fn report(client: &Client, error: &io::Error) {
+    if error.kind() == io::ErrorKind::InvalidData {
+        warn_throttled!("Refused client {}: {}", client.address, tls::explain(error));
+    } else {
+        // A health check connects and hangs up.
+        debug!("Lost client {} before its first request: {error}", client.address);
+    }
+}
