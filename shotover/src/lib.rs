@@ -47,6 +47,8 @@ mod admin;
 
 mod config;
 
+pub mod testing;
+
 mod source;
 
 mod transforms;
@@ -72,9 +74,10 @@ mod throttle;
 mod yaml;
 
 pub use chain::{
-    Column, Consistency, DataType, Draft, DraftStatement, Error, Kind, Next, PerClient, Request, Response, Rows, Setup,
-    Statement, Target, Transform, Value,
+    Column, Consistency, DataType, Draft, DraftStatement, Error, Kind, Next, NodeEvent, PerClient, Request, Response,
+    Rows, Setup, Statement, Target, Transform, Value,
 };
+pub use cql::Fingerprint;
 pub use observe::{Counter, Gauge};
 pub use runner::{run, run_as_version};
 pub use transforms::register;

@@ -192,15 +192,15 @@ impl Draft {
     }
 
     /// The request that takes the place of `original`.
-    pub(crate) fn into_request(self, original: &message::Request) -> Result<message::Request, Error> {
-        let (header, body) = self.encode(original.header())?;
+    pub(crate) fn into_request(self, header: Header, original: &message::Request) -> Result<message::Request, Error> {
+        let (header, body) = self.encode(header)?;
         let prepared: Vec<_> = (self.statements.iter())
             .filter_map(|DraftStatement { text, prepared, .. }| Some(prepared.as_ref()?.1.with_text(text)))
             .collect();
         Ok(original.sibling(header, &body, &prepared)?)
     }
 
-    pub(crate) fn encode(&self, header: Header) -> Result<(Header, Vec<u8>), Error> {
+    fn encode(&self, header: Header) -> Result<(Header, Vec<u8>), Error> {
         let (mut out, version) = (Writer::default(), header.version);
         let mut header = Header { flags: if self.tracing { flags::TRACING } else { 0 }, ..header };
         if !self.custom_payload.is_empty() {

@@ -1,21 +1,20 @@
 //! Passes a request along a chain.
 
-use super::tasks::Tasks;
+use super::tasks::{self, Tasks};
 use super::{Error, Request, Response, Sink, SinkFactory, Stage, StageFactory};
 use crate::cluster::Notice;
 use crate::message::{Call, Login};
+use crate::observe::TransformMeter;
 use crate::protocol::envelope::{Opcode, Version};
 use crate::protocol::error::ErrorCode;
 use crate::protocol::handshake::Greeting;
 use crate::protocol::reply::Reply;
 use crate::throttle::warn_throttled;
 use futures_util::future::{FutureExt, LocalBoxFuture, ready};
-use std::cell::Cell;
-use std::future::poll_fn;
+use std::cell::{Cell, OnceCell};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::Instant;
 use tokio::sync::broadcast;
 use tokio::task::JoinSet;
@@ -23,59 +22,81 @@ use tokio::task::JoinSet;
 /// What each worker makes its own chain from.
 #[derive(Clone)]
 pub(crate) struct ChainFactory {
-    pub stages: Vec<StageFactory>,
+    /// Each with the name of its type.
+    pub stages: Vec<(&'static str, StageFactory)>,
     pub sink: SinkFactory,
     /// The transforms' own tasks, which end when the last copy is dropped.
     pub background: Vec<Arc<JoinSet<()>>>,
 }
 
 impl ChainFactory {
-    pub fn links(&self) -> Rc<Links> {
-        let stages = self.stages.iter().map(|stage| stage()).collect();
-        Rc::new(Links { stages, sink: (self.sink)(), tasks: Tasks::new(), _background: self.background.clone() })
+    pub fn start(&self) -> Onward {
+        self.ending_in((self.sink)())
+    }
+
+    pub fn ending_in(&self, sink: Rc<dyn Sink>) -> Onward {
+        let stages = self.stages.iter().map(|(kind, stage)| (stage(), TransformMeter::new(kind))).collect();
+        let links = Links { stages, sink, tasks: OnceCell::new(), _background: self.background.clone() };
+        Onward { links: Rc::new(links), position: 0 }
     }
 
     pub fn into_sink(self) -> SinkFactory {
-        if self.stages.is_empty() { self.sink } else { Arc::new(move || Rc::new(Chain(self.links()))) }
+        if self.stages.is_empty() { self.sink } else { Arc::new(move || Rc::new(self.start())) }
     }
 }
 
 /// One worker's chain. Each call in flight holds it, and so finishes on the chain that it started on.
-pub(crate) struct Links {
-    stages: Vec<Box<dyn Stage>>,
-    pub sink: Rc<dyn Sink>,
-    pub tasks: Rc<Tasks>,
+struct Links {
+    stages: Vec<(Box<dyn Stage>, TransformMeter)>,
+    sink: Rc<dyn Sink>,
+    tasks: OnceCell<Rc<Tasks>>,
     _background: Vec<Arc<JoinSet<()>>>,
 }
 
 impl Links {
     #[inline]
     fn first_to_want(&self, request: &Request, from: usize) -> Option<usize> {
-        (from..self.stages.len()).find(|&position| self.stages[position].wants(request))
-    }
-
-    /// Runs a request through the whole chain, as its sub-chains are run by Tee.
-    pub async fn answer(&self, request: Request) -> Response {
-        let (original, reached_sink) = (request.inner.clone(), Cell::new(false));
-        let running = Next { links: self, position: 0, reached_sink: &reached_sink }.run(request);
-        match AssertUnwindSafe(running).catch_unwind().await.unwrap_or_else(|_| Err(PANICKED.into())) {
-            Ok(response) => response,
-            Err(error) => Response::new(failure(&original, reached_sink.get(), &error)),
-        }
+        (from..self.stages.len()).find(|&position| self.stages[position].0.wants(request))
     }
 
     async fn see_through(self: Rc<Self>, call: Call, request: Request, first: usize) {
-        let reached_sink = Cell::new(false);
+        let (reached_sink, began, (stage, meter)) = (Cell::new(false), tasks::now(), &self.stages[first]);
         let next = Next { links: &self, position: first + 1, reached_sink: &reached_sink };
-        let mut running = self.stages[first].call(request, next);
-        let outcome = poll_fn(|cx| {
-            catch_unwind(AssertUnwindSafe(|| running.as_mut().poll(cx)))
-                .unwrap_or_else(|_| Poll::Ready(Err(PANICKED.into())))
-        });
-        let reply =
-            outcome.await.map_or_else(|error| failure(&call.request, reached_sink.get(), &error), |it| it.reply);
+        let outcome = unless_it_panics(stage.call(request, next)).await;
+        meter.record(tasks::now().duration_since(began), outcome.is_err());
+        let reply = outcome.map_or_else(|error| failure(&call.request, reached_sink.get(), &error), |it| it.reply);
         call.answer(reply);
     }
+}
+
+/// A chain, or what is left of it after some transform. Unlike a [`Next`], it can outlive a call.
+#[derive(Clone)]
+pub(crate) struct Onward {
+    links: Rc<Links>,
+    position: usize,
+}
+
+impl Onward {
+    /// A transform's failure becomes the error that a client would get.
+    pub async fn answer(&self, request: Request) -> Response {
+        let (original, reached_sink) = (request.inner.clone(), Cell::new(false));
+        let next = Next { links: &self.links, position: self.position, reached_sink: &reached_sink };
+        let outcome = unless_it_panics(next.run(request)).await;
+        outcome.unwrap_or_else(|error| Response::new(failure(&original, reached_sink.get(), &error)))
+    }
+
+    /// Polls `work` now, and from then on beside the chain's calls.
+    pub fn detach(&self, work: impl Future<Output = ()> + 'static) {
+        let tasks = self.links.tasks.get_or_init(Tasks::new).clone();
+        let running = tasks.clone();
+        tasks.start(work.map(move |()| drop(running)), tasks::now());
+    }
+}
+
+fn unless_it_panics(
+    call: impl Future<Output = Result<Response, Error>>,
+) -> impl Future<Output = Result<Response, Error>> {
+    AssertUnwindSafe(call).catch_unwind().map(|outcome| outcome.unwrap_or_else(|_| Err(PANICKED.into())))
 }
 
 /// The panic's own message is in the log. It may quote a value, which the client is not owed.
@@ -95,7 +116,7 @@ fn failure(request: &crate::message::Request, reached_sink: bool, error: &Error)
 /// The rest of the chain: the transforms after this one, and then the sink.
 #[derive(Clone, Copy)]
 pub struct Next<'a> {
-    links: &'a Links,
+    links: &'a Rc<Links>,
     position: usize,
     reached_sink: &'a Cell<bool>,
 }
@@ -108,26 +129,32 @@ impl Next<'_> {
         let Some(position) = self.links.first_to_want(&request, self.position) else {
             self.reached_sink.set(true);
             let (call, reply) = Call::awaited(request.inner);
-            self.links.sink.submit(call, Instant::now());
+            self.links.sink.submit(call, tasks::now());
             return Ok(Response::new(reply.await));
         };
-        let stage = &self.links.stages[position];
+        let (began, (stage, meter)) = (tasks::now(), &self.links.stages[position]);
         if stage.reads_rows() {
             request.inner.ask_for_metadata();
         }
-        stage.call(request, Next { position: position + 1, ..self }).await
+        let outcome = stage.call(request, Next { position: position + 1, ..self }).await;
+        meter.record(tasks::now().duration_since(began), outcome.is_err());
+        outcome
+    }
+
+    /// From here on the request counts as having been passed on.
+    pub(crate) fn into_onward(self) -> Onward {
+        self.reached_sink.set(true);
+        Onward { links: self.links.clone(), position: self.position }
     }
 }
 
-struct Chain(Rc<Links>);
-
-impl Sink for Chain {
+impl Sink for Onward {
     fn submit(&self, mut call: Call, now: Instant) {
-        let links = &self.0;
+        let links = &self.links;
         let view = |call: &Call| Request { inner: call.request.clone(), client: call.recipient() };
         let first = catch_unwind(AssertUnwindSafe(|| {
-            let first = links.first_to_want(&view(&call), 0)?;
-            Some((first, links.stages[first].reads_rows()))
+            let first = links.first_to_want(&view(&call), self.position)?;
+            Some((first, links.stages[first].0.reads_rows()))
         }));
         match first {
             Ok(None) => links.sink.submit(call, now),
@@ -137,7 +164,7 @@ impl Sink for Chain {
                     call.request.ask_for_metadata();
                 }
                 let request = view(&call);
-                links.tasks.start(links.clone().see_through(call, request, first));
+                links.tasks.get_or_init(Tasks::new).start(links.clone().see_through(call, request, first), now);
             }
             Err(_) => {
                 let reply = failure(&call.request, false, &PANICKED.into());
@@ -147,15 +174,16 @@ impl Sink for Chain {
     }
 
     fn greeting(&self) -> LocalBoxFuture<'_, Result<Arc<Greeting>, String>> {
-        self.0.sink.greeting()
+        self.links.sink.greeting()
     }
 
     fn check_login(&self, login: Login) -> LocalBoxFuture<'static, Reply<'static>> {
-        self.0.sink.check_login(login)
+        self.links.sink.check_login(login)
     }
 
     fn notices(&self) -> broadcast::Receiver<Notice> {
-        self.0.sink.notices()
+        let stages = self.links.stages[self.position..].iter();
+        stages.rfold(self.links.sink.notices(), |from_below, (stage, _)| stage.notices(from_below))
     }
 }
 

@@ -3,6 +3,7 @@
 //! The public API lives here. Its types wrap those of the layers below, which are thereby free to change.
 
 mod draft;
+mod events;
 mod links;
 mod request;
 mod response;
@@ -14,6 +15,7 @@ mod transform;
 mod value;
 
 pub use draft::{Draft, DraftStatement};
+pub use events::NodeEvent;
 pub use links::Next;
 pub use request::{Consistency, Request};
 pub use response::Response;
@@ -23,7 +25,9 @@ pub use statement::{Kind, Statement, Target};
 pub use transform::{Error, PerClient, Transform};
 pub use value::Value;
 
-pub(crate) use links::{ChainFactory, DeadEnd};
+pub(crate) use events::relay;
+pub(crate) use links::{ChainFactory, DeadEnd, Onward};
+pub(crate) use statement::offset_in;
 pub(crate) use transform::{Stage, StageFactory};
 
 use crate::cluster::Notice;

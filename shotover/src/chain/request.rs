@@ -1,6 +1,7 @@
 //! A request, as a transform sees it.
 
 use super::{Draft, Error, Kind, Statement, Target, Value};
+use crate::cql::without_values;
 use crate::message::{self, Recipient};
 use crate::protocol::envelope::{Header, Opcode};
 use crate::protocol::request::query_body;
@@ -12,7 +13,7 @@ use std::rc::Weak;
 
 /// A QUERY, PREPARE, EXECUTE or BATCH. It answers the same questions whichever it is.
 ///
-/// Cloning one is cheap. Its `Debug` form shows the CQL text, and no bound value.
+/// Cloning one is cheap. Its `Debug` form shows the CQL text without any value or password.
 #[derive(Clone)]
 pub struct Request {
     pub(crate) inner: message::Request,
@@ -104,7 +105,7 @@ impl Request {
     pub fn edit(&mut self, change: impl FnOnce(&mut Draft)) -> Result<(), Error> {
         let mut draft = Draft::of(&self.inner)?;
         change(&mut draft);
-        self.inner = draft.into_request(&self.inner)?;
+        self.inner = draft.into_request(self.inner.header(), &self.inner)?;
         Ok(())
     }
 
@@ -124,14 +125,16 @@ impl Request {
 impl fmt::Debug for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = match self.inner.header().opcode {
-            Opcode::PREPARE => return write!(f, "PREPARE {:?}", self.text()),
+            Opcode::PREPARE => "PREPARE",
             Opcode::EXECUTE => "EXECUTE",
             Opcode::BATCH => "BATCH",
             _ => "QUERY",
         };
         f.write_str(name)?;
-        self.statements().try_for_each(|statement| write!(f, " {:?}", statement.text()))?;
-        write!(f, " at {:?}", self.consistency())
+        for statement in self.inner.statements() {
+            write!(f, " {:?}", without_values(statement.text(), statement.kind()))?;
+        }
+        if self.is_prepare() { Ok(()) } else { write!(f, " at {:?}", self.consistency()) }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::Value;
 use super::draft::values_of;
-use crate::cql::{self, Cursor, Outline};
+use crate::cql::{self, Cursor, Fingerprint, Outline};
 use crate::message;
 use serde::Deserialize;
 use std::borrow::Cow;
@@ -101,12 +101,18 @@ impl<'a> Statement<'a> {
         self.inner.outline().is_conditional()
     }
 
+    /// The same for statements that differ only in their values, as the status page shows it.
+    pub fn fingerprint(&self) -> Fingerprint {
+        self.inner.fingerprint()
+    }
+
     /// A copy of the values bound to its markers, in the order they were sent.
     pub fn values(&self) -> Vec<Value> {
         values_of(self.request, self.index).unwrap_or_default()
     }
 
-    pub(super) fn targets(self) -> impl Iterator<Item = Target<'a>> {
+    /// What it does to which table: one thing, unless it is `BEGIN BATCH`.
+    pub fn targets(self) -> impl Iterator<Item = Target<'a>> {
         let is_batch = self.kind() == Kind::Batch;
         let own = (!is_batch).then(|| Target { kind: self.kind(), keyspace: self.keyspace(), table: self.table() });
         let members = if is_batch { members_of_batch(self.text()) } else { Vec::new() };

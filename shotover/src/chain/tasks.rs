@@ -5,14 +5,25 @@
 
 use futures_util::future::LocalBoxFuture;
 use futures_util::task::AtomicWaker;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
+use std::time::Instant;
+
+thread_local! {
+    static TURN_BEGAN: Cell<Option<Instant>> = const { Cell::new(None) };
+}
+
+/// The clock is read once for all the calls of a turn, as it is for all the requests of a socket read.
+#[inline]
+pub(super) fn now() -> Instant {
+    TURN_BEGAN.get().unwrap_or_else(Instant::now)
+}
 
 /// Bounded by the requests in flight.
-pub(crate) struct Tasks {
+pub(super) struct Tasks {
     /// `None` while a slot is idle or being polled.
     running: RefCell<Vec<Option<(LocalBoxFuture<'static, ()>, Slot)>>>,
     idle: RefCell<Vec<Slot>>,
@@ -52,21 +63,25 @@ impl Tasks {
             let Some(tasks) = weak.upgrade() else { return Poll::Ready(()) };
             tasks.woken.driver.register(cx.waker());
             std::mem::swap(&mut batch, &mut tasks.woken.indices.lock().unwrap_or_else(PoisonError::into_inner));
+            TURN_BEGAN.set(Some(Instant::now()));
             for index in batch.drain(..) {
                 let running = tasks.running.borrow_mut()[index].take();
                 if let Some((future, slot)) = running {
                     tasks.poll(future, slot);
                 }
             }
+            TURN_BEGAN.set(None);
             Poll::Pending
         }));
         tasks
     }
 
     #[inline]
-    pub fn start(&self, future: impl Future<Output = ()> + 'static) {
+    pub fn start(&self, future: impl Future<Output = ()> + 'static, now: Instant) {
+        let outer_turn = TURN_BEGAN.replace(Some(now));
         let idle = self.idle.borrow_mut().pop();
         self.poll(Box::pin(future), idle.unwrap_or_else(|| self.add_slot()));
+        TURN_BEGAN.set(outer_turn);
     }
 
     fn add_slot(&self) -> Slot {

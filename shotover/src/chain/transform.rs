@@ -1,6 +1,7 @@
 //! The trait that a transform implements, and the form that a chain holds it in.
 
-use super::{Next, Request, Response, Setup};
+use super::{Next, NodeEvent, Request, Response, Setup, events};
+use crate::cluster::Notice;
 use crate::message::Recipient;
 use foldhash::HashMap;
 use futures_util::future::LocalBoxFuture;
@@ -10,6 +11,7 @@ use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
+use tokio::sync::broadcast::Receiver;
 
 /// Why a transform could not be set up, or could not handle a request.
 ///
@@ -60,6 +62,10 @@ pub trait Transform: Sized + Send + Sync + 'static {
 
     /// Answers the request, usually by way of `next.run(request).await`.
     async fn call(&self, request: Request, next: Next<'_>) -> Result<Response, Error>;
+
+    /// May change the address in a STATUS_CHANGE or TOPOLOGY_CHANGE event on its way to the clients.
+    /// Each worker calls it once for each event.
+    fn on_node_event(&self, _event: &mut NodeEvent) {}
 }
 
 /// A transform on one worker.
@@ -69,6 +75,9 @@ pub(crate) trait Stage {
     fn reads_rows(&self) -> bool;
 
     fn call<'a>(&'a self, request: Request, next: Next<'a>) -> LocalBoxFuture<'a, Result<Response, Error>>;
+
+    /// What clients are told, given what the rest of the chain tells.
+    fn notices(&self, from_below: Receiver<Notice>) -> Receiver<Notice>;
 }
 
 pub(crate) type StageFactory = Arc<dyn Fn() -> Box<dyn Stage> + Send + Sync>;
@@ -84,6 +93,11 @@ impl<T: Transform> Stage for Arc<T> {
 
     fn call<'a>(&'a self, request: Request, next: Next<'a>) -> LocalBoxFuture<'a, Result<Response, Error>> {
         Box::pin(T::call(self, request, next))
+    }
+
+    fn notices(&self, from_below: Receiver<Notice>) -> Receiver<Notice> {
+        let transform = self.clone();
+        events::relay([from_below], move |_, notice| Some(events::edit(notice, |event| transform.on_node_event(event))))
     }
 }
 

@@ -20,11 +20,18 @@ pub(crate) struct Config {
     pub observability_interface: Option<SocketAddr>,
     #[serde(default)]
     pub limits: ProcessLimits,
+    #[serde(default)]
+    pub observability: crate::observe::Options,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { main_log_level: "info".into(), observability_interface: None, limits: ProcessLimits::default() }
+        Self {
+            main_log_level: "info".into(),
+            observability_interface: None,
+            limits: ProcessLimits::default(),
+            observability: Default::default(),
+        }
     }
 }
 

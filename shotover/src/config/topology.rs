@@ -1,6 +1,6 @@
 //! `topology.yaml`: the sources and their chains.
 
-use crate::chain::SinkFactory;
+use crate::chain::{ChainFactory, SinkFactory};
 use crate::cluster::Settings;
 use crate::net::Address;
 use crate::net::tls::SourceTls;
@@ -95,7 +95,7 @@ fn read_source(
         other => return Err(heading.mistake(yaml::unknown("source", other, &["Cassandra"]))),
     }
     if source.get("chain").is_some() {
-        check.chain(&source);
+        check.chain(&source, "", None);
     }
     let keys: SourceConfig = source.read()?;
     let mut refuse = |key, why: String| check.mistakes.push(source.get(key).unwrap_or(&source).mistake(why));
@@ -132,17 +132,21 @@ impl SourceConfig {
 }
 
 impl ChainConfig {
+    fn walk(&self, builder: &mut Builder) -> ChainFactory {
+        builder.chain(&self.source, self.source.get("name").and_then(Node::text).unwrap_or_default(), None)
+    }
+
     /// What it starts ends when the factory and all that was made from it are dropped, or at once on an error.
     pub fn start(&self, statements: &Arc<Cache>) -> Result<SinkFactory> {
         let mut builder = Builder::starting(statements);
-        let chain = builder.chain(&self.source);
+        let chain = self.walk(&mut builder);
         if builder.mistakes.is_empty() { Ok(chain.into_sink()) } else { Err(self.document.explain(builder.mistakes)) }
     }
 
     /// Of every Cassandra sink, in the order of the file.
     pub fn sink_settings(&self) -> Result<Vec<Settings>> {
         let mut check = Builder::default();
-        check.chain(&self.source);
+        self.walk(&mut check);
         if check.mistakes.is_empty() { Ok(check.unstarted_sinks) } else { Err(self.document.explain(check.mistakes)) }
     }
 }

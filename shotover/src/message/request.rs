@@ -106,6 +106,11 @@ impl Request {
         Rc::make_mut(self.parts.as_mut().expect("present until dropped"))
     }
 
+    /// What it counts for in the memory budget.
+    pub fn footprint(&self) -> usize {
+        self.parts().size() + self.body().len()
+    }
+
     /// As the client sent it, without the flags that end at the proxy.
     #[inline]
     pub fn header(&self) -> Header {

@@ -1,6 +1,6 @@
 //! One statement of a request, which answers the same questions whether it came as text or as an id.
 
-use crate::cql::{Bound, Kind, Outline};
+use crate::cql::{Bound, Fingerprint, Kind, Outline};
 use crate::prepared::PreparedRef;
 use crate::protocol::request::Entry;
 use std::borrow::Cow;
@@ -64,6 +64,13 @@ impl<'a> Statement<'a> {
         match self.origin {
             Origin::Text { text, outline, .. } => outline.table(text),
             Origin::Prepared(prepared) => prepared.definition.table.as_deref().map(Cow::Borrowed),
+        }
+    }
+
+    pub fn fingerprint(&self) -> Fingerprint {
+        match self.origin {
+            Origin::Text { text, .. } => Fingerprint::of(text, self.kind(), self.keyspace().as_deref()),
+            Origin::Prepared(prepared) => prepared.definition.fingerprint,
         }
     }
 

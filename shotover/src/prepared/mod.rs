@@ -6,7 +6,7 @@ mod form;
 pub(crate) use cache::{Cache, CacheLimits, WorkerCache};
 pub(crate) use form::{ClusterId, Form, NodeId};
 
-use crate::cql::Outline;
+use crate::cql::{Fingerprint, Outline};
 use crate::protocol::result::Shape;
 use arc_swap::ArcSwap;
 use std::rc::Rc;
@@ -24,13 +24,16 @@ pub(crate) struct Definition {
     /// The keyspace that it acts on: the one that it names, else `prepared_in`.
     pub keyspace: Option<String>,
     pub table: Option<String>,
+    pub fingerprint: Fingerprint,
 }
 
 impl Definition {
     pub fn new(text: &str, prepared_in: Option<&str>) -> Self {
         let outline = Outline::of(text);
+        let keyspace = outline.keyspace(text).as_deref().or(prepared_in).map(String::from);
         Self {
-            keyspace: outline.keyspace(text).as_deref().or(prepared_in).map(String::from),
+            fingerprint: Fingerprint::of(text, outline.kind(), keyspace.as_deref()),
+            keyspace,
             table: outline.table(text).map(String::from),
             prepared_in: prepared_in.map(Arc::from),
             text: text.into(),

@@ -6,11 +6,13 @@ use super::cassandra_sink::{self, ClusterSinkConfig, SingleSinkConfig};
 use super::registry;
 use crate::chain::{ChainFactory, DeadEnd, Setup, SinkFactory, StageFactory, Transform};
 use crate::cluster::Settings;
+use crate::message::Login;
 use crate::prepared::Cache;
 use crate::yaml::{Mistake, Node};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use std::num::NonZeroUsize;
+use std::mem::replace;
+use std::num::{NonZeroU16, NonZeroUsize};
 use std::sync::Arc;
 use tokio::task::JoinSet;
 use tracing::info;
@@ -22,6 +24,11 @@ pub(crate) struct Builder {
     pub mistakes: Vec<Mistake>,
     /// The sinks that a check did not start, those of sub-chains included.
     pub unstarted_sinks: Vec<Settings>,
+    pub(super) switch_ports: Vec<NonZeroU16>,
+    /// Of the chain being built.
+    label: String,
+    /// The login for its sink's discovery, unless the sink has its own.
+    login: Option<Login>,
 }
 
 /// One entry of a chain's list.
@@ -36,7 +43,7 @@ pub(super) struct Entry {
 /// What an entry adds to its chain. With a sink, it ends it.
 #[derive(Default)]
 pub(super) struct Part {
-    pub stages: Vec<StageFactory>,
+    pub stages: Vec<(&'static str, StageFactory)>,
     pub sink: Option<SinkFactory>,
     pub background: Vec<Arc<JoinSet<()>>>,
 }
@@ -55,7 +62,14 @@ impl Builder {
 
     /// Of the list under `owner`'s key `chain`, or of `owner` if that is a list. It is only fit for use if
     /// `mistakes` stays empty.
-    pub fn chain(&mut self, owner: &Node) -> ChainFactory {
+    pub fn chain(&mut self, owner: &Node, label: &str, login: Option<Login>) -> ChainFactory {
+        let outer = (replace(&mut self.label, label.into()), replace(&mut self.login, login));
+        let chain = self.parts(owner);
+        (self.label, self.login) = outer;
+        chain
+    }
+
+    fn parts(&mut self, owner: &Node) -> ChainFactory {
         let mut chain = ChainFactory { stages: Vec::new(), sink: DeadEnd::factory(), background: Vec::new() };
         let list = owner.get("chain").unwrap_or(owner);
         let Some(items @ [_, ..]) = list.items() else {
@@ -88,7 +102,11 @@ impl Builder {
     }
 
     fn sink(&mut self, entry: &Entry, settings: anyhow::Result<Settings>) -> Result<Part, Mistake> {
-        let settings = settings.map_err(|why| entry.keys.mistake(format_args!("{}: {why:#}", entry.kind)))?;
+        let mut settings = settings.map_err(|why| entry.keys.mistake(format_args!("{}: {why:#}", entry.kind)))?;
+        settings.chain.clone_from(&self.label);
+        if self.login.is_some() && entry.keys.get("credentials_file").is_none() {
+            settings.credentials.clone_from(&self.login);
+        }
         let sink = match &self.statements {
             Some(statements) => cassandra_sink::start(settings, statements.clone()),
             None => {
@@ -104,7 +122,7 @@ impl Builder {
         if self.is_starting() {
             info!("{} runs its chain once: connections to nodes are already pooled and shared", entry.kind);
         }
-        let ChainFactory { stages, sink, background } = self.chain(&entry.keys);
+        let ChainFactory { stages, sink, background } = self.parts(&entry.keys);
         Part { stages, sink: Some(sink), background }
     }
 }
@@ -114,7 +132,7 @@ pub(super) fn transform<T: Transform>(builder: &mut Builder, entry: Entry) -> Re
     let made = T::new(entry.keys.read()?, &mut setup);
     let transform = Arc::new(made.map_err(|why| entry.keys.mistake(format_args!("{}: {why}", entry.kind)))?);
     Ok(Part {
-        stages: vec![Arc::new(move || Box::new(transform.clone()))],
+        stages: vec![(entry.kind, Arc::new(move || Box::new(transform.clone())))],
         sink: T::IS_TERMINAL.then(DeadEnd::factory),
         background: builder.is_starting().then(|| Arc::new(setup.tasks.into_iter().collect())).into_iter().collect(),
     })

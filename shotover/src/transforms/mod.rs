@@ -3,7 +3,17 @@
 pub(crate) mod cassandra_sink;
 
 mod builder;
+mod coalesce;
+mod consistency_override;
+mod credentials;
+mod debug;
+mod peers_rewrite;
+mod query_counter;
+mod query_type_filter;
 mod registry;
+mod request_throttling;
+mod tee;
 
 pub(crate) use builder::Builder;
 pub use registry::register;
+pub(crate) use tee::finish_mirroring;

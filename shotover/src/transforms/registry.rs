@@ -1,15 +1,33 @@
 //! Which name in a topology file stands for which transform.
 
 use super::builder::{self, Make};
+use super::coalesce::Coalesce;
+use super::consistency_override::ConsistencyOverride;
+use super::debug::{DebugPrinter, DebugReturner, NullSink};
+use super::peers_rewrite::PeersRewrite;
+use super::query_counter::QueryCounter;
+use super::query_type_filter::QueryTypeFilter;
+use super::request_throttling::RequestThrottling;
+use super::tee;
 use crate::chain::Transform;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 fn built_in() -> Vec<(&'static str, Make)> {
     vec![
+        ("CassandraPeersRewrite", builder::transform::<PeersRewrite>),
         ("CassandraSinkCluster", builder::cluster_sink),
         ("CassandraSinkSingle", builder::single_sink),
+        ("Coalesce", builder::transform::<Coalesce>),
         ("ConnectionBalanceAndPool", builder::connection_balance_and_pool),
+        ("ConsistencyOverride", builder::transform::<ConsistencyOverride>),
+        ("DebugPrinter", builder::transform::<DebugPrinter>),
+        ("DebugReturner", builder::transform::<DebugReturner>),
+        ("NullSink", builder::transform::<NullSink>),
         ("ParallelMap", builder::parallel_map),
+        ("QueryCounter", builder::transform::<QueryCounter>),
+        ("QueryTypeFilter", builder::transform::<QueryTypeFilter>),
+        ("RequestThrottling", builder::transform::<RequestThrottling>),
+        ("Tee", tee::make),
     ]
 }
 

@@ -1,10 +1,10 @@
 //! The two sinks' keys in the topology file.
 
-use super::credentials;
 use crate::cluster::{Home, PrepareOn, Scope, Settings};
 use crate::net::Address;
 use crate::net::tls::SinkTls;
 use crate::system_tables::Proxy;
+use crate::transforms::credentials;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use std::net::SocketAddr;

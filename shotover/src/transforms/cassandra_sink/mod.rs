@@ -4,7 +4,6 @@
 //! tables from which drivers would learn the nodes' addresses.
 
 mod config;
-mod credentials;
 
 pub(crate) use config::{ClusterSinkConfig, SingleSinkConfig};
 

@@ -1,0 +1,67 @@
+//! Passes a cluster's events up a chain.
+
+use crate::cluster::Notice;
+use crate::protocol::envelope::Version;
+use crate::protocol::event::{Event, EventKind};
+use futures_util::future::select_all;
+use std::net::{IpAddr, SocketAddr};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use tokio::sync::broadcast::{self, Receiver, error::RecvError};
+use tokio::task::coop::unconstrained;
+
+/// Less than a cluster's backlog. A relay that has fallen behind passes that whole backlog on at once, and
+/// so its reader learns that it has missed events too.
+const BACKLOG: usize = 2048;
+
+/// A STATUS_CHANGE or TOPOLOGY_CHANGE event.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NodeEvent {
+    /// The node that it is about, as drivers would dial it.
+    pub address: SocketAddr,
+}
+
+/// What `pass` makes of each notice, given the index of its origin. It ends when its reader is dropped.
+pub(crate) fn relay<const N: usize>(
+    mut origins: [Receiver<Notice>; N],
+    pass: impl Fn(usize, Notice) -> Option<Notice> + 'static,
+) -> Receiver<Notice> {
+    let (sender, receiver) = broadcast::channel(BACKLOG);
+    tokio::task::spawn_local(unconstrained(async move {
+        loop {
+            let (notice, origin, _) = tokio::select! {
+                next = select_all(origins.iter_mut().map(|origin| Box::pin(origin.recv()))) => next,
+                () = sender.closed() => return,
+            };
+            match notice {
+                Ok(notice) => drop(pass(origin, notice).map(|notice| sender.send(notice))),
+                Err(RecvError::Lagged(_)) => {}
+                Err(RecvError::Closed) => return,
+            }
+        }
+    }));
+    receiver
+}
+
+/// The notice as it was, unless it is about a node and `change` moves that node.
+pub(super) fn edit(notice: Notice, change: impl FnOnce(&mut NodeEvent)) -> Notice {
+    let Notice::Event(event) = &notice else { return notice };
+    let Some((what, address)) = read_node_change(event) else { return notice };
+    let mut edited = NodeEvent { address };
+    match catch_unwind(AssertUnwindSafe(|| change(&mut edited))) {
+        Ok(()) if edited.address != address => {
+            Notice::Event(Arc::new(Event::node_change(event.kind, &what, edited.address)))
+        }
+        _ => notice,
+    }
+}
+
+fn read_node_change(event: &Event) -> Option<(String, SocketAddr)> {
+    let reply = (event.kind != EventKind::Schema).then(|| event.to_reply(Version::V4))?;
+    let mut reader = reply.message().ok()?;
+    let (_kind, what, length) = (reader.string().ok()?, reader.string().ok()?, reader.byte().ok()?);
+    let octets = reader.take(length.into()).ok()?;
+    let ip = <[u8; 4]>::try_from(octets).map(IpAddr::from).or_else(|_| <[u8; 16]>::try_from(octets).map(IpAddr::from));
+    Some((what.into(), SocketAddr::new(ip.ok()?, reader.int().ok()?.try_into().ok()?)))
+}

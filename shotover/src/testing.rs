@@ -1,0 +1,193 @@
+//! Tests a transform without a cluster, a socket or a particular async runtime.
+//!
+//! ```
+//! use shotover::testing::{Client, Kit};
+//! # use shotover::{Error, Next, Request, Response, Setup, Transform};
+//! # #[derive(serde::Deserialize)]
+//! # struct ReadOnly { keyspace: String }
+//! # impl Transform for ReadOnly {
+//! #     type Config = Self;
+//! #     fn new(config: Self, _: &mut Setup) -> Result<Self, Error> { Ok(config) }
+//! #     async fn call(&self, request: Request, next: Next<'_>) -> Result<Response, Error> {
+//! #         if request.may_write() && request.keyspace().as_deref() == Some(&self.keyspace) {
+//! #             return Ok(Response::unauthorized("this keyspace is read-only"));
+//! #         }
+//! #         next.run(request).await
+//! #     }
+//! # }
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Error> {
+//! let kit = Kit::new::<ReadOnly>("keyspace: shop")?;
+//! let client = Client::default().in_keyspace("shop");
+//!
+//! let response = kit.send(client.execute("DELETE FROM items WHERE id = ?", [7.into()])).await;
+//! assert_eq!(response.error(), Some((0x2100, "this keyspace is read-only")));
+//! assert!(kit.take_forwarded().is_empty());
+//! # Ok(())
+//! # }
+//! ```
+
+use crate::chain::{ChainFactory, DeadEnd, Onward, Sink};
+use crate::cluster::Notice;
+use crate::message::{self, Call, Identity, Login, Recipient, Session};
+use crate::prepared::{Definition, Prepared, PreparedRef};
+use crate::protocol::envelope::{Header, Opcode, Version};
+use crate::protocol::handshake::Greeting;
+use crate::protocol::reply::Reply;
+use crate::protocol::request::query_body;
+use crate::yaml::Document;
+use crate::{Draft, DraftStatement, Error, Request, Response, Setup, Transform, Value};
+use futures_util::future::LocalBoxFuture;
+use std::cell::RefCell;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+use tokio::sync::broadcast;
+
+/// One transform, in front of a stand-in for Cassandra that records what reaches it.
+///
+/// Failures and panics become error responses, as they do in the proxy. Tasks given to
+/// [`Setup::spawn`] are not run.
+pub struct Kit {
+    chain: Onward,
+    node: Rc<StandIn>,
+}
+
+type Answer = dyn Fn(&Request) -> Response;
+
+struct StandIn {
+    answer: RefCell<Box<Answer>>,
+    forwarded: RefCell<Vec<Request>>,
+    handshakes: Rc<dyn Sink>,
+}
+
+impl Kit {
+    /// Makes the transform from its keys, written as in a topology file.
+    pub fn new<T: Transform>(yaml: &str) -> Result<Self, Error> {
+        let document = Document::new("the transform's keys", yaml);
+        let keys = document.parse()?;
+        let name = keys.get("name").and_then(|name| name.text()).map(String::from);
+        let config = keys.without("name").read().map_err(|mistake| document.explain(vec![mistake]))?;
+        let transform = Arc::new(T::new(config, &mut Setup::new(name))?);
+        let factory = ChainFactory {
+            stages: vec![(std::any::type_name::<T>(), Arc::new(move || Box::new(transform.clone())))],
+            sink: DeadEnd::factory(),
+            background: Vec::new(),
+        };
+        let answer = RefCell::new(Box::new(|_: &Request| Response::void()) as Box<Answer>);
+        let node = Rc::new(StandIn { answer, forwarded: RefCell::default(), handshakes: (factory.sink)() });
+        Ok(Self { chain: factory.ending_in(node.clone()), node })
+    }
+
+    /// Decides what the stand-in answers from now on. Until then it is [`Response::void`].
+    pub fn answer_with(&self, answer: impl Fn(&Request) -> Response + 'static) {
+        *self.node.answer.borrow_mut() = Box::new(answer);
+    }
+
+    /// What the client would get.
+    pub async fn send(&self, request: Request) -> Response {
+        self.chain.answer(request).await
+    }
+
+    /// The requests that have reached the stand-in since this was last called, oldest first.
+    pub fn take_forwarded(&self) -> Vec<Request> {
+        self.node.forwarded.take()
+    }
+}
+
+impl Sink for StandIn {
+    fn submit(&self, call: Call, _: Instant) {
+        let request = Request { inner: call.request.clone(), client: call.recipient() };
+        call.answer(self.answer.borrow()(&request).reply);
+        self.forwarded.borrow_mut().push(request);
+    }
+
+    fn greeting(&self) -> LocalBoxFuture<'_, Result<Arc<Greeting>, String>> {
+        self.handshakes.greeting()
+    }
+
+    fn check_login(&self, login: Login) -> LocalBoxFuture<'static, Reply<'static>> {
+        self.handshakes.check_login(login)
+    }
+
+    fn notices(&self) -> broadcast::Receiver<Notice> {
+        self.handshakes.notices()
+    }
+}
+
+/// One client connection, which makes requests. They are at consistency `One` until [edited](Request::edit).
+///
+/// Its methods panic if a request would not fit the protocol.
+pub struct Client {
+    identity: Identity,
+    connection: Rc<dyn Recipient>,
+}
+
+struct Connection(SocketAddr);
+
+impl Recipient for Connection {
+    fn receive(&self, _: &message::Request, _: Reply<'_>) {}
+
+    fn address(&self) -> Option<SocketAddr> {
+        Some(self.0)
+    }
+}
+
+impl Default for Client {
+    /// From 127.0.0.1, with no login and no keyspace.
+    fn default() -> Self {
+        let connection = Rc::new(Connection((Ipv4Addr::LOCALHOST, 50_000).into()));
+        Self { identity: Identity::new(Version::V4, None, None), connection }
+    }
+}
+
+impl Client {
+    /// As after `USE keyspace`.
+    pub fn in_keyspace(self, keyspace: &str) -> Self {
+        Self { identity: self.identity.in_keyspace(Some(keyspace.into())), ..self }
+    }
+
+    /// As after logging in.
+    pub fn with_role(self, role: &str) -> Self {
+        let keyspace = self.identity.keyspace().map(Arc::from);
+        Self { identity: Identity::new(Version::V4, Some(Login::plain(role, "")), keyspace), ..self }
+    }
+
+    /// Another connection, from `address`.
+    pub fn with_address(self, address: SocketAddr) -> Self {
+        Self { connection: Rc::new(Connection(address)), ..self }
+    }
+
+    /// A QUERY.
+    pub fn query(&self, text: &str) -> Request {
+        self.request(Opcode::QUERY, vec![DraftStatement::new(text, [])])
+    }
+
+    /// A PREPARE.
+    pub fn prepare(&self, text: &str) -> Request {
+        self.request(Opcode::PREPARE, vec![DraftStatement::new(text, [])])
+    }
+
+    /// An EXECUTE of `text`, as if it had been prepared.
+    pub fn execute(&self, text: &str, values: impl IntoIterator<Item = Value>) -> Request {
+        let prepared = PreparedRef::from(Arc::new(Prepared::new(Definition::new(text, self.identity.keyspace()))));
+        let mut statement = DraftStatement::new(text, values);
+        statement.prepared = Some((b"id".into(), prepared));
+        self.request(Opcode::EXECUTE, vec![statement])
+    }
+
+    /// A BATCH of the statements of these requests.
+    pub fn batch(&self, requests: impl IntoIterator<Item = Request>) -> Request {
+        let statements = requests.into_iter().flat_map(|it| Draft::of(&it.inner).expect("it was checked").statements);
+        self.request(Opcode::BATCH, statements.collect())
+    }
+
+    fn request(&self, opcode: Opcode, statements: Vec<DraftStatement>) -> Request {
+        let (header, session) = (Header::request(Version::V4, 0, opcode), Session::new(self.identity.clone()));
+        let query = Header { opcode: Opcode::QUERY, ..header };
+        let blank = message::Request::read(query, &query_body(Version::V4, ""), session, Instant::now(), |_| None);
+        let inner = Draft::new(statements).into_request(header, &blank.expect("any text makes a QUERY"));
+        Request { inner: inner.expect("the request fits the protocol"), client: Rc::downgrade(&self.connection) }
+    }
+}

@@ -1,0 +1,61 @@
+//! QueryTypeFilter: refuses whole classes of statements.
+
+use crate::{Error, Kind, Next, Request, Response, Setup, Transform};
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct Lists {
+    allow_list: Option<Vec<Class>>,
+    deny_list: Option<Vec<Class>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+enum Class {
+    Read,
+    Write,
+    /// CQL that the proxy does not recognise.
+    ReadWrite,
+    SchemaChange,
+    /// Nothing, in Cassandra.
+    PubSubMessage,
+}
+
+pub(super) struct QueryTypeFilter {
+    refused: Vec<Class>,
+}
+
+impl Transform for QueryTypeFilter {
+    type Config = Lists;
+
+    fn new(lists: Lists, _: &mut Setup) -> Result<Self, Error> {
+        let refused = match (lists.allow_list, lists.deny_list) {
+            (Some(allowed), None) => {
+                let all = [Class::Read, Class::Write, Class::ReadWrite, Class::SchemaChange];
+                all.into_iter().filter(|class| !allowed.contains(class)).collect()
+            }
+            // What is not recognised could be any of the classes that are denied.
+            (None, Some(denied)) if denied.iter().any(|class| *class != Class::PubSubMessage) => {
+                [denied, vec![Class::ReadWrite]].concat()
+            }
+            (None, Some(_)) => Vec::new(),
+            _ => return Err("give one of AllowList and DenyList".into()),
+        };
+        Ok(Self { refused })
+    }
+
+    /// Preparing is let through, since applications prepare all their statements as they start.
+    fn wants(&self, request: &Request) -> bool {
+        let class = match request.kind() {
+            Kind::Select | Kind::Use | Kind::Describe | Kind::List => Class::Read,
+            Kind::Insert | Kind::Update | Kind::Delete | Kind::Batch | Kind::Truncate => Class::Write,
+            Kind::SchemaChange => Class::SchemaChange,
+            Kind::Unknown => Class::ReadWrite,
+        };
+        self.refused.contains(&class) && !request.is_prepare() && !request.is_driver_metadata()
+    }
+
+    async fn call(&self, _: Request, _: Next<'_>) -> Result<Response, Error> {
+        Ok(Response::invalid("Message was filtered out by shotover"))
+    }
+}

@@ -1,0 +1,126 @@
+//! The requests that the follower has yet to answer and no client waits for, and the count of lost writes.
+//!
+//! It is bounded in bytes. What does not fit is dropped, reads first: they may only fill half of it.
+
+use super::Way;
+use super::outcome::Outcome;
+use crate::message::budget;
+use crate::throttle::warn_throttled;
+use crate::{Counter, Gauge, Kind, Request, Response};
+use std::cell::Cell;
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+use tokio::sync::RwLock;
+use tokio::task::coop::unconstrained;
+use tracing::warn;
+
+/// The futures that wait for one request.
+const OVERHEAD: usize = 2048;
+const LONGEST_FINISH: Duration = Duration::from_secs(10);
+
+thread_local! {
+    static UNFINISHED_WRITES: Cell<usize> = const { Cell::new(0) };
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Loss {
+    QueueFull,
+    /// One side may have run it, and the other answered with an error.
+    Failed,
+    /// The regular chain may have run it but did not say so, which a mirror with its own login waits for.
+    Unconfirmed,
+}
+
+pub(super) struct Backlog {
+    label: String,
+    limit: usize,
+    bytes: AtomicUsize,
+    /// Fair, and held alone by DDL and TRUNCATE, so that no write overtakes the table that it needs.
+    order: RwLock<()>,
+    queued: Gauge,
+    dropped: Counter,
+    /// By [`Loss`].
+    lost_writes: [Counter; 3],
+}
+
+impl Backlog {
+    pub fn new(label: &str, limit: usize) -> Self {
+        let lost = |reason| {
+            let help = "Writes that one side may have run and the other did not confirm.";
+            Counter::new("shotover_tee_lost_writes_total", help, &[("chain", label), ("reason", reason)])
+        };
+        let help = "Requests dropped or failed by the side that clients do not wait for.";
+        Self {
+            label: label.into(),
+            limit,
+            bytes: AtomicUsize::new(0),
+            order: RwLock::new(()),
+            queued: Gauge::new("shotover_tee_queued_bytes", "What the mirror has yet to answer.", &[("chain", label)]),
+            dropped: Counter::new("shotover_tee_dropped_messages_count", help, &[("chain", "Tee")]),
+            lost_writes: ["queue_full", "failed", "unconfirmed"].map(lost),
+        }
+    }
+
+    pub fn push(self: &Arc<Self>, request: &Request, follower: &Way) {
+        let (is_write, weight) = (request.may_write(), request.inner.footprint() + OVERHEAD);
+        let room = if is_write { self.limit } else { self.limit / 2 };
+        let take = |bytes: usize| Some(bytes + weight).filter(|total| *total <= room);
+        // Clients come first when the process is short of memory.
+        if budget::is_tight() || self.bytes.fetch_update(Relaxed, Relaxed, take).is_err() {
+            self.dropped.increment();
+            return self.note_loss(
+                request,
+                Loss::QueueFull,
+                &format_args!("no room in max_queued_bytes or max_buffered_bytes"),
+            );
+        }
+        self.queued.add(weight as i64);
+        UNFINISHED_WRITES.set(UNFINISHED_WRITES.get() + usize::from(is_write));
+        let (backlog, way, request) = (self.clone(), follower.clone(), request.clone());
+        follower.chain.detach(async move {
+            let response = backlog.in_turn(&request, &way).await;
+            if Outcome::of(&response) != Outcome::Took {
+                backlog.dropped.increment();
+                backlog.note_loss(&request, Loss::Failed, &response);
+            }
+            backlog.bytes.fetch_sub(weight, Relaxed);
+            backlog.queued.add(-(weight as i64));
+            UNFINISHED_WRITES.set(UNFINISHED_WRITES.get() - usize::from(is_write));
+        });
+    }
+
+    /// Tokio's budget could otherwise put off taking a place in the line.
+    async fn in_turn(&self, request: &Request, follower: &Way) -> Response {
+        let goes_alone = request.may_write() && matches!(request.kind(), Kind::SchemaChange | Kind::Truncate);
+        let _turn = match goes_alone {
+            true => (Some(unconstrained(self.order.write()).await), None),
+            false => (None, Some(unconstrained(self.order.read()).await)),
+        };
+        follower.follow(request.clone()).await
+    }
+
+    /// Counts `request` if it is a write.
+    pub fn note_loss(&self, request: &Request, loss: Loss, cause: &dyn Debug) {
+        if request.may_write() {
+            self.lost_writes[loss as usize].increment();
+            warn_throttled!(
+                "Tee {:?} lost a write, so its clusters may differ: {cause:?}, for {request:?}",
+                self.label
+            );
+        }
+    }
+}
+
+/// For a worker that is about to stop: gives its queued writes some time, and reports those left.
+pub(crate) async fn finish_mirroring() {
+    let began = Instant::now();
+    while UNFINISHED_WRITES.get() > 0 {
+        if began.elapsed() > LONGEST_FINISH {
+            return warn!("Tee lost {} queued writes: the proxy is stopping", UNFINISHED_WRITES.get());
+        }
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}

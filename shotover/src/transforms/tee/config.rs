@@ -1,0 +1,107 @@
+//! Tee's keys in the topology file.
+
+use super::backlog::Backlog;
+use super::switch::{Side, Switch};
+use super::{OnMismatch, Shared, Tee, Way};
+use crate::Counter;
+use crate::chain::Stage;
+use crate::transforms::builder::{Builder, Entry, Part};
+use crate::transforms::credentials;
+use crate::yaml::Mistake;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use std::cell::Cell;
+use std::num::{NonZeroU16, NonZeroUsize};
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+use tracing::info;
+
+const DEFAULT_QUEUE: usize = 64 << 20;
+
+#[derive(Deserialize)]
+struct Keys {
+    #[serde(rename = "chain")]
+    _chain: IgnoredAny,
+    behavior: Option<Behavior>,
+    #[serde(default)]
+    writes_only: bool,
+    credentials_file: Option<PathBuf>,
+    max_queued_bytes: Option<NonZeroUsize>,
+    switch_port: Option<NonZeroU16>,
+    result_source: Option<Side>,
+    buffer_size: Option<usize>,
+    timeout_micros: Option<u64>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+enum Behavior {
+    Ignore,
+    LogWarningOnMismatch,
+    FailOnMismatch,
+    SubchainOnMismatch(IgnoredAny),
+}
+
+pub(in crate::transforms) fn make(
+    builder: &mut Builder,
+    Entry { kind, name, keys: node }: Entry,
+) -> Result<Part, Mistake> {
+    let blame = |key, why: String| node.get(key).unwrap_or(&node).mistake(why);
+    let keys = node.read::<Keys>();
+    let file = keys.as_ref().ok().and_then(|keys| keys.credentials_file.as_deref());
+    let login = file.map_or(Ok(None), |file| credentials::load(Some(file)));
+
+    // The sub-chains come first, so that their mistakes are found whatever else is wrong.
+    let label = name.as_deref().unwrap_or("tee_chain");
+    let mirror = builder.chain(&node, label, login.as_ref().ok().cloned().flatten());
+    let mismatch_label = name.as_ref().map_or("mismatch_chain".into(), |name| format!("{name}.mismatch"));
+    let subchain = node.get("behavior").and_then(|behavior| behavior.get("SubchainOnMismatch"));
+    let subchain = subchain.map(|list| builder.chain(list, &mismatch_label, None));
+
+    let (keys, login) = (keys?, login.map_err(|why| blame("credentials_file", format!("{why:#}")))?);
+    let behavior = keys.behavior.unwrap_or(Behavior::Ignore);
+    if matches!(behavior, Behavior::SubchainOnMismatch(_)) && subchain.is_none() {
+        return Err(blame("behavior", "SubchainOnMismatch needs a list of transforms".into()));
+    }
+    if let Some(port) = keys.switch_port {
+        if builder.switch_ports.contains(&port) {
+            return Err(blame("switch_port", format!("another Tee has the switch_port {port}")));
+        }
+        builder.switch_ports.push(port);
+    }
+    if builder.is_starting() && (keys.buffer_size.is_some() || keys.timeout_micros.is_some()) {
+        info!(
+            "Tee ignores buffer_size and timeout_micros: its queue is bounded by max_queued_bytes, and never waited for"
+        );
+    }
+    let port = keys.switch_port.filter(|_| builder.is_starting());
+    let switch = Switch::new(keys.result_source.unwrap_or(Side::Regular), port, label)
+        .map_err(|why| blame("switch_port", format!("cannot listen on the switch_port: {why}")))?;
+
+    let inexact = |reason| {
+        let help = "Writes whose effect can differ between the two clusters.";
+        Counter::new("shotover_tee_inexact_writes_total", help, &[("chain", label), ("reason", reason)])
+    };
+    let help = "Requests that the two sides answered differently.";
+    let shared = Arc::new(Shared {
+        writes_only: keys.writes_only,
+        login,
+        switch,
+        backlog: Arc::new(Backlog::new(label, keys.max_queued_bytes.map_or(DEFAULT_QUEUE, NonZeroUsize::get))),
+        mismatches: Counter::new("shotover_tee_mismatches_total", help, &[("chain", label)]),
+        conditional_writes: inexact("conditional"),
+        counter_writes: inexact("counter"),
+    });
+    let stage = move || -> Box<dyn Stage> {
+        let needs_introduction = Some(Rc::new(Cell::new(true)));
+        let on_mismatch = match behavior {
+            Behavior::Ignore => None,
+            Behavior::LogWarningOnMismatch => Some(OnMismatch::Log),
+            Behavior::FailOnMismatch => Some(OnMismatch::Fail),
+            Behavior::SubchainOnMismatch(_) => subchain.as_ref().map(|chain| OnMismatch::Run(chain.start())),
+        };
+        let mirror = Way { chain: mirror.start(), login: shared.login.clone(), needs_introduction };
+        Box::new(Tee { shared: shared.clone(), mirror, on_mismatch })
+    };
+    Ok(Part { stages: vec![(kind, Arc::new(stage))], ..Part::default() })
+}

@@ -1,0 +1,205 @@
+//! Makes a write mean the same wherever and whenever it runs.
+//!
+//! A node gives a write without a timestamp its own time, and evaluates `now()` and its kin by itself. Here
+//! the proxy does both, once. A function's value goes in with a type hint, so that overloads resolve as before.
+
+use crate::chain::offset_in;
+use crate::cql::{Bound, Class, Cursor, Term};
+use crate::{DraftStatement, Error, Kind, Request, Statement, Value};
+use std::ops::Range;
+use std::sync::LazyLock;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{SystemTime, UNIX_EPOCH};
+use uuid::Uuid;
+
+const MICROS_PER_DAY: i64 = 86_400_000_000;
+
+#[derive(Clone, Copy)]
+enum Function {
+    Timeuuid,
+    Uuid,
+    Timestamp,
+    Date,
+    Time,
+}
+
+struct Call {
+    function: Function,
+    span: Range<usize>,
+    /// Where Cassandra allows no marker.
+    is_in_collection: bool,
+}
+
+pub(super) fn to_this_moment(request: &mut Request) -> Result<(), Error> {
+    // As text, a prepared statement would be looked up in the keyspace that is current now.
+    let current = request.inner.session.identity.keyspace();
+    let plan = |statement: Statement| (calls(statement.text()), statement.inner.current_keyspace() == current);
+    let plans: Vec<_> = request.statements().map(plan).collect();
+    request.edit(|draft| {
+        draft.timestamp.get_or_insert_with(unique_micros);
+        for (statement, (calls, may_become_text)) in draft.statements.iter_mut().zip(plans) {
+            if calls.is_empty() {
+                continue;
+            }
+            if statement.prepared.is_some() && calls.iter().all(|call| !call.is_in_collection) {
+                bind(statement, &calls);
+            } else {
+                statement.text = replace(&statement.text, &calls, |_, call| call.function.evaluate().0).0;
+                statement.prepared.take_if(|_| may_become_text);
+                draft.skips_metadata = false;
+            }
+        }
+    })
+}
+
+/// Microseconds since 1970, and never the same twice, so that writes keep the order that they came in.
+fn unique_micros() -> i64 {
+    static LAST: AtomicI64 = AtomicI64::new(0);
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_micros() as i64);
+    let after = |last: i64| now.max(last + 1);
+    after(LAST.fetch_update(Relaxed, Relaxed, |last| Some(after(last))).unwrap_or_default())
+}
+
+impl Function {
+    fn named(name: &str) -> Option<Self> {
+        Some(match name {
+            "now" | "currenttimeuuid" | "current_timeuuid" => Self::Timeuuid,
+            "uuid" => Self::Uuid,
+            "currenttimestamp" | "current_timestamp" => Self::Timestamp,
+            "currentdate" | "current_date" => Self::Date,
+            "currenttime" | "current_time" => Self::Time,
+            _ => return None,
+        })
+    }
+
+    fn type_name(self) -> &'static str {
+        match self {
+            Self::Timeuuid => "timeuuid",
+            Self::Uuid => "uuid",
+            Self::Timestamp => "timestamp",
+            Self::Date => "date",
+            Self::Time => "time",
+        }
+    }
+
+    /// As a literal, and as a bound value.
+    fn evaluate(self) -> (String, Value) {
+        let micros = unique_micros();
+        let uuid = |uuid: Uuid| (uuid.to_string(), uuid.as_bytes().to_vec().into());
+        let long = |number: i64| (number.to_string(), number.into());
+        match self {
+            Self::Timeuuid => uuid(timeuuid(micros)),
+            Self::Uuid => uuid(Uuid::new_v4()),
+            Self::Timestamp => long(micros / 1000),
+            Self::Time => long(micros % MICROS_PER_DAY / 1000 * 1_000_000),
+            Self::Date => {
+                let day = (1 << 31) + (micros / MICROS_PER_DAY) as u32;
+                (day.to_string(), day.to_be_bytes().to_vec().into())
+            }
+        }
+    }
+}
+
+fn timeuuid(micros: i64) -> Uuid {
+    /// From 1582 to 1970, in tenths of a microsecond.
+    const EPOCH: u64 = 0x01B2_1DD2_1381_4000;
+    /// Keeps two proxies from making the same value.
+    static PROCESS: LazyLock<[u8; 16]> = LazyLock::new(|| Uuid::new_v4().into_bytes());
+    let [high, low, .., a, b, c, d, e, f] = *PROCESS;
+    let (ticks, node) = (EPOCH + micros as u64 * 10, [a | 1, b, c, d, e, f]);
+    uuid::Builder::from_gregorian_timestamp(ticks, u16::from_be_bytes([high, low]), &node).into_uuid()
+}
+
+fn calls(text: &str) -> Vec<Call> {
+    let (mut cursor, mut calls, mut collections) = (Cursor::new(text), Vec::new(), 0_usize);
+    while !cursor.at_end() {
+        let first = cursor.advance();
+        match first.class {
+            Class::Symbol(b'[' | b'{') => collections += 1,
+            Class::Symbol(b']' | b'}') => collections = collections.saturating_sub(1),
+            _ => {}
+        }
+        let is_qualified = first.is_name() && cursor.take_symbol(b'.');
+        let name = if is_qualified { cursor.take_name().filter(|_| first.names(text, "system")) } else { Some(first) };
+        if let Some(name) = name.filter(|name| name.is_name() && cursor.at_symbol(b'('))
+            && let Some(function) = Function::named(&name.name(text))
+            && cursor.take_symbol(b'(')
+            && cursor.at_symbol(b')')
+        {
+            let span = offset_in(text, first.source(text))..offset_in(text, cursor.advance().source(text)) + 1;
+            calls.push(Call { function, span, is_in_collection: collections > 0 });
+        }
+    }
+    calls
+}
+
+/// The text with each call replaced by a hinted term, and where each term starts in it.
+fn replace(text: &str, calls: &[Call], term: impl Fn(usize, &Call) -> String) -> (String, Vec<usize>) {
+    let (mut out, mut starts, mut copied) = (String::new(), Vec::new(), 0);
+    for (number, call) in calls.iter().enumerate() {
+        out.extend([&text[copied..call.span.start], "(", call.function.type_name(), ")"]);
+        starts.push(out.len());
+        out.extend([&term(number, call), " "]);
+        copied = call.span.end;
+    }
+    (out + &text[copied..], starts)
+}
+
+/// The text is the same for every execution, so the statement stays prepared.
+fn bind(statement: &mut DraftStatement, calls: &[Call]) {
+    let is_by_name = !statement.names.is_empty();
+    let name = |number| format!("shotover_pinned_{number}");
+    let marker = |number, _: &Call| if is_by_name { format!(":{}", name(number)) } else { "?".into() };
+    let (text, starts) = replace(&statement.text, calls, marker);
+    let mut cursor = Cursor::new(&text);
+    for (number, (call, start)) in calls.iter().zip(starts).enumerate() {
+        while !cursor.at_end() && offset_in(&text, cursor.current().source(&text)) < start {
+            cursor.advance();
+        }
+        // With too few values the node refuses the statement, as it would have.
+        let position = match cursor.take_term() {
+            Some(Term::Marker { position, .. }) => statement.values.len().min(position as usize),
+            _ => statement.values.len(),
+        };
+        statement.values.insert(position, call.function.evaluate().1);
+        if is_by_name {
+            statement.names.insert(position, name(number));
+        }
+    }
+    statement.text = text;
+}
+
+/// Whether it has `c = c + n` or `c += n`, or the same with `-`. Of a bound `n`, only the length tells a
+/// number from a collection.
+pub(super) fn updates_a_counter(statement: Statement) -> bool {
+    let text = statement.text();
+    let mut cursor = Cursor::new(text);
+    while matches!(statement.kind(), Kind::Update | Kind::Batch) && !cursor.at_end() {
+        let lexeme = cursor.advance();
+        // `c = c -1` has no minus of its own.
+        let subtracts = cursor.current().class == Class::Integer && cursor.current().source(text).starts_with('-');
+        if lexeme.is_name()
+            && !lexeme.is(text, "timestamp")
+            && (subtracts || adds_a_number(&mut cursor, statement, &lexeme.name(text)))
+        {
+            return true;
+        }
+    }
+    false
+}
+
+fn adds_a_number(cursor: &mut Cursor, statement: Statement, column: &str) -> bool {
+    if !cursor.take_symbol(b'+') && !cursor.take_symbol(b'-') {
+        return false;
+    }
+    cursor.take_symbol(b'=');
+    match cursor.take_term() {
+        Some(Term::Literal(literal)) => literal.class == Class::Integer,
+        Some(Term::Marker { position, name }) => {
+            let name = name.map_or(column.into(), |name| name.name(statement.text()));
+            statement.inner.value(position as usize, &name).is_some_and(|value| value.len() == size_of::<i64>())
+        }
+        None => false,
+    }
+}
