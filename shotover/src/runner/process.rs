@@ -13,7 +13,7 @@ use crate::config::{Config, ProcessLimits};
 use crate::message::budget;
 use crate::net::ports;
 use crate::prepared::{Cache, CacheLimits};
-use crate::source::{Listener, Source};
+use crate::source::Listener;
 use crate::throttle::warn_throttled;
 use anyhow::{Context, Result};
 use futures_util::future::OptionFuture;
@@ -71,7 +71,7 @@ impl Process {
                 }
             }
         }
-        process.workers.await_each_source(Source::drain).await;
+        process.workers.finish().await;
         Ok(())
     }
 

@@ -1,6 +1,7 @@
 //! The worker threads. Each has a single-threaded runtime, and shares no socket with another.
 
 use crate::source::{Accepted, Baggage, Blueprint, Source};
+use crate::transforms::finish_mirroring;
 use anyhow::{Context, Result};
 use futures_util::future::{FutureExt, LocalBoxFuture, join_all};
 use std::net::SocketAddr;
@@ -89,6 +90,12 @@ impl Workers {
             Box::new(move |sources| join_all(sources.iter().cloned().map(act)).map(drop).boxed_local())
         })
         .await;
+    }
+
+    /// Returns when every client has been answered and closed, and mirrors have had time to catch up.
+    pub async fn finish(&self) {
+        self.await_each_source(Source::drain).await;
+        self.run(|| Box::new(|_| finish_mirroring().boxed_local())).await;
     }
 
     async fn run(&self, task: impl Fn() -> Task) {
