@@ -1,6 +1,6 @@
 //! Clients that misbehave, and the neighbours that share a worker and a connection with them.
 
-use crate::rig::{MIB, Rig, fresh_key, is_error, is_row_of, one_node, read, served};
+use crate::rig::{MIB, Rig, fresh_key, is_error, is_row_of, one_node, read, served, with_tls};
 use anyhow::Result;
 use serde_json::json;
 use std::collections::HashSet;
@@ -90,8 +90,7 @@ async fn a_tls_handshake_that_is_never_finished_is_closed() -> Result<()> {
     let authority = Authority::new("clients");
     let rig = Rig::start_with(one_node(), |proxy| {
         let identity = authority.issue(&[proxy.address().ip()]);
-        let tls = json!({"certificate_path": identity.certificate_path, "private_key_path": identity.private_key_path});
-        proxy.source_key("tls", tls).source_key("limits", json!({"handshake_timeout": 3}))
+        with_tls(proxy, &identity).source_key("limits", json!({"handshake_timeout": 3}))
     })
     .await;
     rig.proxy.allow("handshake_timeout");

@@ -1,11 +1,11 @@
 //! Learning the cluster while it is down, changing or untidy.
 
-use crate::rig::{Rig, proxy_for, read, served, three_racks};
+use crate::rig::{Rig, proxy_for, read, served, table_created, three_racks};
 use anyhow::Result;
 use serde_json::json;
 use std::net::{IpAddr, Ipv4Addr};
 use test_helpers::scripted::{Fault, KEYSPACE, Row, Rule, ScriptedNode, ScriptedSpec};
-use test_helpers::wire::{Event, Message, Request, Value, code};
+use test_helpers::wire::{Message, Request, Value, code};
 use test_helpers::{loopback, wait};
 
 /// With one replica of each key, and only node 0 as a contact point.
@@ -63,8 +63,7 @@ async fn another_node_takes_over_from_the_only_contact_point() -> Result<()> {
         rig.cluster.count(|it| it.node != 0 && matches!(it.request.message, Message::Register(_))) > 0
     })
     .await;
-    let (change, target) = ("CREATED".into(), "TABLE".into());
-    let event = Event::Schema { change, target, keyspace: KEYSPACE.into(), name: Some("items".into()) };
+    let event = table_created("items");
     rig.cluster.announce(&event);
     assert_eq!(client.event().await?, event);
     rig.client().await.map(drop)

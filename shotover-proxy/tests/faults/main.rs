@@ -1,4 +1,4 @@
-//! The proxy's promises under faults, overload and bad input, against scripted nodes.
+//! The proxy's promises under faults, overload, bad input and change, against scripted nodes.
 //!
 //! Every test has a cluster and a proxy of its own. It fails if the proxy logs a complaint that was
 //! not allowed, or if a node is sent anything that it cannot decode.
@@ -6,6 +6,8 @@
 mod clients;
 mod discovery;
 mod framing;
+mod http;
+mod leaving;
 mod limits;
 mod logins;
 mod malformed;
@@ -13,7 +15,11 @@ mod nodes;
 mod prepared;
 mod process;
 mod randomized;
+mod reload;
 mod retries;
 mod rig;
 mod soak;
 mod traffic;
+mod upgrade;
+mod upgrade_protocol;
+mod writers;

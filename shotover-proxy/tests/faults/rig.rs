@@ -3,10 +3,11 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use std::sync::atomic::{AtomicU64, Ordering};
+use test_helpers::certificates::Identity;
 use test_helpers::proxy::{Proxy, ProxyBuilder};
-use test_helpers::scripted::{DATA_CENTER, READ, ScriptedCluster, ScriptedSpec, WRITE};
+use test_helpers::scripted::{DATA_CENTER, KEYSPACE, READ, ScriptedCluster, ScriptedSpec, WRITE};
 use test_helpers::wait;
-use test_helpers::wire::{Client, Connector, Reply, Request, Version};
+use test_helpers::wire::{Client, Connector, Event, Reply, Request, Version};
 
 pub const MIB: usize = 1 << 20;
 
@@ -24,6 +25,16 @@ pub fn proxy_for(cluster: &ScriptedCluster) -> ProxyBuilder {
     ProxyBuilder::new(env!("CARGO_BIN_EXE_shotover-proxy"))
         .cluster_sink(&cluster.addresses(), DATA_CENTER, "rack1")
         .sink_key("leave_slow_rack", json!(false))
+}
+
+pub fn with_tls(proxy: ProxyBuilder, identity: &Identity) -> ProxyBuilder {
+    let Identity { certificate_path, private_key_path } = identity;
+    proxy.source_key("tls", json!({"certificate_path": certificate_path, "private_key_path": private_key_path}))
+}
+
+pub fn table_created(name: &str) -> Event {
+    let (change, target) = ("CREATED".into(), "TABLE".into());
+    Event::Schema { change, target, keyspace: KEYSPACE.into(), name: Some(name.into()) }
 }
 
 pub struct Rig {

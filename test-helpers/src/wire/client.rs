@@ -26,6 +26,7 @@ pub struct Connector {
     compression: Compression,
     login: Option<(String, String)>,
     keyspace: Option<String>,
+    driver_name: Option<&'static str>,
     tls: Option<Arc<ClientConfig>>,
     patience: Duration,
 }
@@ -46,6 +47,10 @@ impl Connector {
     /// Ends the handshake with a USE.
     pub fn keyspace(self, keyspace: &str) -> Connector {
         Connector { keyspace: Some(keyspace.into()), ..self }
+    }
+
+    pub fn driver_name(self, name: &'static str) -> Connector {
+        Connector { driver_name: Some(name), ..self }
     }
 
     /// The server's certificate must name the IP address dialled.
@@ -77,6 +82,7 @@ impl Connector {
         Ok(Client {
             socket: socket.with_context(|| format!("connecting to {}", self.address))?,
             version: self.version,
+            driver_name: self.driver_name,
             patience: self.patience,
             encoder: Encoder::default(),
             decoder: Decoder::default(),
@@ -98,6 +104,7 @@ impl Connector {
 pub struct Client {
     socket: Box<dyn Socket>,
     version: Version,
+    driver_name: Option<&'static str>,
     patience: Duration,
     encoder: Encoder,
     decoder: Decoder,
@@ -114,6 +121,7 @@ impl Client {
             compression: Compression::None,
             login: None,
             keyspace: None,
+            driver_name: None,
             tls: None,
             patience: Duration::from_secs(60),
         }
@@ -129,10 +137,11 @@ impl Client {
 
     /// Sends STARTUP and, unless it is refused, switches to the framing agreed.
     pub async fn startup(&mut self, compression: Compression) -> Result<Reply> {
-        let option = compression.name().map(|name| ("COMPRESSION", name));
+        let options = [("COMPRESSION", compression.name()), ("DRIVER_NAME", self.driver_name)];
+        let options: Vec<_> = options.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
         // Before v5 the answer itself may be compressed.
         self.decoder.start(Version::V4, compression);
-        let reply = self.call(Request::startup(option.as_slice())).await?;
+        let reply = self.call(Request::startup(&options)).await?;
         if reply.opcode() != opcode::ERROR {
             self.encoder.start(self.version, compression);
             self.decoder.start(self.version, compression);

@@ -1,0 +1,26 @@
+//! The proxy's HTTP port.
+
+use anyhow::{Context, Result};
+use serde_json::json;
+use std::net::SocketAddr;
+use test_helpers::proxy::ProxyBuilder;
+use test_helpers::wait::PATIENCE;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+const PORT: u16 = 9001;
+
+pub fn with_http(proxy: ProxyBuilder) -> ProxyBuilder {
+    let address = SocketAddr::new(proxy.address().ip(), PORT);
+    proxy.config_key("observability_interface", json!(address))
+}
+
+/// The status and the body, from the proxy that takes clients at `proxy`.
+pub async fn get(proxy: SocketAddr, path: &str) -> Result<(u16, String)> {
+    let mut socket = TcpStream::connect((proxy.ip(), PORT)).await?;
+    socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
+    let mut response = String::new();
+    tokio::time::timeout(PATIENCE, socket.read_to_string(&mut response)).await??;
+    let (head, body) = response.split_once("\r\n\r\n").context("no HTTP response")?;
+    Ok((head.split(' ').nth(1).context("no status")?.parse()?, body.to_owned()))
+}
