@@ -15,6 +15,8 @@ use test_helpers::scripted::DATA_CENTER;
 use test_helpers::{loopback, wait};
 use tokio::net::TcpStream;
 
+const METRICS_PORT: u16 = 9001;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub enum Kind {
     Ours,
@@ -143,6 +145,8 @@ async fn start_shotover(
         .workers(workers)
         .source_key("connection_limit", json!(20_000))
         .allow("");
+    let metrics = SocketAddr::new(builder.address().ip(), METRICS_PORT);
+    builder = builder.config_key("observability_interface", json!(metrics));
     if let Some(authority) = tls {
         let identity = authority.issue(&[builder.address().ip()]);
         let source = json!({
