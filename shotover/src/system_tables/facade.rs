@@ -69,9 +69,6 @@ const UNCHANGED: &[&str] = &[
     "truncated_at",
 ];
 
-/// Proxies do not gossip, but drivers expect a port.
-const GOSSIP_PORT: i32 = 7000;
-
 #[derive(Debug)]
 pub(crate) struct Facade {
     local: Table,
@@ -165,8 +162,11 @@ impl Identity<'_> {
             "peer" | "broadcast_address" | "listen_address" | "rpc_address" | "native_address" => {
                 wire::inet(address.ip())
             }
-            "rpc_port" | "native_port" => i32::from(address.port()).to_be_bytes().into(),
-            "peer_port" | "broadcast_port" | "listen_port" => GOSSIP_PORT.to_be_bytes().into(),
+            // Proxies have no gossip port. Given any but the CQL port, cdrs-tokio 9 takes every host for moved
+            // when its control connection reconnects, and stops using them all.
+            "rpc_port" | "native_port" | "peer_port" | "broadcast_port" | "listen_port" => {
+                i32::from(address.port()).to_be_bytes().into()
+            }
             "data_center" => data_center.as_bytes().into(),
             "rack" => rack.as_bytes().into(),
             "host_id" => host_id.as_bytes().into(),
