@@ -20,17 +20,24 @@ pub fn complaints(driver: Driver, scenario: Scenario, mut log: Vec<String>) -> V
 fn expected(driver: Driver, scenario: Scenario) -> &'static [&'static str] {
     match (scenario, driver) {
         (_, Driver::Acsylla) if scenario != Scenario::Restart => &[NOT_SCYLLADB],
-        (Scenario::Errors, Driver::Python) => &["Error preparing query", "Traceback", "Undefined column name"],
+        (Scenario::Errors, Driver::Python) => &["Error preparing query"],
         // Each driver's words for a server that went away and refuses connections.
         (Scenario::Restart, Driver::Scylla) => &["establish control connection"],
         (Scenario::Restart, Driver::Cdrs) => {
             &["IO error: EOF", "Connection down", "No nodes found for control connection"]
         }
         (Scenario::Restart, Driver::Gocql) => &["control falling back to initial contact points"],
-        (Scenario::Restart, Driver::Python) => &["has been marked down"],
-        (Scenario::Restart, Driver::Node) => {
-            &[" DOWN", "error when trying to connect", "failed to acquire a connection", "could not reconnect"]
+        (Scenario::Restart, Driver::Python) => {
+            &["has been marked down", "Error connecting to", "Error attempting to reconnect"]
         }
+        (Scenario::Restart, Driver::Java) => &["ClosedChannelException", "ClosedConnectionException"],
+        (Scenario::Restart, Driver::Node) => &[
+            " DOWN",
+            "error when trying to connect",
+            "failed to acquire a connection",
+            "could not reconnect",
+            "failed to retrieve topology",
+        ],
         (Scenario::Restart, Driver::Acsylla) => &[NOT_SCYLLADB, "Lost control connection"],
         _ => &[],
     }

@@ -49,6 +49,18 @@ impl Role {
         changed
     }
 
+    /// Roles with this one's password, made without hashing it again. Each one's login needs its own check.
+    async fn copies(&self, backend: &Backend, count: usize) -> Vec<Self> {
+        let mut node = backend.direct().await;
+        let lookup = Request::query("SELECT salted_hash FROM system_auth.roles WHERE role = ?").value(&*self.name);
+        let hash: String = node.call(lookup).await.unwrap().rows().unwrap().get(0, "salted_hash").unwrap();
+        let copies: Vec<_> = (0..count).map(|_| Self { name: unique("role"), ..self.clone() }).collect();
+        for Self { name, .. } in &copies {
+            run(&mut node, &format!("CREATE ROLE {name} WITH LOGIN = true AND HASHED PASSWORD = '{hash}'")).await;
+        }
+        copies
+    }
+
     fn write_to_file(&self) -> tempfile::NamedTempFile {
         let mut file = tempfile::NamedTempFile::new().unwrap();
         write!(file, "username: {}\npassword: {}\n", self.name, self.password).unwrap();
@@ -256,11 +268,12 @@ async fn two_hundred_logins_at_once_do_not_stall_an_established_client() {
     let (proxy, role) = (backend.proxy().start().await, Role::create(backend).await);
     let mut established = superuser(&proxy).await;
     run(&mut established, READ).await;
-    let connector = role.at(proxy.address()).patience(wait::PATIENCE);
+    let roles = role.copies(backend, 200).await;
     let (started, all_are_in) = (Instant::now(), Cell::new(false));
 
     let logins = async {
-        join_all((0..200).map(async |_| run(&mut connector.connect().await.unwrap(), READ).await)).await;
+        let log_in = async |role: &Role| role.at(proxy.address()).patience(wait::PATIENCE).connect().await.unwrap();
+        join_all(roles.iter().map(log_in)).await;
         all_are_in.set(true);
     };
     let longest_wait = async {

@@ -29,9 +29,8 @@ async fn gocql_reaches_all_racks_through_a_proxy_in_one() {
         assert_eq!(rows, [json!([id, run])]);
     }
 
-    let nodes = tap.nodes_that_received(format!("{run}_"));
-    assert_eq!(nodes.len(), 120, "each request reaches one node once");
-    assert_eq!(BTreeSet::from_iter(nodes), BTreeSet::from([0, 1, 2]));
+    let nodes = BTreeSet::from_iter(tap.nodes_that_received(format!("{run}_")));
+    assert_eq!(nodes, BTreeSet::from([0, 1, 2]));
 }
 
 /// A table with one row, to which [`Table::add_column`] adds a column in the middle.

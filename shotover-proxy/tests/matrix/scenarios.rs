@@ -81,6 +81,9 @@ impl Scenario {
             (Durations, Driver::Cdrs) if cell.protocol < 5 => Some("not before v5"),
             (BigNumbers, Driver::Acsylla) => Some("reads them as text"),
             (Tracing, Driver::CassandraCpp) => Some("gives no trace id"),
+            (Ddl, Driver::Cdrs) if Backend::racks(cell.cassandra, cell.login).len() > 1 => {
+                Some("only on one node: it never waits for agreement")
+            }
             _ => None,
         }
     }

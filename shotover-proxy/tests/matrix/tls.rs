@@ -6,9 +6,8 @@ use serde_json::{Value, json};
 use test_helpers::certificates::{Authority, Identity};
 use test_helpers::cluster::SUPERUSER;
 use test_helpers::loopback;
-use test_helpers::proxy::Proxy;
 use test_helpers::relay::Relay;
-use test_helpers::wire::{Client, Connector};
+use test_helpers::wire::Client;
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
@@ -16,10 +15,6 @@ use crate::backend::{Backend, builder, identity_keys};
 use crate::schema::run;
 
 const READ: &str = "SELECT id FROM matrix.items WHERE owner = 'nobody'";
-
-fn superuser(proxy: &Proxy) -> Connector {
-    Client::to(proxy.address()).login(SUPERUSER, SUPERUSER)
-}
 
 fn trusting(authority: &Authority, verify_hostname: bool) -> Value {
     json!({"certificate_authority_path": authority.certificate_path(), "verify_hostname": verify_hostname})
@@ -38,19 +33,22 @@ async fn both_sides_can_be_mutual() {
     let builder = backend.proxy().sink_key("tls", backend.sink_tls());
     let mut tls = identity_keys(&authority.issue(&[builder.address().ip()]));
     tls["certificate_authority_path"] = json!(authority.certificate_path());
-    let proxy = builder.source_key("tls", tls).start().await;
-    let presenting = |identity: Option<Identity>| superuser(&proxy).tls(authority.client_config(identity.as_ref()));
+    let builder = builder.source_key("tls", tls);
+    let plain = Client::to(builder.address()).login(SUPERUSER, SUPERUSER);
+    let presenting = |identity: Option<Identity>| plain.clone().tls(authority.client_config(identity.as_ref()));
 
     for (connector, cause) in [
         (presenting(None), "presented no certificate"),
         (presenting(Some(authority.issue_expired(&[]))), "expired"),
         (presenting(Some(stranger.issue(&[]))), "unknown authority"),
-        (superuser(&proxy), "does not speak TLS"),
+        (plain.clone(), "does not speak TLS"),
     ] {
+        // A proxy of its own, because refusals that follow each other closely are not all logged.
+        let proxy = builder.clone().start().await;
         assert!(connector.connect().await.is_err(), "a client got in although: {cause}");
         proxy.wait_for_log(cause).await;
+        run(&mut presenting(Some(authority.issue(&[]))).connect().await.unwrap(), READ).await;
     }
-    run(&mut presenting(Some(authority.issue(&[]))).connect().await.unwrap(), READ).await;
 }
 
 #[tokio::test]
@@ -73,7 +71,7 @@ async fn a_node_with_the_wrong_name_is_refused_unless_names_are_not_checked() {
 
     tls["verify_hostname"] = json!(false);
     let proxy = builder().single_sink(alias).sink_key("tls", tls).start().await;
-    run(&mut superuser(&proxy).connect().await.unwrap(), READ).await;
+    run(&mut Client::to(proxy.address()).login(SUPERUSER, SUPERUSER).connect().await.unwrap(), READ).await;
 }
 
 /// The handshake fails before any CQL, so a bare TLS listener can stand in for the node.
