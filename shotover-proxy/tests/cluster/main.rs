@@ -1,0 +1,16 @@
+//! The proxy in front of real Cassandra, driven by a raw client and watched through relays.
+
+mod discovery;
+mod failover;
+mod keys;
+mod latency;
+mod malformed;
+mod pass_through;
+mod pooling;
+mod prepared;
+mod routing;
+mod schema;
+mod start_up;
+mod support;
+mod tokens;
+mod topology;

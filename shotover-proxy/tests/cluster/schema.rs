@@ -1,0 +1,130 @@
+//! Schema agreement, schema events, and routing that follows the schema.
+
+use crate::support::*;
+use anyhow::{Result, ensure};
+use std::time::Duration;
+use test_helpers::cluster::Cluster;
+use test_helpers::wait;
+use test_helpers::wire::{Client, Event, Request, Version, consistency};
+
+async fn direct_clients(cluster: &Cluster) -> Result<Vec<Client>> {
+    futures_util::future::try_join_all(cluster.nodes().iter().map(|node| direct(cluster, node.index))).await
+}
+
+async fn write_on_every_node(nodes: &mut [Client], table: &str) -> Result<()> {
+    let write = Request::query(format!("INSERT INTO {table} (k) VALUES (1)")).consistency(consistency::ALL);
+    // The last node first: it is the one that a test holds back.
+    for node in nodes.iter_mut().rev() {
+        node.call(write.clone()).await?.void()?;
+    }
+    Ok(())
+}
+
+/// A lone proxy has no peers to compare, so a driver's wait ends with its first read.
+#[tokio::test]
+async fn a_table_can_be_written_on_every_node_once_a_drivers_wait_returns() -> Result<()> {
+    let cluster = exclusive().await;
+    let mut nodes = direct_clients(&cluster).await?;
+    let (first, second) = (proxy_in(&cluster, "rack1").start().await, proxy_in(&cluster, "rack2").start().await);
+    let mut client = Client::connect(first.address()).await?;
+    for (round, asked) in [&first, &second, &first].into_iter().enumerate() {
+        let mut control = Client::connect(asked.address()).await?;
+        schema_version(&mut control).await?;
+
+        client.call(format!("CREATE TABLE rf3.agreed{round} (k int PRIMARY KEY)")).await?.schema_change()?;
+        let agreed = schema_version(&mut control).await?;
+        write_on_every_node(&mut nodes, &format!("rf3.agreed{round}")).await?;
+        assert_eq!(agreed, schema_version(&mut nodes[0]).await?);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_wait_lasts_until_a_lagging_node_of_another_data_center_agrees() -> Result<()> {
+    let cluster = exclusive().await;
+    let mut nodes = direct_clients(&cluster).await?;
+    let proxy = proxy_in(&cluster, "rack1").start().await;
+    let mut client = Client::connect(proxy.address()).await?;
+    schema_version(&mut client).await?;
+
+    cluster.freeze(DC2[0]).await;
+    client.call("CREATE TABLE rf3.lagging (k int PRIMARY KEY)").await?.schema_change()?;
+    client.send("SELECT schema_version FROM system.local WHERE key='local'").await?;
+    let early = tokio::time::timeout(Duration::from_secs(1), client.receive()).await;
+    assert!(early.is_err(), "answered while a node lacked the table: {early:?}");
+    client.call("SELECT v FROM rf1.kv WHERE k = 1").await?.rows()?;
+
+    let use_at_once = async {
+        client.receive().await?.rows()?;
+        write_on_every_node(&mut nodes, "rf3.lagging").await
+    };
+    tokio::join!(cluster.thaw(DC2[0]), use_at_once).1
+}
+
+#[tokio::test]
+async fn schema_events_reach_registered_clients_once_and_no_others() -> Result<()> {
+    let cluster = exclusive().await;
+    let proxy = proxy_in(&cluster, "rack1").workers(2).start().await;
+    let mut listeners = Vec::new();
+    for version in Version::ALL {
+        let mut client = Client::to(proxy.address()).version(version).connect().await?;
+        client.call(Request::register(&["SCHEMA_CHANGE", "STATUS_CHANGE"])).await?.ok()?;
+        listeners.push(client);
+    }
+    let mut unregistered = Client::connect(proxy.address()).await?;
+    let mut uninterested = Client::connect(proxy.address()).await?;
+    uninterested.call(Request::register(&["TOPOLOGY_CHANGE"])).await?.ok()?;
+    schema_version(&mut unregistered).await?;
+
+    for (statement, change) in [
+        ("CREATE TABLE rf2.announced (k int PRIMARY KEY)", "CREATED"),
+        ("ALTER TABLE rf2.announced ADD v int", "UPDATED"),
+        ("DROP TABLE rf2.announced", "DROPPED"),
+    ] {
+        define(&cluster, [statement]).await?;
+        let (target, keyspace, name) = ("TABLE".into(), "rf2".into(), Some("announced".into()));
+        let expected = Event::Schema { change: change.into(), target, keyspace, name };
+        for listener in &mut listeners {
+            assert_eq!(listener.event().await?, expected);
+        }
+    }
+    for client in listeners.iter_mut().chain([&mut unregistered, &mut uninterested]) {
+        client.call(Request::options()).await?.ok()?;
+        assert_eq!(client.take_events(), []);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn routing_follows_a_keyspace_that_is_created_altered_and_dropped_under_load() -> Result<()> {
+    let cluster = exclusive().await;
+    let rf1 = Ring::of(&cluster, "rf1").await;
+    let keys = &keys_with_tokens(&cluster).await?[..30];
+    let owners: Vec<usize> = keys.iter().map(|&(_, token)| rf1.owner(token)).collect();
+    let proxy = proxy_in(&cluster, "rack3").start().await;
+    let mut client = Client::connect(proxy.address()).await?;
+    let load = Load::start(&[proxy.address()]).await?;
+
+    let replication = |factor| format!("replication = {{'class': 'NetworkTopologyStrategy', 'dc1': {factor}}}");
+    let create = [
+        format!("CREATE KEYSPACE changing WITH {}", replication(1)),
+        "CREATE TABLE changing.kv (k int PRIMARY KEY)".to_owned(),
+    ];
+    let steps = [
+        (create.to_vec(), owners.clone()),
+        (vec![format!("ALTER KEYSPACE changing WITH {}", replication(3))], vec![RACK3[0]; keys.len()]),
+        ([&["DROP KEYSPACE changing".to_owned()], &create[..]].concat(), owners),
+    ];
+    for (statements, expected) in steps {
+        define(&cluster, statements).await?;
+        wait::until_ok("routing to follow the keyspace", async || {
+            let reads = keys.iter().map(|(key, _)| format!("SELECT k FROM changing.kv WHERE k = {key}"));
+            let nodes = route(&cluster, &mut client, reads).await.unwrap();
+            ensure!(nodes == expected, "{nodes:?}, not {expected:?}");
+            Ok(())
+        })
+        .await;
+    }
+    load.finish(&cluster).await?.assert_nothing_failed();
+    Ok(())
+}
