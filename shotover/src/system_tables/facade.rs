@@ -108,7 +108,8 @@ impl Facade {
             (SystemTable::Local, _) => &self.local,
             (SystemTable::Peers, _) => &self.peers,
             (SystemTable::PeersV2, Some(peers_v2)) => peers_v2,
-            (SystemTable::PeersV2, None) => return Answer::AskNode,
+            // In the words of a node that lacks it. During an upgrade, asking one could reach one that has it.
+            (SystemTable::PeersV2, None) => return Answer::Refused("unconfigured table peers_v2".into()),
         };
         match Query::parse(text) {
             Some(query) => evaluate::run(&query, rows, values).map_or_else(Answer::Refused, Answer::Rows),

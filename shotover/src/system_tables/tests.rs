@@ -146,7 +146,12 @@ fn asks_a_node_for_what_is_not_rewritten() {
     for text in ["SELECT now() FROM local", "SELECT count(*), writetime(cluster_name) FROM local WHERE key = 'local'"] {
         assert_eq!(answer(text, &Positional(&[])), Answer::AskNode, "{text}");
     }
-    assert_eq!(facade(false).select(SystemTable::PeersV2, "SELECT * FROM peers_v2", &Positional(&[])), Answer::AskNode);
+}
+
+#[test]
+fn peers_v2_is_missing_where_the_control_node_lacks_it() {
+    let answer = facade(false).select(SystemTable::PeersV2, "SELECT * FROM peers_v2", &Positional(&[]));
+    assert_eq!(answer, Answer::Refused("unconfigured table peers_v2".into()));
 }
 
 #[test]
