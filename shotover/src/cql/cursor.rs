@@ -63,16 +63,25 @@ impl<'t> Cursor<'t> {
     }
 
     /// Moves on, and returns the lexeme that was current.
+    #[inline(always)]
     pub fn advance(&mut self) -> Lexeme {
-        if let Class::Symbol(symbol) = self.current.class {
+        let passed = self.current;
+        self.step();
+        passed
+    }
+
+    #[inline(never)]
+    fn step(&mut self) {
+        if let Class::Symbol(symbol) = self.current.class
+            && !matches!(symbol, b',' | b'.' | b'=')
+        {
             self.count(symbol);
         }
         self.previous = self.current;
         self.current = self.lexer.next();
-        self.previous
     }
 
-    #[inline]
+    #[inline(never)]
     fn count(&mut self, symbol: u8) {
         match symbol {
             b'?' => self.markers += 1,

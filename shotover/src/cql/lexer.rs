@@ -42,6 +42,7 @@ const RESERVED: &str = "add allow alter and apply asc authorize batch begin by c
     where with";
 
 impl Lexeme {
+    #[inline]
     pub fn source(self, text: &str) -> &str {
         text.get(self.start as usize..self.end as usize).unwrap_or_default()
     }
@@ -78,12 +79,13 @@ impl Lexeme {
     }
 
     /// The same as comparing [`Self::name`], without allocating for upper-case text.
+    #[inline]
     pub fn names(self, text: &str, name: &str) -> bool {
         if self.class == Class::QuotedName {
             return self.name(text) == name;
         }
-        let source = self.source(text);
-        source.len() == name.len() && source.bytes().zip(name.bytes()).all(|(a, b)| a.to_ascii_lowercase() == b)
+        (self.end - self.start) as usize == name.len()
+            && self.source(text).bytes().zip(name.bytes()).all(|(a, b)| a.to_ascii_lowercase() == b)
     }
 
     /// The content of a string literal.
@@ -131,8 +133,35 @@ impl<'t> Lexer<'t> {
     }
 
     /// The next lexeme, past any spaces and comments; [`Class::End`] for ever after the last.
-    #[inline]
+    #[inline(always)]
     pub fn next(&mut self) -> Lexeme {
+        // Most lexemes are a word or a mark after at most one space. Taking those here, with no
+        // call, saves a sixth of the instructions of a typical statement.
+        let start = self.position + usize::from(self.bytes.get(self.position) == Some(&b' '));
+        let (class, end) = match self.bytes.get(start) {
+            Some(b'a'..=b'z' | b'A'..=b'Z') => {
+                let mut end = start + 1;
+                while self.bytes.get(end).is_some_and(|byte| CONTINUES_WORD[usize::from(*byte)]) {
+                    end += 1;
+                }
+                // It may be the start of a UUID.
+                if self.bytes.get(end) == Some(&b'-') {
+                    return self.next_of_any_class();
+                }
+                (Class::Word, end)
+            }
+            Some(symbol @ (b'(' | b')' | b'*' | b',' | b'.' | b':'..=b'?')) => (Class::Symbol(*symbol), start + 1),
+            _ => {
+                self.position = start;
+                return self.next_of_any_class();
+            }
+        };
+        self.position = end;
+        Lexeme { class, start: start as u32, end: end as u32 }
+    }
+
+    #[inline(never)]
+    fn next_of_any_class(&mut self) -> Lexeme {
         loop {
             let start = self.position;
             let rest = self.bytes.get(start..).unwrap_or_default();
