@@ -19,3 +19,5 @@ pub(crate) mod wire;
 
 mod buffers;
 mod segment;
+#[cfg(test)]
+mod tests;
