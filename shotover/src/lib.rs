@@ -73,6 +73,10 @@ mod protocol;
 mod throttle;
 mod yaml;
 
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals;
+
 pub use chain::{
     Column, Consistency, DataType, Draft, DraftStatement, Error, Kind, Next, NodeEvent, PerClient, Request, Response,
     Rows, Setup, Statement, Target, Transform, Value,

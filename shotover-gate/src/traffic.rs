@@ -1,0 +1,123 @@
+//! Whole requests through a real proxy, in lock step.
+//!
+//! A round is one write of many requests, which the node answers with one write. So the proxy sees
+//! the same reads in every round, however busy the machine is.
+
+use anyhow::{Result, ensure};
+use std::net::SocketAddr;
+use test_helpers::scripted::{KEYSPACE, READ, ScriptedCluster, WRITE, item_row};
+use test_helpers::wire::{BatchKind, Client, Header, Prepared, Request, Version, opcode};
+use test_helpers::{loopback, wait};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::runtime::{Builder, Runtime};
+
+pub const IN_FLIGHT: i16 = 32;
+
+const KEY: &str = "c0ffee00c0ffee00";
+const VALUE: &[u8] = &[7; 100];
+
+#[derive(Clone, Copy)]
+pub struct Traffic {
+    pub name: &'static str,
+    version: Version,
+    prepares: &'static str,
+    request: fn(&Prepared) -> Request,
+}
+
+const EXECUTE: Traffic = Traffic {
+    name: "request/execute_v4",
+    version: Version::V4,
+    prepares: READ,
+    request: |read| read.execute().value(KEY).skip_metadata().page_size(5000),
+};
+
+pub const TRAFFIC: [Traffic; 4] = [
+    EXECUTE,
+    Traffic { name: "request/execute_v5", version: Version::V5, ..EXECUTE },
+    Traffic { name: "request/query", request: |_| Request::query(READ.replace('?', &format!("0x{KEY}"))), ..EXECUTE },
+    Traffic {
+        name: "request/batch",
+        prepares: WRITE,
+        request: |write| {
+            (0..5).fold(Request::batch(BatchKind::Unlogged), |it, _| it.statement(write).value(KEY).value(VALUE))
+        },
+        ..EXECUTE
+    },
+];
+
+/// The answer to every request that holds [`KEY`].
+fn answer() -> Vec<u8> {
+    let mut row = item_row(KEYSPACE, KEY.as_bytes(), VALUE);
+    row.metadata.columns.clear();
+    row.encode()
+}
+
+/// One scripted node, on a thread of its own.
+pub struct Rig {
+    cluster: ScriptedCluster,
+    pub runtime: Runtime,
+    on_thread_start: fn(),
+}
+
+impl Rig {
+    /// `on_thread_start` runs on each thread that the rig starts, which the proxy's worker is not.
+    pub fn start(on_thread_start: fn()) -> Self {
+        let runtime =
+            Builder::new_multi_thread().worker_threads(1).on_thread_start(on_thread_start).enable_all().build();
+        let (runtime, answer) = (runtime.expect("a runtime"), answer());
+        let spec = ScriptedCluster::racks(&["rack1"]).shortcut(move |request, replies| {
+            let Ok(version) = request.header.version() else { return false };
+            let is_ours = request.body.windows(KEY.len()).any(|window| window == KEY.as_bytes());
+            if is_ours {
+                replies.push(Header::response(version, request.header.stream, opcode::RESULT), &answer);
+            }
+            is_ours
+        });
+        Self { cluster: runtime.block_on(async { spec.start() }), runtime, on_thread_start }
+    }
+
+    pub fn node(&self) -> SocketAddr {
+        self.cluster.node(0).address
+    }
+
+    /// Runs a proxy with one worker inside this process, until the process ends. Once only.
+    pub fn host_proxy(&self) -> SocketAddr {
+        let (address, node, on_thread_start) = (loopback::cql_address(), self.node(), self.on_thread_start);
+        std::thread::spawn(move || {
+            on_thread_start();
+            let (listen, node) = (address.to_string(), node.to_string());
+            shotover::internals::run_proxy(&["--listen", &listen, "--contact-point", &node, "--core-threads", "1"])
+        });
+        self.runtime.block_on(wait::until_ok("the proxy to start", async || Client::connect(address).await));
+        address
+    }
+
+    /// Connects. Each call of the result makes one round, and panics on a wrong reply.
+    pub fn rounds(&self, proxy: SocketAddr, traffic: Traffic) -> impl FnMut() {
+        let mut round = self.runtime.block_on(connect(proxy, traffic)).expect("connecting to the proxy");
+        move || self.runtime.block_on(round()).expect("a round of requests")
+    }
+}
+
+async fn connect(proxy: SocketAddr, traffic: Traffic) -> Result<impl AsyncFnMut() -> Result<()>> {
+    let mut client = Client::to(proxy).version(traffic.version).connect().await?;
+    let request = (traffic.request)(&client.prepare(traffic.prepares).await?).timestamp(1 << 50);
+    for _ in 0..IN_FLIGHT {
+        client.queue(request.clone());
+    }
+    let (mut socket, mut encoder, mut decoder) = client.into_parts();
+    let (requests, answer) = (std::mem::take(encoder.output()), answer());
+    Ok(async move || {
+        socket.write_all(&requests).await?;
+        let mut awaited = IN_FLIGHT;
+        while awaited > 0 {
+            decoder.input().reserve(16 << 10);
+            ensure!(tokio::time::timeout(wait::PATIENCE, socket.read_buf(decoder.input())).await?? > 0, "it hung up");
+            while let Some(reply) = decoder.next_envelope()? {
+                ensure!(reply.body == answer, "a wrong reply: {}", reply.body.escape_ascii());
+                awaited -= 1;
+            }
+        }
+        Ok(())
+    })
+}
