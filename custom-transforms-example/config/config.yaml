@@ -1,0 +1,1 @@
+main_log_level: info

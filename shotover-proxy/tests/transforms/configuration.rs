@@ -1,0 +1,43 @@
+//! Topology files as the running proxy reads them. The library's unit tests cover each kind of mistake.
+
+use crate::rig::BINARY;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use test_helpers::proxy::ProxyBuilder;
+use test_helpers::wire::Client;
+
+/// The file can use `${LISTEN}`.
+fn with_topology(text: &[u8]) -> (TempDir, ProxyBuilder) {
+    let folder = tempfile::tempdir().unwrap();
+    let [topology, config] = ["topology.yaml", "config.yaml"].map(|name| folder.path().join(name));
+    std::fs::write(&topology, text).unwrap();
+    std::fs::write(&config, "main_log_level: ${SHOTOVER_TEST_LEVEL:-info}").unwrap();
+    let builder = ProxyBuilder::new(BINARY).args(["-t".as_ref(), &*topology, "-c".as_ref(), &*config]);
+    let listen = builder.address().to_string();
+    (folder, builder.env("LISTEN", listen))
+}
+
+pub fn with_chain(chain: &Value) -> (TempDir, ProxyBuilder) {
+    let topology = json!({"sources": [{"Cassandra": {"name": "main", "listen_addr": "${LISTEN}", "chain": chain}}]});
+    with_topology(topology.to_string().as_bytes())
+}
+
+#[tokio::test]
+async fn a_file_saved_on_windows_takes_its_values_from_the_environment() {
+    let text = "\u{feff}sources:\r\n- Cassandra:\r\n    name: a\r\n    listen_addr: ${LISTEN}\r\n    \
+                chain:\r\n    - DebugReturner:\r\n        Valkey: ${REPLY}\r\n";
+    let (_folder, builder) = with_topology(&text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    let proxy = builder.env("REPLY", "not: [yaml").start().await;
+    let reply = Client::connect(proxy.address()).await.unwrap().call("SELECT 1").await.unwrap();
+    assert_eq!(reply.rows().unwrap().get::<String>(0, "response").unwrap(), "not: [yaml");
+}
+
+#[tokio::test]
+async fn mistakes_stop_the_proxy_and_are_shown_together() {
+    let (_folder, builder) = with_chain(&json!(["DebugPrnter", {"Protect": {}}, "NullSink"]));
+    let exit = builder.run_to_exit().await;
+    assert_eq!(exit.code, Some(1));
+    for part in ["Failed to start shotover", "topology.yaml:1:", "did you mean `DebugPrinter`?", "Protect is not supported"] {
+        assert!(exit.output.contains(part), "{part} is not in {}", exit.output);
+    }
+}

@@ -1,0 +1,218 @@
+//! Tee when one of its two sides fails.
+
+use crate::rig::{Switch, lost_writes, metric, proxy_for, tee_to, until_mirrored};
+use serde_json::{Value as Json, json};
+use test_helpers::proxy::{Proxy, ProxyBuilder, Signal};
+use test_helpers::scripted::{Fault, Gate, READ, Received, ScriptedCluster, WRITE};
+use test_helpers::wait;
+use test_helpers::wire::{Client, Event, Prepared, Reply, Request, ServerError, code};
+
+const LOSS: &str = "lost a write";
+
+struct Rig {
+    primary: ScriptedCluster,
+    mirror: ScriptedCluster,
+    proxy: Proxy,
+    client: Client,
+    read: Prepared,
+    write: Prepared,
+}
+
+fn cluster() -> ScriptedCluster {
+    ScriptedCluster::racks(&["rack1"]).start()
+}
+
+fn builder(primary: &ScriptedCluster, mirror: &ScriptedCluster, keys: Json) -> ProxyBuilder {
+    proxy_for(primary.node(0).address).transform(tee_to(mirror.node(0).address, keys))
+}
+
+fn ran(cluster: &ScriptedCluster, key: &str) -> usize {
+    cluster.nodes_that_ran(key).len()
+}
+
+fn unavailable() -> Fault {
+    let details = vec![0, 1, 0, 0, 0, 1, 0, 0, 0, 0];
+    Fault::Refuse(ServerError { details, ..ServerError::new(code::UNAVAILABLE, "no replica") })
+}
+
+impl Rig {
+    async fn with(keys: Json) -> Self {
+        let (primary, mirror) = (cluster(), cluster());
+        let proxy = builder(&primary, &mirror, keys).start().await;
+        let mut client = Client::connect(proxy.address()).await.unwrap();
+        let (read, write) = (client.prepare(READ).await.unwrap(), client.prepare(WRITE).await.unwrap());
+        until_mirrored(&proxy).await;
+        Self { primary, mirror, proxy, client, read, write }
+    }
+
+    async fn write(&mut self, key: &str) -> Reply {
+        self.client.call(self.write.execute().value(key).value("v")).await.unwrap()
+    }
+
+    async fn read(&mut self, key: &str) -> Reply {
+        self.client.call(self.read.execute().value(key).skip_metadata()).await.unwrap()
+    }
+}
+
+#[tokio::test]
+async fn a_stalled_mirror_holds_no_client_up_and_every_lost_write_is_counted() {
+    let mut rig = Rig::with(json!({"max_queued_bytes": 100_000})).await;
+    rig.proxy.allow(LOSS);
+    let gate = Gate::default();
+    rig.mirror.inject(gate.hold());
+    for number in 0..200 {
+        rig.write(&format!("key{number}")).await.void().unwrap();
+    }
+    assert!(metric(&rig.proxy, "shotover_tee_queued_bytes", "").await <= 100_000.0);
+    gate.open();
+    until_mirrored(&rig.proxy).await;
+
+    let mirrored = rig.mirror.count(|it| it.ran && it.touches_items());
+    assert!((10..100).contains(&mirrored), "{mirrored}");
+    assert_eq!(metric(&rig.proxy, "shotover_tee_lost_writes_total", "queue_full").await, (200 - mirrored) as f64);
+    assert_eq!(metric(&rig.proxy, "shotover_tee_dropped_messages_count", "").await, (200 - mirrored) as f64);
+}
+
+#[tokio::test]
+async fn writes_are_counted_while_the_mirror_is_down() {
+    let mut rig = Rig::with(json!({})).await;
+    rig.proxy.allow("");
+    rig.mirror.stop(0).await;
+    for number in 0..50 {
+        rig.write(&format!("key{number}")).await.void().unwrap();
+        rig.read("key0").await.rows().unwrap();
+    }
+    until_mirrored(&rig.proxy).await;
+    assert_eq!(lost_writes(&rig.proxy).await, 50.0);
+}
+
+#[tokio::test]
+async fn a_mirror_that_forgets_a_statement_is_repaired() {
+    let mut rig = Rig::with(json!({"writes_only": true})).await;
+    rig.mirror.node(0).forget_statements();
+    rig.write("written").await.void().unwrap();
+    rig.read("read").await.rows().unwrap();
+    until_mirrored(&rig.proxy).await;
+
+    assert_eq!((ran(&rig.mirror, "written"), ran(&rig.mirror, "read")), (1, 0));
+    let timestamp = |cluster: &ScriptedCluster| cluster.received(|it| it.has_key("written"))[0].request.parameters.timestamp;
+    assert!(timestamp(&rig.primary).is_some());
+    assert_eq!(timestamp(&rig.primary), timestamp(&rig.mirror));
+    assert_eq!(lost_writes(&rig.proxy).await, 0.0);
+}
+
+#[tokio::test]
+async fn what_the_primary_turns_away_is_not_mirrored() {
+    let mut rig = Rig::with(json!({})).await;
+    rig.primary.inject(unavailable().on_key("refused"));
+    rig.primary.inject(Fault::Fail(ServerError::new(code::SERVER_ERROR, "halfway")).on_key("unsure"));
+    assert_eq!(rig.write("refused").await.error_code(), Some(code::UNAVAILABLE));
+    assert_eq!(rig.write("unsure").await.error_code(), Some(code::WRITE_TIMEOUT));
+    until_mirrored(&rig.proxy).await;
+    assert_eq!((ran(&rig.mirror, "refused"), ran(&rig.mirror, "unsure")), (0, 1));
+}
+
+#[tokio::test]
+async fn a_write_that_one_side_ran_never_invites_a_resend() {
+    for (behavior, when_the_mirror_refuses) in [("LogWarningOnMismatch", None), ("FailOnMismatch", Some(code::WRITE_TIMEOUT))] {
+        let mut rig = Rig::with(json!({"behavior": behavior})).await;
+        rig.proxy.allow("Tee");
+        rig.primary.inject(unavailable().when(|it| it.has_key("primary") || it.has_key("both")));
+        rig.mirror.inject(unavailable().when(|it| it.has_key("mirror") || it.has_key("both")));
+
+        assert_eq!(rig.write("primary").await.error_code(), Some(code::WRITE_TIMEOUT));
+        assert_eq!(rig.write("mirror").await.error_code(), when_the_mirror_refuses);
+        assert_eq!(rig.write("both").await.error_code(), Some(code::UNAVAILABLE));
+        assert_eq!(rig.write("neither").await.error_code(), None);
+        assert_eq!(lost_writes(&rig.proxy).await, 2.0);
+    }
+}
+
+#[tokio::test]
+async fn a_mismatch_is_logged_without_values_or_sent_down_its_own_chain() {
+    let mut rig = Rig::with(json!({"behavior": "LogWarningOnMismatch"})).await;
+    rig.mirror.inject(Fault::LargeRow(3).on_key("secret"));
+    rig.read("secret").await.rows().unwrap();
+    let line = rig.proxy.wait_for_complaint("Tee mismatch: row 1 differs in column \"value\"").await;
+    assert!(!line.message.contains("secret"));
+
+    let third = cluster();
+    let chain = json!([{"CassandraSinkSingle": {"remote_address": third.node(0).address}}]);
+    for (key, form) in [("list", chain.clone()), ("map", json!({"chain": chain}))] {
+        let mut rig = Rig::with(json!({"behavior": {"SubchainOnMismatch": form}})).await;
+        rig.mirror.inject(Fault::LargeRow(3).on_key(key));
+        rig.read(key).await.rows().unwrap();
+        rig.read("alike").await.rows().unwrap();
+        assert_eq!((ran(&third, key), ran(&third, "alike")), (1, 0));
+    }
+}
+
+#[tokio::test]
+async fn the_switch_picks_whose_responses_and_schema_events_clients_get() {
+    let switch = Switch::on_a_free_port();
+    let mut rig = Rig::with(json!({"switch_port": switch.0.port(), "writes_only": true})).await;
+    rig.client.call(Request::register(&["SCHEMA_CHANGE"])).await.unwrap().ok().unwrap();
+    rig.mirror.inject(Fault::LargeRow(3).on_key("read"));
+    assert_eq!((switch.get().await.as_str(), switch.put("sideways").await), ("regular-chain", 500));
+    assert_eq!((switch.put("tee-chain").await, switch.get().await.as_str()), (200, "tee-chain"));
+
+    assert_eq!(rig.read("read").await.rows().unwrap().rows[0][1].bytes().unwrap().len(), 3);
+    rig.write("written").await.void().unwrap();
+    until_mirrored(&rig.proxy).await;
+    assert_eq!([ran(&rig.primary, "read"), ran(&rig.primary, "written"), ran(&rig.mirror, "written")], [0, 1, 1]);
+
+    let change = |table: &str| Event::Schema(["UPDATED", "TABLE", "shop", table].map(String::from).into());
+    rig.primary.announce(&change("of_primary"));
+    rig.mirror.announce(&change("of_mirror"));
+    assert_eq!(rig.client.event().await.unwrap(), change("of_mirror"));
+}
+
+#[tokio::test]
+async fn a_mirror_with_its_own_login_gets_only_what_the_primary_accepted() {
+    let primary = ScriptedCluster::racks(&["rack1"]).role("app", "one").start();
+    let mirror = ScriptedCluster::racks(&["rack1"]).role("migrator", "two").start();
+    let (folder, switch) = (tempfile::tempdir().unwrap(), Switch::on_a_free_port());
+    let file = folder.path().join("mirror.yaml");
+    std::fs::write(&file, "username: migrator\npassword: two\n").unwrap();
+    let keys = json!({"credentials_file": file, "behavior": "FailOnMismatch", "switch_port": switch.0.port()});
+    let proxy = builder(&primary, &mirror, keys).start().await;
+    let mut client = Client::to(proxy.address()).login("app", "one").connect().await.unwrap();
+    primary.inject(Fault::refuse(code::UNAUTHORIZED, "no grant").on_key("forbidden"));
+
+    for side in ["regular-chain", "tee-chain"] {
+        switch.put(side).await;
+        for text in [READ, WRITE] {
+            let statement = client.prepare(text).await.unwrap();
+            let request = |key| statement.execute().values([key, "v"].into_iter().take(statement.markers.len()));
+            client.call(request("allowed")).await.unwrap().ok().unwrap();
+            assert_eq!(client.call(request("forbidden")).await.unwrap().error_code(), Some(code::UNAUTHORIZED));
+        }
+    }
+    let roles: Vec<_> = mirror.received(Received::touches_items).into_iter().map(|it| it.role.unwrap()).collect();
+    assert_eq!(roles, ["migrator"; 4]);
+    assert_eq!(ran(&mirror, "allowed"), 4);
+}
+
+#[tokio::test]
+async fn without_its_own_login_the_mirror_runs_requests_as_the_client() {
+    let [primary, mirror] = [(); 2].map(|()| ScriptedCluster::racks(&["rack1"]).role("app", "one").start());
+    let proxy = builder(&primary, &mirror, json!({"behavior": "FailOnMismatch"})).start().await;
+    let mut client = Client::to(proxy.address()).login("app", "one").connect().await.unwrap();
+    client.call(Request::query(WRITE).value("key").value("v")).await.unwrap().void().unwrap();
+    assert_eq!(mirror.received(Received::touches_items)[0].role.as_deref(), Some("app"));
+}
+
+#[tokio::test]
+async fn queued_writes_reach_the_mirror_before_the_proxy_exits() {
+    let mut rig = Rig::with(json!({})).await;
+    let gate = Gate::default();
+    rig.mirror.node(0).forget_statements();
+    rig.mirror.inject(gate.hold().when(Received::is_prepare));
+    rig.write("last").await.void().unwrap();
+    rig.proxy.signal(Signal::TERM);
+    rig.client.until_closed().await.unwrap();
+    assert_eq!(ran(&rig.mirror, "last"), 0);
+    gate.open();
+    assert!(rig.proxy.wait_for_exit().await.success());
+    wait::until("the mirror to run it", async || ran(&rig.mirror, "last") == 1).await;
+}
