@@ -18,7 +18,7 @@ pub(super) fn time(mut text: &str) -> Option<i64> {
 
 /// `2024-02-29`, an optional time and a zone offset, as milliseconds since the epoch.
 /// Without an offset the value depends on the node's own time zone, so there is no answer.
-pub(super) fn timestamp(mut text: &str) -> Option<i64> {
+pub(crate) fn timestamp(mut text: &str) -> Option<i64> {
     let text = &mut text;
     let days = days_since_epoch(text)?;
     let has_time = take(text, ' ') || take(text, 'T');

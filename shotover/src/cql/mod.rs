@@ -14,6 +14,7 @@ mod outline;
 #[cfg(test)]
 pub(crate) mod tests;
 
+pub(crate) use calendar::timestamp;
 pub(crate) use cursor::{Cursor, Term};
 pub use fingerprint::Fingerprint;
 pub(crate) use fingerprint::without_values;

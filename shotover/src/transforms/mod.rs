@@ -10,6 +10,7 @@ mod debug;
 mod peers_rewrite;
 mod query_counter;
 mod query_type_filter;
+mod query_rules;
 mod registry;
 mod request_throttling;
 mod tee;

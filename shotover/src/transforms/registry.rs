@@ -25,6 +25,7 @@ fn built_in() -> Vec<(&'static str, Make)> {
         ("NullSink", builder::transform::<NullSink>),
         ("ParallelMap", builder::parallel_map),
         ("QueryCounter", builder::transform::<QueryCounter>),
+        ("QueryRules", builder::transform::<super::query_rules::QueryRules>),
         ("QueryTypeFilter", builder::transform::<QueryTypeFilter>),
         ("RequestThrottling", builder::transform::<RequestThrottling>),
         ("Tee", tee::make),

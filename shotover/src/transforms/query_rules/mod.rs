@@ -1,0 +1,130 @@
+//! QueryRules: denies, slows or counts the requests that an operator describes.
+
+mod config;
+mod partition_keys;
+mod rate;
+mod text;
+
+use crate::observe::RULE_MATCHES;
+use crate::{Counter, Error, Kind, Next, Request, Response, Setup, Transform};
+use config::{Action, Conditions, Config};
+use partition_keys::PartitionKeys;
+use rate::Rate;
+use std::time::{Instant, SystemTime};
+
+pub(crate) struct QueryRules {
+    rules: Vec<Rule>,
+    partition_keys: PartitionKeys,
+}
+
+struct Rule {
+    name: String,
+    conditions: Conditions,
+    expires: Option<SystemTime>,
+    effect: Effect,
+    passed: Counter,
+    refused: Counter,
+}
+
+enum Effect {
+    Count,
+    Deny(Option<String>),
+    Limit(Rate),
+}
+
+impl Transform for QueryRules {
+    type Config = Config;
+
+    fn new(config: Config, _: &mut Setup) -> Result<Self, Error> {
+        let mut rules = Vec::<Rule>::new();
+        for config::Rule { name, conditions, action, expires } in config.rules {
+            if rules.iter().any(|rule| rule.name == name) {
+                return Err(format!("two rules are named {name:?}").into());
+            }
+            conditions.check().map_err(|fault| format!("rule {name:?} {fault}"))?;
+            let (effect, passed, refused) = match action {
+                Action::Count => (Effect::Count, "counted", "counted"),
+                Action::Deny { message } => (Effect::Deny(message), "denied", "denied"),
+                Action::Limit { requests_per_second } => {
+                    (Effect::Limit(Rate::new(requests_per_second)), "allowed", "limited")
+                }
+            };
+            let help = "Requests that a rule of QueryRules matched.";
+            let [passed, refused] =
+                [passed, refused].map(|it| Counter::new(RULE_MATCHES, help, &[("rule", &name), ("outcome", it)]));
+            rules.push(Rule { name, conditions, expires: expires.map(|it| it.0), effect, passed, refused });
+        }
+        Ok(Self { rules, partition_keys: PartitionKeys::default() })
+    }
+
+    fn wants(&self, request: &Request) -> bool {
+        // Applications prepare as they start, and would not start if that failed.
+        let is_exempt = || request.is_prepare() || request.is_driver_metadata();
+        let may_match = |rule: &Rule| {
+            rule.matches_but_for_key(request)
+                && (!rule.conditions.no_partition_key || self.partition_keys.is_missing_from(request) != Some(false))
+        };
+        self.rules.iter().any(may_match) && !is_exempt()
+    }
+
+    fn reads_rows(&self) -> bool {
+        false
+    }
+
+    async fn call(&self, request: Request, next: Next<'_>) -> Result<Response, Error> {
+        for rule in self.rules.iter().filter(|rule| rule.matches_but_for_key(&request)) {
+            if rule.conditions.no_partition_key && !self.partition_keys.look_up_and_judge(&request, next).await {
+                continue;
+            }
+            if let Some(refusal) = rule.apply() {
+                rule.refused.increment();
+                return Ok(refusal);
+            }
+            rule.passed.increment();
+        }
+        next.run(request).await
+    }
+}
+
+impl Rule {
+    /// The conditions that read the text come last, since they cost most.
+    fn matches_but_for_key(&self, request: &Request) -> bool {
+        let Conditions { fingerprint, kind, keyspace, table, role, client_network, allow_filtering, no_partition_key } =
+            &self.conditions;
+        let has_target = || {
+            request.targets().any(|target| {
+                kind.is_none_or(|kind| kind == target.kind || kind == request.kind())
+                    && keyspace.as_deref().is_none_or(|name| target.keyspace.as_deref() == Some(name))
+                    && table.as_deref().is_none_or(|name| target.table.as_deref() == Some(name))
+            })
+        };
+        (!(*allow_filtering || *no_partition_key) || request.kind() == Kind::Select)
+            && role.as_deref().is_none_or(|role| request.role() == Some(role))
+            && client_network.is_none_or(|network| request.client_address().is_some_and(|it| network.contains(it.ip())))
+            && (kind.is_none() && keyspace.is_none() && table.is_none() || has_target())
+            && fingerprint.is_none_or(|wanted| {
+                request.statements().any(|it| text::has_fingerprint(it, wanted))
+            })
+            && (!allow_filtering || text::allows_filtering(request.text()))
+            && self.expires.is_none_or(|expiry| SystemTime::now() < expiry)
+    }
+
+    /// The answer, if it refuses a request that it matched.
+    fn apply(&self) -> Option<Response> {
+        let name = &self.name;
+        match &self.effect {
+            Effect::Count => None,
+            // No driver retries an invalid request.
+            Effect::Deny(None) => Some(Response::invalid(format_args!("Denied by the proxy's rule {name:?}"))),
+            Effect::Deny(Some(why)) => {
+                Some(Response::invalid(format_args!("Denied by the proxy's rule {name:?}: {why}")))
+            }
+            Effect::Limit(rate) => (!rate.admits(Instant::now())).then(|| {
+                Response::overloaded(format_args!(
+                    "Limited by the proxy's rule {name:?} to {} a second",
+                    rate.per_second
+                ))
+            }),
+        }
+    }
+}
