@@ -1,7 +1,7 @@
 //! What the status page and `/readyz` ask of the clusters that the process follows.
 
 use super::link::Link;
-use super::{Cluster, Running, Scope};
+use super::{Cluster, Running, Scope, Snapshot};
 use crate::cql::KeyColumn;
 use crate::net::Address;
 use crate::protocol::envelope::{Opcode, Version};
@@ -45,18 +45,7 @@ impl Cluster {
     /// The nodes that may get requests.
     pub fn nodes(&self) -> Vec<NodeReport> {
         let Some(snapshot) = self.current_snapshot() else { return Vec::new() };
-        let report = |index: &u16| {
-            let node = &snapshot.nodes[usize::from(*index)];
-            let member = snapshot.topology.as_ref().map(|topology| &topology.members[usize::from(*index)]);
-            NodeReport {
-                address: node.address.clone(),
-                data_center: member.map(|member| member.data_center.clone()),
-                rack: member.map(|member| member.rack.clone()),
-                is_up: node.is_up(),
-                in_own_rack: snapshot.reach.rack.contains(index),
-            }
-        };
-        snapshot.reach.data_center.iter().map(report).collect()
+        snapshot.reach.data_center.iter().map(|&index| snapshot.report(index)).collect()
     }
 
     /// The columns of a table's partition key.
@@ -94,6 +83,20 @@ impl Cluster {
         };
         let probes: Vec<_> = addresses.iter().zip(0..).map(|turn| probe(turn).boxed()).collect();
         !probes.is_empty() && matches!(timeout(PROBE_PATIENCE, select_ok(probes)).await, Ok(Ok(_)))
+    }
+}
+
+impl Snapshot {
+    pub(super) fn report(&self, index: u16) -> NodeReport {
+        let node = &self.nodes[usize::from(index)];
+        let member = self.topology.as_ref().map(|topology| &topology.members[usize::from(index)]);
+        NodeReport {
+            address: node.address.clone(),
+            data_center: member.map(|member| member.data_center.clone()),
+            rack: member.map(|member| member.rack.clone()),
+            is_up: node.is_up(),
+            in_own_rack: self.reach.rack.contains(&index),
+        }
     }
 }
 

@@ -7,6 +7,7 @@ mod agreement;
 mod backoff;
 mod control;
 mod dispatch;
+mod examine;
 mod health;
 mod inspect;
 mod link;
@@ -18,7 +19,8 @@ mod siblings;
 mod snapshot;
 mod survey;
 
-pub(crate) use dispatch::Dispatcher;
+pub(crate) use dispatch::{Dispatcher, Explanation, Way};
+pub(crate) use examine::{Survey, Trouble};
 pub(crate) use inspect::NodeReport;
 pub(crate) use running::Running;
 pub(crate) use settings::{Home, PrepareOn, Scope, Settings};

@@ -1,5 +1,6 @@
 //! The command line.
 
+use super::commands::Command;
 use crate::net::Address;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, ValueEnum};
 use clap_complete::{Generator, Shell};
@@ -14,11 +15,11 @@ use std::path::PathBuf;
 #[command(name = "shotover-proxy", version)]
 pub(super) struct Cli {
     /// Sources and their chains [default: config/topology.yaml]
-    #[arg(short, long, value_name = "PATH", conflicts_with = "Direct")]
+    #[arg(short, long, value_name = "PATH", global = true, conflicts_with = "contact_points")]
     pub topology_file: Option<PathBuf>,
 
     /// Logging, metrics and memory limits [default: config/config.yaml, or none with --contact-point]
-    #[arg(short, long, value_name = "PATH")]
+    #[arg(short, long, value_name = "PATH", global = true)]
     pub config_file: Option<PathBuf>,
 
     /// Where to serve metrics, health checks and the status page [default: observability_interface]
@@ -59,6 +60,9 @@ pub(super) struct Cli {
 
     #[command(flatten)]
     pub direct: Direct,
+
+    #[command(subcommand)]
+    pub command: Option<Command>,
 }
 
 impl Cli {
@@ -82,28 +86,34 @@ impl Cli {
 #[command(next_help_heading = "Without files")]
 pub(super) struct Direct {
     /// A node of the cluster. Repeat it for more
-    #[arg(long = "contact-point", value_name = "HOST[:PORT]")]
+    #[arg(long = "contact-point", value_name = "HOST[:PORT]", global = true)]
     pub contact_points: Vec<Address>,
 
     /// Where to accept clients
-    #[arg(long, value_name = "IP[:PORT]", default_value = "127.0.0.1:9042", requires = "contact_points")]
+    #[arg(
+        long,
+        value_name = "IP[:PORT]",
+        default_value = "127.0.0.1:9042",
+        global = true,
+        requires = "contact_points"
+    )]
     pub listen: Address,
 
     /// Where drivers are told that the proxy is [default: --listen]
-    #[arg(long, value_name = "IP[:PORT]", requires = "contact_points")]
+    #[arg(long, value_name = "IP[:PORT]", global = true, requires = "contact_points")]
     pub advertise: Option<Address>,
 
     /// The data center to use [default: that of the first contact point to answer]
-    #[arg(long, value_name = "NAME", requires = "contact_points")]
+    #[arg(long, value_name = "NAME", global = true, requires = "contact_points")]
     pub data_center: Option<String>,
 
     /// The rack to prefer [default: that of the first contact point to answer]
-    #[arg(long, value_name = "NAME", requires = "contact_points")]
+    #[arg(long, value_name = "NAME", global = true, requires = "contact_points")]
     pub rack: Option<String>,
 
     /// YAML with the `username` and `password` for discovery [default: SHOTOVER_USERNAME and
     /// SHOTOVER_PASSWORD, else a client's login]
-    #[arg(long, value_name = "PATH", requires = "contact_points")]
+    #[arg(long, value_name = "PATH", global = true, requires = "contact_points")]
     pub credentials_file: Option<PathBuf>,
 }
 

@@ -39,13 +39,18 @@ impl Logging {
     }
 
     fn set_filter(&self, lists: &[(&str, &str)]) -> Result<()> {
-        let mut filter = EnvFilter::default();
-        for (origin, directives) in lists {
-            for directive in directives.split(',').map(str::trim).filter(|directive| !directive.is_empty()) {
-                let parsed = directive.parse().with_context(|| format!("{origin} has a bad directive, {directive:?}"));
-                filter = filter.add_directive(parsed?);
-            }
-        }
-        Ok(self.0.reload(filter)?)
+        Ok(self.0.reload(parse_filter(lists)?)?)
     }
+}
+
+/// Each list of directives comes with the name of its origin.
+pub(super) fn parse_filter(lists: &[(&str, &str)]) -> Result<EnvFilter> {
+    let mut filter = EnvFilter::default();
+    for (origin, directives) in lists {
+        for directive in directives.split(',').map(str::trim).filter(|directive| !directive.is_empty()) {
+            let parsed = directive.parse().with_context(|| format!("{origin} has a bad directive, {directive:?}"));
+            filter = filter.add_directive(parsed?);
+        }
+    }
+    Ok(filter)
 }

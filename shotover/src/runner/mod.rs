@@ -3,6 +3,7 @@
 //! The main thread is the control thread: it accepts clients and follows clusters. Workers do the rest.
 
 mod cli;
+mod commands;
 mod handover;
 mod leaving;
 mod logging;
@@ -34,6 +35,9 @@ pub(crate) fn run_with(command_line: impl IntoIterator<Item = std::ffi::OsString
 }
 
 fn run_cli(cli: Cli) -> ExitCode {
+    if let Some(command) = &cli.command {
+        return command.run(&cli);
+    }
     let logging = Logging::start(cli.log_format);
     raise_descriptor_limit();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();

@@ -126,6 +126,7 @@ impl Process {
         self.logging.set_level(&plan.config.main_log_level)?;
 
         budget::set_limit(plan.config.limits.max_buffered_bytes.get());
+        plan.config.observability.apply();
         self.sources.replace(built).await;
         self.serve_admin(&plan.config);
         Ok(())

@@ -5,6 +5,7 @@
 //! with no task or future of its own. Only what must wait for something else is spawned.
 
 mod connection;
+mod explain;
 mod login;
 mod outcome;
 mod pool;
@@ -12,6 +13,8 @@ mod prepare;
 mod route;
 mod streams;
 mod view;
+
+pub(crate) use explain::{Explanation, Way};
 
 use super::Cluster;
 use crate::message::{Call, Identity};

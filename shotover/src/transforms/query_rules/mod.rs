@@ -102,9 +102,7 @@ impl Rule {
             && role.as_deref().is_none_or(|role| request.role() == Some(role))
             && client_network.is_none_or(|network| request.client_address().is_some_and(|it| network.contains(it.ip())))
             && (kind.is_none() && keyspace.is_none() && table.is_none() || has_target())
-            && fingerprint.is_none_or(|wanted| {
-                request.statements().any(|it| text::has_fingerprint(it, wanted))
-            })
+            && fingerprint.is_none_or(|wanted| request.statements().any(|it| text::has_fingerprint(it, wanted)))
             && (!allow_filtering || text::allows_filtering(request.text()))
             && self.expires.is_none_or(|expiry| SystemTime::now() < expiry)
     }

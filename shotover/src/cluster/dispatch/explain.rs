@@ -1,0 +1,73 @@
+//! Where a request would go, by the code that routes it.
+
+use super::{Attempt, Dispatcher};
+use crate::cluster::NodeReport;
+use crate::message::{Call, Request};
+use crate::routing::Wish;
+use futures_util::future::join_all;
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+/// The choice among equals is random or in turn. This many for each node show every outcome.
+const TRIALS_PER_NODE: usize = 64;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Way {
+    AnyNode,
+    QuickestReplica,
+    FirstReplica,
+    ControlNode,
+}
+
+pub(crate) struct Explanation {
+    pub way: Way,
+    /// The names of the partition key's columns, if the table is known.
+    pub key_columns: Option<Vec<String>>,
+    pub token: Option<i64>,
+    pub replicas: Vec<NodeReport>,
+    /// Those that it could be sent to now.
+    pub chosen: Vec<NodeReport>,
+}
+
+impl Dispatcher {
+    /// For a QUERY. It is not sent, but every node is tried to see whether it is up.
+    pub async fn explain(&self, request: Request) -> Result<Explanation, String> {
+        const UNROUTABLE: &str = "the statement cannot be routed";
+        let (snapshot, settings) = (self.cluster.snapshot(None).await?, &self.cluster.settings);
+        let probes = snapshot.nodes_to_ask().into_iter().map(async |node| {
+            settings.try_node(&node.address).await.unwrap_or_else(|trouble| node.mark_down(trouble));
+        });
+        join_all(probes).await;
+
+        let view = self.view().ok_or(UNROUTABLE)?;
+        let attempt = Attempt { call: Call::awaited(request).0, sent_at: Instant::now(), history: None };
+        let (snapshot, request) = (&view.snapshot, &attempt.call.request);
+        let wish = self.route(request, &view).ok_or(UNROUTABLE)?.wish;
+        let trials = 0..TRIALS_PER_NODE * view.peers.len();
+        let chosen: BTreeSet<_> =
+            trials.filter_map(|_| self.choose(&attempt, wish, &view)).map(|it| it.node.id.0).collect();
+        let chosen = (0..).zip(&snapshot.nodes).filter(|(_, node)| chosen.contains(&node.id.0) && node.is_up());
+
+        let statement = request.executed().ok_or(UNROUTABLE)?;
+        let keyspace = statement.keyspace().unwrap_or_default();
+        let table = statement.table().and_then(|table| snapshot.schema.table(&keyspace, &table));
+        let mut key = Vec::new();
+        let has_key = table.is_some_and(|it| {
+            statement.outline().partition_key(statement.text(), &it.partition_key, &statement, &mut key)
+        });
+        let token = snapshot.ring.token(&key).filter(|_| has_key);
+        let replicas = token.map_or(&[][..], |token| snapshot.ring.replicas(&keyspace, token));
+        Ok(Explanation {
+            way: match wish {
+                Wish::AnyNode => Way::AnyNode,
+                Wish::Replica(_) => Way::QuickestReplica,
+                Wish::FirstOf(nodes) if std::ptr::eq(nodes, replicas) => Way::FirstReplica,
+                Wish::FirstOf(_) => Way::ControlNode,
+            },
+            key_columns: table.map(|table| table.partition_key.iter().map(|column| column.name.clone()).collect()),
+            token: token.map(|token| token.0),
+            replicas: replicas.iter().map(|&index| snapshot.report(index)).collect(),
+            chosen: chosen.map(|(index, _)| snapshot.report(index)).collect(),
+        })
+    }
+}

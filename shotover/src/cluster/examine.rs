@@ -1,0 +1,103 @@
+//! One look at a cluster, for the commands that do not serve.
+
+use super::link::{Link, LinkError};
+use super::snapshot::Standing;
+use super::survey::{PeersColumns, Topology};
+use super::{Home, Scope, Settings};
+use crate::net::Address;
+use crate::protocol::envelope::Version;
+use crate::routing::Member;
+use crate::system_tables::Proxy;
+
+/// Why a node could not be used.
+#[derive(Debug, thiserror::Error)]
+#[error("{address}: {cause}")]
+pub(crate) struct Trouble {
+    address: Address,
+    cause: LinkError,
+    uses_tls: bool,
+}
+
+impl Trouble {
+    /// Whether all that is missing is a login, which a running proxy can borrow from a client.
+    pub fn lacks_login(&self) -> bool {
+        matches!(self.cause, LinkError::LoginNeeded)
+    }
+
+    pub fn advice(&self) -> &'static str {
+        match &self.cause {
+            LinkError::LoginNeeded => "Give a credentials file, or set SHOTOVER_USERNAME and SHOTOVER_PASSWORD.",
+            LinkError::LoginRejected(_) => "Correct the credentials file, or SHOTOVER_USERNAME and SHOTOVER_PASSWORD.",
+            LinkError::Broken(cause) if cause.starts_with("TLS failed") => {
+                "Compare the sink's tls keys with the node's client_encryption_options and certificate."
+            }
+            LinkError::Broken(_) if self.uses_tls => {
+                "Check that the node is up, takes TLS on this port, and can be reached."
+            }
+            LinkError::Broken(_) => "Check that the node is up and can be reached on this port. It may require TLS.",
+            LinkError::Declined(_) | LinkError::Inconclusive(_) => "See the node's log.",
+        }
+    }
+}
+
+/// The nodes, as one of them lists them.
+pub(crate) struct Survey(Topology);
+
+impl Settings {
+    /// Connects and logs in as the proxy would, and runs one query.
+    pub async fn try_node(&self, address: &Address) -> Result<(), Trouble> {
+        self.ask(address, async |link| link.schema_version().await.map(drop)).await
+    }
+
+    pub async fn survey(&self, address: &Address) -> Result<Survey, Trouble> {
+        // By IP address, as the control connection would, since that is what a certificate is checked against.
+        let resolved = address.resolve().await.ok().and_then(|found| found.min_by_key(|it| it.is_ipv6()));
+        let address = &resolved.map_or_else(|| address.clone(), Address::from);
+        let read = async |link: &mut Link| {
+            let peers = PeersColumns::read(link).await?.query();
+            let (local, peers) = (link.select("SELECT * FROM system.local").await?, link.select(peers).await?);
+            let topology = Topology::from_tables(address, &local, &peers);
+            topology.map(Survey).ok_or_else(|| LinkError::Inconclusive("its system.local is incomplete".into()))
+        };
+        self.ask(address, read).await
+    }
+
+    pub fn contact_points(&self) -> &[Address] {
+        match &self.scope {
+            Scope::Cluster { contact_points, .. } => contact_points,
+            Scope::Single(address) => std::slice::from_ref(address),
+        }
+    }
+
+    async fn ask<T>(
+        &self,
+        address: &Address,
+        ask: impl AsyncFnOnce(&mut Link) -> Result<T, LinkError>,
+    ) -> Result<T, Trouble> {
+        let outcome =
+            async { ask(&mut Link::open(address, self, Version::V4, self.credentials.as_ref()).await?).await };
+        outcome.await.map_err(|cause| Trouble { address: address.clone(), cause, uses_tls: self.tls.is_some() })
+    }
+}
+
+impl Survey {
+    /// The one that was asked comes first.
+    pub fn nodes(&self) -> impl Iterator<Item = (&Address, &Member)> {
+        self.0.addresses.iter().zip(&self.0.members)
+    }
+
+    pub fn partitioner(&self) -> &str {
+        &self.0.partitioner
+    }
+
+    /// Where a proxy with this `home` would stand.
+    pub fn standing(&self, home: &Home) -> Proxy {
+        Standing::settle(home, &self.0.members).own().clone()
+    }
+
+    /// Says so, with the names that there are, if the cluster lacks the proxy's data center or rack.
+    pub fn misplacement(&self, proxy: &Proxy) -> Option<String> {
+        let members = &self.0.members;
+        Standing::settle(&Home::Listed { proxies: vec![proxy.clone()], own: 0 }, members).misplacement(members)
+    }
+}

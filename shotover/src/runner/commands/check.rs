@@ -1,0 +1,188 @@
+//! `shotover-proxy check`
+
+use super::{Cli, Plan, say};
+use crate::cluster::{Home, Scope, Settings, Survey, Trouble};
+use crate::system_tables::Proxy;
+use anyhow::{Result, ensure};
+use futures_util::future::join_all;
+use rustls::client::verify_server_cert_signed_by_trust_anchor;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{CertificateError, RootCertStore};
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::path::Path;
+use std::time::Duration;
+
+const RENEW_WITHIN_DAYS: u64 = 14;
+
+#[derive(Debug, clap::Args)]
+pub(in crate::runner) struct Arguments {
+    /// Also try each node, login and certificate, and compare shotover_nodes with the real racks
+    #[arg(long)]
+    connect: bool,
+}
+
+pub(super) async fn run(cli: &Cli, arguments: &Arguments) -> Result<()> {
+    let plan = Plan::load(cli).await?;
+    crate::runner::logging::parse_filter(&[("main_log_level", &plan.config.main_log_level)])?;
+    let report = &mut Report::default();
+    for source in &plan.sources {
+        report.ok(format_args!("source {:?} is valid, and would listen on {}", source.name, source.address));
+        for sink in source.sink_settings()?.iter().filter(|_| arguments.connect) {
+            try_sink(sink, report).await;
+        }
+    }
+    BTreeSet::from_iter(&plan.files).into_iter().for_each(|path| check_certificate_dates(path, report));
+    ensure!(
+        report.problems == 0,
+        "{} to fix",
+        if report.problems == 1 { "1 problem".into() } else { format!("{} problems", report.problems) }
+    );
+    say(if arguments.connect { "Nothing to fix." } else { "Nothing to fix. Add --connect to try the nodes too." });
+    Ok(())
+}
+
+#[derive(Default)]
+struct Report {
+    problems: usize,
+}
+
+impl Report {
+    fn ok(&self, finding: impl Display) {
+        say(format_args!("ok       {finding}"));
+    }
+
+    /// For what the proxy can work with.
+    fn warning(&self, finding: impl Display, advice: &str) {
+        say(format_args!("warning  {finding}\n         {advice}"));
+    }
+
+    fn problem(&mut self, finding: impl Display, advice: &str) {
+        self.problems += 1;
+        say(format_args!("PROBLEM  {finding}\n         {advice}"));
+    }
+
+    fn trouble(&mut self, what: &str, trouble: &Trouble) {
+        if trouble.lacks_login() {
+            let finding = format_args!("{what} {trouble}. The proxy will borrow a client's, but this check has none");
+            self.warning(finding, trouble.advice());
+        } else {
+            self.problem(format_args!("{what} {trouble}"), trouble.advice());
+        }
+    }
+}
+
+async fn try_sink(settings: &Settings, report: &mut Report) {
+    let Scope::Cluster { contact_points, home } = &settings.scope else {
+        for address in settings.contact_points() {
+            match settings.try_node(address).await {
+                Ok(()) => report.ok(format_args!("node {address} answers{}", how(settings))),
+                Err(trouble) => report.trouble("node", &trouble),
+            }
+        }
+        return;
+    };
+    let mut first = None::<Survey>;
+    for (address, outcome) in
+        contact_points.iter().zip(join_all(contact_points.iter().map(|it| settings.survey(it))).await)
+    {
+        match (outcome, &first) {
+            (Err(trouble), _) => report.trouble("contact point", &trouble),
+            (Ok(survey), Some(first)) if !share_a_node(&survey, first) => report.problem(
+                format_args!("contact point {address} belongs to another cluster than the one before it"),
+                "List only nodes of one cluster.",
+            ),
+            (Ok(survey), _) => {
+                report.ok(format_args!("contact point {address} knows {} nodes", survey.nodes().count()));
+                first.get_or_insert(survey);
+            }
+        }
+    }
+    if let Some(survey) = first {
+        try_nodes(settings, &survey, &survey.standing(home), report).await;
+        compare_racks(&survey, home, report);
+        if !survey.partitioner().ends_with("Murmur3Partitioner") {
+            let finding = format_args!("the partitioner is {:?}", survey.partitioner());
+            report.warning(finding, "Only Murmur3Partitioner is routed by token. Requests will go to any node.");
+        }
+    }
+}
+
+/// By token, since one node may be known by several addresses.
+fn share_a_node(one: &Survey, other: &Survey) -> bool {
+    one.nodes().any(|(_, member)| other.nodes().any(|(_, other)| other.tokens == member.tokens))
+}
+
+async fn try_nodes(settings: &Settings, survey: &Survey, own: &Proxy, report: &mut Report) {
+    let outcomes = join_all(survey.nodes().map(|(address, _)| settings.try_node(address))).await;
+    for ((address, member), outcome) in survey.nodes().zip(outcomes) {
+        let place = format!("{:?} of {:?}", member.rack, member.data_center);
+        match outcome {
+            Ok(()) => report.ok(format_args!("node {address} in rack {place} answers{}", how(settings))),
+            Err(trouble) if member.data_center == own.data_center => report.trouble("node", &trouble),
+            Err(trouble) => report.warning(
+                format_args!("node {trouble}"),
+                "It is in another data center, and is only asked whether the schema agrees.",
+            ),
+        }
+    }
+}
+
+fn how(settings: &Settings) -> String {
+    let tls = if settings.tls.is_some() { " over TLS" } else { "" };
+    settings.credentials.as_ref().map_or(tls.into(), |login| format!("{tls} as role {login:?}"))
+}
+
+fn compare_racks(survey: &Survey, home: &Home, report: &mut Report) {
+    let proxies = match home {
+        Home::Listed { proxies, .. } => proxies.clone(),
+        Home::Discovered { .. } => vec![survey.standing(home)],
+    };
+    for proxy in &proxies {
+        let Proxy { address, data_center, rack, .. } = proxy;
+        match survey.misplacement(proxy) {
+            None => report.ok(format_args!("proxy {address} stands for rack {rack:?} of {data_center:?}")),
+            Some(fault) => report.problem(
+                format_args!("proxy {address} is misplaced: {fault}"),
+                "Give it the data center and rack that `nodetool status` shows. Letter case matters.",
+            ),
+        }
+    }
+    let racks: BTreeSet<_> = survey.nodes().map(|(_, member)| (&member.data_center, &member.rack)).collect();
+    for (data_center, rack) in racks {
+        let mut neighbours = proxies.iter().filter(|proxy| proxy.data_center == *data_center).peekable();
+        if proxies.len() > 1 && neighbours.peek().is_some() && neighbours.all(|proxy| proxy.rack != *rack) {
+            report.warning(
+                format_args!("rack {rack:?} of {data_center:?} has no entry in shotover_nodes"),
+                "Its nodes are only reached from other racks. Add a proxy for it.",
+            );
+        }
+    }
+}
+
+/// Does nothing unless the file begins with a PEM certificate.
+fn check_certificate_dates(path: &Path, report: &mut Report) {
+    let Ok(certificate) = CertificateDer::from_pem_file(path) else { return };
+    let Ok(certificate) = ParsedCertificate::try_from(&certificate) else { return };
+    // The dates are checked before the issuer is looked for, so no authority is needed.
+    let fault_in = |days: u64| {
+        let at = UnixTime::since_unix_epoch(Duration::from_secs(UnixTime::now().as_secs() + days * 86_400));
+        match verify_server_cert_signed_by_trust_anchor(&certificate, &RootCertStore::empty(), &[], at, &[]) {
+            Err(rustls::Error::InvalidCertificate(CertificateError::ExpiredContext { .. })) => Some("has expired"),
+            Err(rustls::Error::InvalidCertificate(CertificateError::NotValidYetContext { .. })) => {
+                Some("is not valid yet")
+            }
+            _ => None,
+        }
+    };
+    let path = path.display();
+    match (fault_in(0), fault_in(RENEW_WITHIN_DAYS)) {
+        (Some(fault), _) => report.problem(format_args!("certificate {path} {fault}"), "Replace it, or set the clock."),
+        (None, Some(_)) => {
+            report.warning(format_args!("certificate {path} expires within {RENEW_WITHIN_DAYS} days"), "Renew it.");
+        }
+        (None, None) => report.ok(format_args!("certificate {path} is in date")),
+    }
+}

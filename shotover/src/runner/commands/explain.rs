@@ -1,0 +1,121 @@
+//! `shotover-proxy explain`
+
+use super::{Cli, primary_settings, say, survey};
+use crate::cluster::{Dispatcher, Explanation, NodeReport, Running, Scope, Way};
+use crate::cql::{Fingerprint, Kind, without_values};
+use crate::message::{Identity, Request, Session, Statement};
+use crate::prepared::{Cache, CacheLimits};
+use crate::protocol::envelope::{Header, Opcode, Version};
+use crate::protocol::request::query_body;
+use crate::system_tables::SystemTable;
+use anyhow::{Result, anyhow};
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Instant;
+
+#[derive(Debug, clap::Args)]
+pub(in crate::runner) struct Arguments {
+    /// The statement, with its values written out
+    #[arg(value_name = "CQL")]
+    statement: String,
+
+    /// The keyspace of a table that the statement names without one
+    #[arg(short, long, value_name = "NAME")]
+    keyspace: Option<String>,
+
+    /// The source of the topology file to go by [default: the first]
+    #[arg(long, value_name = "NAME")]
+    source: Option<String>,
+}
+
+pub(super) async fn run(cli: &Cli, arguments: &Arguments) -> Result<()> {
+    let settings = primary_settings(cli, arguments.source.as_deref()).await?;
+    let survey = survey(&settings).await?;
+    let own = match &settings.scope {
+        Scope::Cluster { home, .. } => Some(survey.standing(home)),
+        Scope::Single(_) => None,
+    };
+    let session = Session::new(Identity::new(Version::V4, None, arguments.keyspace.as_deref().map(Into::into)));
+    let (header, body) =
+        (Header::request(Version::V4, 0, Opcode::QUERY), query_body(Version::V4, &arguments.statement));
+    let request = Request::read(header, &body, session, Instant::now(), |_| None).map_err(|why| anyhow!("{why:?}"))?;
+    let running = Running::share_or_start(settings, Arc::new(Cache::new(CacheLimits { statements: 1, bytes: 1 })));
+    let explanation =
+        Dispatcher::new(running.cluster.clone()).explain(request.clone()).await.map_err(anyhow::Error::msg)?;
+
+    let statement = request.executed().expect("a QUERY has a statement");
+    let (text, kind, keyspace) = (statement.text(), statement.kind(), statement.keyspace());
+    row("statement", without_values(text, kind));
+    row("fingerprint", Fingerprint::of(text, kind, keyspace.as_deref()));
+    let Some(own) = own else {
+        rows("goes to", &explanation.chosen);
+        row("because", "a CassandraSinkSingle has one node");
+        return Ok(());
+    };
+    row("proxy's rack", format_args!("{} of {}", own.rack, own.data_center));
+    let table = keyspace.as_deref().zip(statement.table());
+    if kind == Kind::Select && table.is_some_and(|(keyspace, table)| SystemTable::named(keyspace, &table).is_some()) {
+        row("goes to", "no node");
+        row("because", "the proxy answers this table itself, so that drivers see proxies and not nodes");
+        return Ok(());
+    }
+    row("token", explanation.token.map_or("none".into(), |token| token.to_string()));
+    rows("replicas", &explanation.replicas);
+    rows("goes to", &explanation.chosen);
+    row("because", reason(&explanation, statement));
+    Ok(())
+}
+
+fn row(label: &str, value: impl Display) {
+    say(format_args!("{label:14}{value}"));
+}
+
+fn rows(label: &str, nodes: &[NodeReport]) {
+    if nodes.is_empty() {
+        row(label, "none");
+    }
+    for (index, node) in nodes.iter().enumerate() {
+        let (rack, state) = (node.rack.as_deref().unwrap_or_default(), if node.is_up { "up" } else { "down" });
+        row(if index == 0 { label } else { "" }, format_args!("{}  {rack}  {state}", node.address));
+    }
+}
+
+fn reason(Explanation { way, key_columns, token, replicas, chosen }: &Explanation, statement: Statement) -> String {
+    let Some(first) = chosen.first() else { return "no node is up".into() };
+    let in_turn = if first.in_own_rack {
+        "the nodes of the proxy's rack take turns"
+    } else {
+        "the nodes of other racks take turns, with none up in the proxy's"
+    };
+    match way {
+        Way::ControlNode => {
+            "schema changes and system tables stay on one node, so that a client sees one schema".into()
+        }
+        Way::AnyNode => {
+            let lack = match (key_columns, token, statement.table(), statement.keyspace()) {
+                (_, Some(_), _, _) => "the keyspace has no known replica in this data center".into(),
+                (Some(columns), None, _, _) => {
+                    format!("it does not write out one value for the partition key ({})", columns.join(", "))
+                }
+                (None, _, Some(table), Some(keyspace)) => format!("the cluster has no table {keyspace}.{table}"),
+                (None, _, Some(_), None) => "it names no keyspace (give --keyspace)".into(),
+                (None, _, None, _) => "it names no table".into(),
+            };
+            format!("{lack}, so {in_turn}")
+        }
+        _ if replicas.iter().all(|replica| !replica.is_up) => format!("every replica is down, so {in_turn}"),
+        Way::FirstReplica => {
+            "every proxy sends a conditional write to the first live replica, so that rounds of Paxos do not compete"
+                .into()
+        }
+        Way::QuickestReplica => {
+            let which = if first.in_own_rack {
+                "a live replica in the proxy's rack comes first"
+            } else {
+                "the proxy's rack has no live replica"
+            };
+            let among = if chosen.len() > 1 { "; each request takes the quicker of two of these" } else { "" };
+            format!("{which}{among}")
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! `shotover-proxy init`
+
+use super::{Cli, say, settings_from_flags, survey};
+use crate::cluster::Survey;
+use crate::net::Address;
+use crate::net::tls::SinkTls;
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use uuid::Uuid;
+
+/// Leaves 9042 to the node that a proxy stands beside.
+const PORT_BESIDE_NODE: u16 = 19042;
+const MOST_CONTACT_POINTS: usize = 3;
+
+const CONFIG: &str = "\
+main_log_level: info
+# Metrics, health checks and the status page. It has no login: open it only to a network that you trust.
+observability_interface: \"127.0.0.1:9001\"
+";
+
+#[derive(Debug, clap::Args)]
+pub(in crate::runner) struct Arguments {
+    /// The folder to write to. No file is overwritten
+    #[arg(long, value_name = "PATH", default_value = "config")]
+    out: PathBuf,
+
+    /// Where a rack's proxy will run. Repeat it for each rack [default: beside the rack's first node, on port 19042]
+    #[arg(long = "proxy", value_name = "[DC/]RACK=IP[:PORT]", value_parser = parse_placement)]
+    proxies: Vec<(String, SocketAddr)>,
+
+    /// Use TLS to the nodes, trusting this PEM file
+    #[arg(long, value_name = "PATH")]
+    tls_authority: Option<PathBuf>,
+
+    /// The certificate to show to the nodes
+    #[arg(long, value_name = "PATH", requires_all = ["tls_authority", "tls_key"])]
+    tls_certificate: Option<PathBuf>,
+
+    /// Its private key
+    #[arg(long, value_name = "PATH", requires = "tls_certificate")]
+    tls_key: Option<PathBuf>,
+}
+
+fn parse_placement(text: &str) -> Result<(String, SocketAddr)> {
+    let (rack, address) = text.rsplit_once('=').context("it has no `=`")?;
+    let address: Address = address.parse().map_err(anyhow::Error::msg)?;
+    let ip = address.host.parse().context("drivers are told an IP address, so a name will not do")?;
+    Ok((rack.into(), SocketAddr::new(ip, address.port)))
+}
+
+struct Rack<'a> {
+    data_center: &'a str,
+    name: &'a str,
+    nodes: Vec<String>,
+    proxy: SocketAddr,
+    host_id: Uuid,
+}
+
+pub(super) async fn run(cli: &Cli, arguments: &Arguments) -> Result<()> {
+    ensure!(!cli.direct.contact_points.is_empty(), "init needs --contact-point HOST");
+    let mut settings = settings_from_flags(cli)?;
+    let mut sink_keys = Vec::new();
+    if let Some(tls) = tls_keys(arguments)? {
+        settings.tls = Some(serde_json::from_value::<SinkTls>(tls.clone())?.load()?);
+        sink_keys.push(("tls", tls));
+    }
+    if let Some(path) = &cli.direct.credentials_file {
+        sink_keys.push(("credentials_file", serde_json::to_value(std::path::absolute(path)?)?));
+    }
+    let survey = survey(&settings).await?;
+    let racks = racks(&survey, cli.direct.data_center.as_deref(), &arguments.proxies)?;
+
+    let config = arguments.out.join("config.yaml");
+    let mut files = BTreeMap::from([(config.clone(), CONFIG.to_owned())]);
+    let mut instructions = Vec::new();
+    for rack in &racks {
+        let name = format!("topology-{}-{}", rack.data_center, rack.name);
+        let name = name.replace(|c: char| !c.is_alphanumeric() && c != '_', "-");
+        let names = [name.clone()].into_iter().chain((2..).map(|number| format!("{name}-{number}")));
+        let path = names.map(|name| arguments.out.join(name + ".yaml")).find(|path| !files.contains_key(path));
+        let path = path.expect("there is no end to the names");
+        instructions.push(format!(
+            "  on {}: shotover-proxy -c {} -t {}",
+            rack.proxy.ip(),
+            config.display(),
+            path.display()
+        ));
+        files.insert(path, topology(rack, &racks, &sink_keys));
+    }
+    if let Some(path) = files.keys().find(|path| path.exists()) {
+        bail!("{} exists, so nothing was written; give --out another folder", path.display());
+    }
+    std::fs::create_dir_all(&arguments.out).with_context(|| format!("cannot make {}", arguments.out.display()))?;
+    for (path, text) in &files {
+        std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    say(format_args!("Wrote {} files. Start one proxy for each rack:\n{}", files.len(), instructions.join("\n")));
+    if arguments.proxies.len() < racks.len() {
+        say("A proxy that --proxy RACK=IP did not place stands beside its rack's first node.");
+    }
+    Ok(())
+}
+
+fn tls_keys(arguments: &Arguments) -> Result<Option<Value>> {
+    let mut keys = json!({"verify_hostname": true});
+    for (key, path) in [
+        ("certificate_authority_path", &arguments.tls_authority),
+        ("certificate_path", &arguments.tls_certificate),
+        ("private_key_path", &arguments.tls_key),
+    ] {
+        if let Some(path) = path {
+            keys[key] = serde_json::to_value(std::path::absolute(path)?)?;
+        }
+    }
+    Ok(arguments.tls_authority.as_ref().map(|_| keys))
+}
+
+fn racks<'a>(survey: &'a Survey, only: Option<&str>, placements: &[(String, SocketAddr)]) -> Result<Vec<Rack<'a>>> {
+    let mut found = BTreeMap::<_, Vec<_>>::new();
+    for (address, member) in survey.nodes() {
+        found.entry((member.data_center.as_str(), member.rack.as_str())).or_default().push(address);
+    }
+    let known: Vec<_> = found.keys().map(|(data_center, rack)| format!("{data_center}/{rack}")).collect();
+    found.retain(|(data_center, _), _| only.is_none_or(|only| only == *data_center));
+    ensure!(
+        !found.is_empty(),
+        "the cluster has no data center {:?}; its racks are {known:?}",
+        only.unwrap_or_default()
+    );
+    let names =
+        |label: &str, (data_center, rack): (&str, &str)| label == rack || label == format!("{data_center}/{rack}");
+    for (label, _) in placements {
+        let count = found.keys().filter(|rack| names(label, **rack)).count();
+        ensure!(count == 1, "--proxy {label:?} must name one rack of {known:?}");
+    }
+    let mut racks = Vec::<Rack>::new();
+    for ((data_center, name), mut nodes) in found {
+        nodes.sort_by_key(|node| (node.host.parse::<std::net::IpAddr>().ok(), node.port));
+        let proxy = match placements.iter().find(|(label, _)| names(label, (data_center, name))) {
+            Some((_, address)) => *address,
+            None => SocketAddr::new(nodes[0].host.parse()?, PORT_BESIDE_NODE),
+        };
+        ensure!(
+            racks.iter().all(|other| other.proxy != proxy),
+            "two proxies would be at {proxy}; place them with --proxy"
+        );
+        let nodes = nodes.iter().take(MOST_CONTACT_POINTS).map(ToString::to_string).collect();
+        racks.push(Rack { data_center, name, nodes, proxy, host_id: Uuid::new_v4() });
+    }
+    Ok(racks)
+}
+
+/// Values are written as JSON, which is YAML whatever they hold.
+fn topology(own: &Rack, racks: &[Rack], sink_keys: &[(&str, Value)]) -> String {
+    let others = racks.iter().filter(|rack| rack.data_center == own.data_center && rack.proxy != own.proxy);
+    let contact_points = own.nodes.iter().chain(others.flat_map(|rack| &rack.nodes)).take(MOST_CONTACT_POINTS);
+    let mut text = format!(
+        r#"# The proxy of one rack. The files of all racks have the same shotover_nodes.
+sources:
+  - Cassandra:
+      name: cassandra
+      listen_addr: "{}"
+      chain:
+        - CassandraSinkCluster:
+            first_contact_points: {}
+            local_shotover_host_id: "{}"
+"#,
+        own.proxy,
+        json!(contact_points.collect::<Vec<_>>()),
+        own.host_id,
+    );
+    text.extend(sink_keys.iter().map(|(key, value)| format!("            {key}: {value}\n")));
+    text += "            shotover_nodes:\n";
+    for Rack { data_center, name, proxy, host_id, .. } in racks {
+        let keys = [
+            ("address", json!(proxy)),
+            ("data_center", json!(data_center)),
+            ("rack", json!(name)),
+            ("host_id", json!(host_id)),
+        ];
+        text += &format!(
+            "              - {}\n",
+            keys.map(|(key, value)| format!("{key}: {value}")).join("\n                ")
+        );
+    }
+    text
+}

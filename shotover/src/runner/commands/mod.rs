@@ -1,0 +1,87 @@
+//! The subcommands, which print something and exit.
+
+mod check;
+mod explain;
+mod init;
+
+use super::cli::Cli;
+use super::plan::Plan;
+use crate::cluster::{Home, Scope, Settings, Survey};
+use anyhow::{Context, Result, bail};
+use clap::Subcommand;
+use std::io::Write;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::process::ExitCode;
+use tokio::runtime::{Builder, LocalOptions};
+
+#[derive(Debug, Subcommand)]
+pub(super) enum Command {
+    /// Validate the files or flags, and say what to fix
+    Check(check::Arguments),
+    /// Write the files for one proxy per rack, from the live cluster
+    Init(init::Arguments),
+    /// Show a statement's token and replicas, and which node would get it. It is not run
+    Explain(explain::Arguments),
+}
+
+impl Command {
+    pub fn run(&self, cli: &Cli) -> ExitCode {
+        let work = async {
+            match self {
+                Self::Check(arguments) => check::run(cli, arguments).await,
+                Self::Init(arguments) => init::run(cli, arguments).await,
+                Self::Explain(arguments) => explain::run(cli, arguments).await,
+            }
+        };
+        let runtime = Builder::new_current_thread().enable_all().build_local(LocalOptions::default());
+        match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(work)) {
+            Ok(()) => ExitCode::SUCCESS,
+            Err(failure) => {
+                eprintln!("error: {failure:#}");
+                ExitCode::FAILURE
+            }
+        }
+    }
+}
+
+/// Unlike `println!`, it does not panic when the reader has gone.
+fn say(line: impl std::fmt::Display) {
+    drop(writeln!(std::io::stdout(), "{line}"));
+}
+
+/// The sink that the flags describe, for a command that does not listen.
+fn settings_from_flags(cli: &Cli) -> Result<Settings> {
+    let flags = &cli.direct;
+    let address = SocketAddr::from((Ipv4Addr::LOCALHOST, flags.listen.port));
+    let home = Home::Discovered { address, data_center: flags.data_center.clone(), rack: flags.rack.clone() };
+    let scope = Scope::Cluster { contact_points: flags.contact_points.clone(), home };
+    Settings::new(scope, flags.credentials_file.as_deref())
+}
+
+/// The sink of the named source, or else of the first.
+async fn primary_settings(cli: &Cli, source: Option<&str>) -> Result<Settings> {
+    if !cli.direct.contact_points.is_empty() {
+        return settings_from_flags(cli);
+    }
+    let plan = Plan::load(cli).await?;
+    let names: Vec<_> = plan.sources.iter().map(|source| &source.name).collect();
+    let found = plan.sources.iter().find(|it| source.is_none_or(|name| it.name == name));
+    let found =
+        found.with_context(|| format!("there is no source {:?}; there are {names:?}", source.unwrap_or_default()))?;
+    let sinks = found.sink_settings()?.into_iter();
+    sinks
+        .min_by_key(|sink| sink.chain != found.name)
+        .with_context(|| format!("source {:?} has no Cassandra sink", found.name))
+}
+
+/// From the first contact point that answers.
+async fn survey(settings: &Settings) -> Result<Survey> {
+    let mut troubles = String::new();
+    for address in settings.contact_points() {
+        match settings.survey(address).await {
+            Ok(survey) => return Ok(survey),
+            Err(trouble) => troubles += &format!("\n  {trouble}. {}", trouble.advice()),
+        }
+    }
+    bail!("no contact point can be used:{troubles}")
+}
