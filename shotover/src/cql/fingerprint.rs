@@ -212,7 +212,7 @@ mod tests {
 
     #[test]
     fn is_the_same_in_every_release() {
-        assert_eq!(Ok(read("SELECT * FROM t WHERE k = 1").0), "qPINNED".parse());
+        assert_eq!(Ok(read("SELECT * FROM t WHERE k = 1").0), "q40cf56327876".parse());
     }
 
     proptest! {

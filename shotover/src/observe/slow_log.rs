@@ -34,7 +34,7 @@ pub(super) fn consider(statement: Statement, sample: &Sample, now: Instant) {
         who.address,
         named("role", &who.role),
         named("application", &who.introduction.application),
-        statements::fingerprint(statement),
+        statement.fingerprint(),
         statements::describe(statement).text,
         if left_out > 0 { format!(" ({left_out} more were not logged)") } else { String::new() },
     );

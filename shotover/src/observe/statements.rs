@@ -99,17 +99,13 @@ pub(super) fn likeness(statement: Statement) -> usize {
     statement.prepared().map_or_else(|| statement.text().len(), |prepared| Arc::as_ptr(prepared).addr())
 }
 
-pub(super) fn fingerprint(statement: Statement) -> Fingerprint {
-    Fingerprint::of(statement.text(), statement.kind(), statement.keyspace().as_deref())
-}
-
 pub(super) fn describe(statement: Statement) -> Description {
     let keyspace = statement.keyspace().map(|name| super::shortened(&name, 256).into());
     Description { text: without_values(statement.text(), statement.kind()), keyspace }
 }
 
 pub(super) fn record(statement: Statement, sample: &Sample) {
-    let fingerprint = fingerprint(statement);
+    let fingerprint = statement.fingerprint();
     let Period { listed, unlisted } = &mut *lock(PERIODS.own());
     if listed.len() >= MOST_STATEMENTS && !listed.contains_key(&fingerprint) {
         if !sample.is_notable {

@@ -6,6 +6,7 @@ use super::consistency_override::ConsistencyOverride;
 use super::debug::{DebugPrinter, DebugReturner, NullSink};
 use super::peers_rewrite::PeersRewrite;
 use super::query_counter::QueryCounter;
+use super::query_rules::QueryRules;
 use super::query_type_filter::QueryTypeFilter;
 use super::request_throttling::RequestThrottling;
 use super::tee;
@@ -25,7 +26,7 @@ fn built_in() -> Vec<(&'static str, Make)> {
         ("NullSink", builder::transform::<NullSink>),
         ("ParallelMap", builder::parallel_map),
         ("QueryCounter", builder::transform::<QueryCounter>),
-        ("QueryRules", builder::transform::<super::query_rules::QueryRules>),
+        ("QueryRules", builder::transform::<QueryRules>),
         ("QueryTypeFilter", builder::transform::<QueryTypeFilter>),
         ("RequestThrottling", builder::transform::<RequestThrottling>),
         ("Tee", tee::make),

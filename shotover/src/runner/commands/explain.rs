@@ -2,7 +2,7 @@
 
 use super::{Cli, primary_settings, say, survey};
 use crate::cluster::{Dispatcher, Explanation, NodeReport, Running, Scope, Way};
-use crate::cql::{Fingerprint, Kind, without_values};
+use crate::cql::{Kind, without_values};
 use crate::message::{Identity, Request, Session, Statement};
 use crate::prepared::{Cache, CacheLimits};
 use crate::protocol::envelope::{Header, Opcode, Version};
@@ -46,7 +46,7 @@ pub(super) async fn run(cli: &Cli, arguments: &Arguments) -> Result<()> {
     let statement = request.executed().expect("a QUERY has a statement");
     let (text, kind, keyspace) = (statement.text(), statement.kind(), statement.keyspace());
     row("statement", without_values(text, kind));
-    row("fingerprint", Fingerprint::of(text, kind, keyspace.as_deref()));
+    row("fingerprint", statement.fingerprint());
     let Some(own) = own else {
         rows("goes to", &explanation.chosen);
         row("because", "a CassandraSinkSingle has one node");
