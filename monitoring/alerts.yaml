@@ -1,0 +1,59 @@
+# Prometheus alert rules. The thresholds are a starting point. Scrape the proxies as the job `shotover`.
+groups:
+  - name: shotover
+    rules:
+      - alert: ShotoverDown
+        expr: up{job="shotover"} == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Proxy {{ $labels.instance }} does not answer."
+
+      - alert: ShotoverHasNoNode
+        expr: max by (instance) (shotover_node_up) == 0 or (shotover_build_info unless on (instance) shotover_node_up)
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Proxy {{ $labels.instance }} can use no node."
+
+      - alert: ShotoverNodeDown
+        expr: min by (node, rack) (shotover_node_up) == 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "A proxy cannot use node {{ $labels.node }} of {{ $labels.rack }}."
+
+      - alert: ShotoverErrors
+        expr: |
+          sum by (source) (rate(shotover_errors_total{code=~"server_error|unavailable|overloaded|.*_timeout|.*_failure"}[5m]))
+            / sum by (source) (rate(shotover_request_duration_seconds_count[5m])) > 0.01
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "Over 1% of the requests to {{ $labels.source }} fail."
+
+      - alert: ShotoverSlowRequests
+        expr: histogram_quantile(0.99, sum by (source, le) (rate(shotover_request_duration_seconds_bucket[5m]))) > 0.5
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The p99 of {{ $labels.source }} is over 500 ms. The status page shows which statement."
+
+      - alert: ShotoverLimitReached
+        expr: sum by (instance, limit) (increase(shotover_limit_refusals_total[5m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Proxy {{ $labels.instance }} has reached its {{ $labels.limit }}."
+
+      - alert: ShotoverNearConnectionLimit
+        expr: shotover_client_connections / shotover_client_connections_limit > 0.9
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Proxy {{ $labels.instance }} has over 90% of its connection_limit in use."
+
+      - alert: ShotoverReloadFailed
+        expr: shotover_last_reload_successful == 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Proxy {{ $labels.instance }} refused its files, and would not start with them."

@@ -1,0 +1,11 @@
+//! What an operator sees and does: metrics, health checks, the status page, rules and the commands.
+
+mod browser;
+mod commands;
+mod health;
+mod incident;
+mod metrics;
+mod page;
+mod port;
+mod rules;
+mod status;
