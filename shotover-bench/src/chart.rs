@@ -38,7 +38,7 @@ fn panel(name: &str, bars: &[(Kind, Spread)]) -> String {
     let scale = LONGEST_BAR / bars.iter().map(|(_, cpu)| cpu.most).fold(f64::MIN_POSITIVE, f64::max);
     let mut svg = format!("<text x=\"{LABEL_WIDTH}\" y=\"12\" font-weight=\"bold\">{name}</text>\n");
     for (index, &(kind, cpu)) in bars.iter().enumerate() {
-        let colour = if matches!(kind, Kind::Ours | Kind::TwoWorkers) { "#1f77b4" } else { "#aaa" };
+        let colour = if kind.is_ours() { "#1f77b4" } else { "#aaa" };
         let [least, median, most] = [cpu.least, cpu.median, cpu.most].map(|value| value * scale);
         let (y, label, figure) = (LINE * (index + 1), kind.label(), rounded(cpu.median));
         svg += &format!(

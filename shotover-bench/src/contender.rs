@@ -21,6 +21,10 @@ const METRICS_PORT: u16 = 9001;
 pub enum Kind {
     Ours,
     TwoWorkers,
+    /// Ours, with a transform that wants none of the requests
+    IdleTransform,
+    /// Ours, with three transforms that each look at every request
+    ThreeTransforms,
     Peer,
     Haproxy,
     Direct,
@@ -31,9 +35,23 @@ impl Kind {
         match self {
             Kind::Ours => "this proxy",
             Kind::TwoWorkers => "this proxy, 2 workers",
+            Kind::IdleTransform => "with an idle transform",
+            Kind::ThreeTransforms => "with three transforms",
             Kind::Peer => "peer",
             Kind::Haproxy => "HAProxy",
             Kind::Direct => "no proxy",
+        }
+    }
+
+    pub fn is_ours(self) -> bool {
+        !matches!(self, Kind::Peer | Kind::Haproxy | Kind::Direct)
+    }
+
+    fn transforms(self) -> Vec<Value> {
+        match self {
+            Kind::IdleTransform => vec![json!({"QueryTypeFilter": {"DenyList": ["SchemaChange"]}})],
+            Kind::ThreeTransforms => ["a", "b", "c"].map(|name| json!({"QueryCounter": {"name": name}})).into(),
+            _ => Vec::new(),
         }
     }
 }
@@ -66,10 +84,10 @@ impl Lineup {
         }
         let contender = |kind| {
             let binary = match kind {
-                Kind::Ours | Kind::TwoWorkers => self.proxy.clone().map_or_else(build_ours, Ok)?,
                 Kind::Peer => self.peer.clone().context("the peer needs --peer PATH")?,
                 Kind::Haproxy => self.haproxy.clone().map_or_else(find_haproxy, Ok)?,
                 Kind::Direct => return Ok(Contender { kind, binary: PathBuf::new() }),
+                _ => self.proxy.clone().map_or_else(build_ours, Ok)?,
             };
             let binary = binary.canonicalize().with_context(|| binary.display().to_string())?;
             Ok(Contender { kind, binary })
@@ -123,10 +141,9 @@ impl Contender {
     pub async fn start(&self, nodes: &[SocketAddr], rack: &str, tls: Option<&Authority>) -> Result<Running> {
         machine::pin(if self.kind == Kind::TwoWorkers { Cores::TwoForProxy } else { Cores::Proxy })?;
         let running = match self.kind {
-            Kind::Ours | Kind::Peer => Ok(start_shotover(&self.binary, 1, nodes, rack, tls).await),
-            Kind::TwoWorkers => Ok(start_shotover(&self.binary, 2, nodes, rack, tls).await),
             Kind::Haproxy => start_haproxy(&self.binary, nodes, tls).await,
             Kind::Direct => Ok(Running { address: nodes[0], pid: None, _process: Box::new(()) }),
+            _ => Ok(start_shotover(self, nodes, rack, tls).await),
         };
         machine::pin(Cores::Load)?;
         running
@@ -134,15 +151,17 @@ impl Contender {
 }
 
 async fn start_shotover(
-    binary: &Path,
-    workers: usize,
+    Contender { kind, binary }: &Contender,
     nodes: &[SocketAddr],
     rack: &str,
     tls: Option<&Authority>,
 ) -> Running {
-    let mut builder = ProxyBuilder::new(binary)
+    let mut builder = kind
+        .transforms()
+        .into_iter()
+        .fold(ProxyBuilder::new(binary), ProxyBuilder::transform)
         .cluster_sink(nodes, DATA_CENTER, rack)
-        .workers(workers)
+        .workers(if *kind == Kind::TwoWorkers { 2 } else { 1 })
         .source_key("connection_limit", json!(20_000))
         .allow("");
     let metrics = SocketAddr::new(builder.address().ip(), METRICS_PORT);

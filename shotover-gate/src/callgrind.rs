@@ -1,6 +1,7 @@
 //! Counts instructions by running this program again under Callgrind, as one step or as the whole proxy.
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 use shotover::internals::steps::Step;
 use shotover_gate::traffic::{IN_FLIGHT, Rig, Traffic};
 use std::env;
@@ -9,6 +10,7 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 use tempfile::NamedTempFile;
 use test_helpers::proxy::ProxyBuilder;
+use test_helpers::scripted::DATA_CENTER;
 
 const WARM_UP: u64 = 50;
 const REPEATS: u64 = 100;
@@ -52,10 +54,11 @@ fn counted(step: &mut Step) {
 }
 
 /// The mean for one request through a real proxy. Taking a short life from a long one leaves out its start and end.
-pub fn per_request(traffic: Traffic) -> Result<u64> {
+pub fn per_request(traffic: Traffic, transforms: &[Value]) -> Result<u64> {
     let whole_life = |rounds| {
         let (rig, profile) = (Rig::start(|| {}), NamedTempFile::new()?);
-        let proxy = ProxyBuilder::new(env::current_exe()?).contact_point(rig.node()).env(BE_PROXY, profile.path());
+        let proxy = ProxyBuilder::new(env::current_exe()?).cluster_sink(&[rig.node()], DATA_CENTER, "rack1");
+        let proxy = transforms.iter().cloned().fold(proxy, ProxyBuilder::transform).env(BE_PROXY, profile.path());
         let proxy = rig.runtime.block_on(proxy.start());
         let mut round = rig.rounds(proxy.address(), traffic);
         (0..rounds).for_each(|_| round());

@@ -6,14 +6,15 @@ mod callgrind;
 use anyhow::{Context, Result, ensure};
 use baseline::{Counts, TOLERANCE_PERCENT};
 use clap::Parser;
+use serde_json::json;
 use shotover::internals::steps;
-use shotover_gate::traffic::TRAFFIC;
+use shotover_gate::traffic::{EXECUTE, TRAFFIC};
 use std::collections::BTreeMap;
 use std::fs;
 use std::process::ExitCode;
 
 const BASELINE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/baseline.txt");
-const COMMAND: &str = "cargo run --profile gate -p shotover-gate";
+const COMMAND: &str = "./dev gate";
 
 /// Compares the instructions of each hot path with baseline.txt.
 #[derive(Parser)]
@@ -55,7 +56,12 @@ fn count() -> Result<Counts> {
         counts.insert(name.clone(), callgrind::per_step(&name)?);
     }
     for traffic in TRAFFIC {
-        counts.insert(traffic.name.into(), callgrind::per_request(traffic)?);
+        counts.insert(traffic.name.into(), callgrind::per_request(traffic, &[])?);
+    }
+    let idle = [json!({"QueryTypeFilter": {"DenyList": ["SchemaChange"]}})];
+    let busy = ["a", "b", "c"].map(|name| json!({"QueryCounter": {"name": name}}));
+    for (name, transforms) in [("chain/idle_transform", &idle[..]), ("chain/three_transforms", &busy)] {
+        counts.insert(name.into(), callgrind::per_request(EXECUTE, transforms)?);
     }
     Ok(Counts { platform: baseline::platform(), steps: counts })
 }
@@ -76,7 +82,7 @@ fn compare(baseline: &Counts) -> Result<()> {
     ensure!(
         failures.is_empty(),
         "over {TOLERANCE_PERCENT}% above the baseline, new or gone: {}\n\
-         If that is intended, run `{COMMAND} -- --accept`, and say why in the commit.",
+         If that is intended, run `{COMMAND} --accept`, and say why in the commit.",
         failures.join(", ")
     );
     Ok(())

@@ -24,7 +24,7 @@ pub struct Traffic {
     request: fn(&Prepared) -> Request,
 }
 
-const EXECUTE: Traffic = Traffic {
+pub const EXECUTE: Traffic = Traffic {
     name: "request/execute_v4",
     version: Version::V4,
     prepares: READ,
