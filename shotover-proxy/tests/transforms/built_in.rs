@@ -27,7 +27,9 @@ async fn requests_keep_their_order_whether_or_not_a_transform_wants_them() {
 
     let received = cluster.received(Received::touches_items);
     assert!(received.iter().map(|it| &it.operations[0].key[..]).eq(keys.iter().map(String::as_bytes)));
-    assert!(received.iter().all(|it| it.operations[0].is_write == (it.request.parameters.consistency == consistency::ALL)));
+    assert!(
+        received.iter().all(|it| it.operations[0].is_write == (it.request.parameters.consistency == consistency::ALL))
+    );
     assert_eq!(metric(&proxy, "shotover_transform_total_count", "ConsistencyOverride").await, 400.0);
 }
 
@@ -72,8 +74,11 @@ async fn the_peers_rewrite_covers_prepared_queries_and_events() {
     }
     client.call(Request::register(&["STATUS_CHANGE"])).await.unwrap().ok().unwrap();
     let peer = cluster.node(1).address;
-    cluster.node(0).announce(&Event::Status("UP".into(), peer));
-    assert_eq!(client.event().await.unwrap(), Event::Status("UP".into(), SocketAddr::new(peer.ip(), 19042)));
+    cluster.node(0).announce(&Event::Status { change: "UP".into(), node: peer });
+    assert_eq!(
+        client.event().await.unwrap(),
+        Event::Status { change: "UP".into(), node: SocketAddr::new(peer.ip(), 19042) }
+    );
 }
 
 #[tokio::test]

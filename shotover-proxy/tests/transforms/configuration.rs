@@ -37,7 +37,9 @@ async fn mistakes_stop_the_proxy_and_are_shown_together() {
     let (_folder, builder) = with_chain(&json!(["DebugPrnter", {"Protect": {}}, "NullSink"]));
     let exit = builder.run_to_exit().await;
     assert_eq!(exit.code, Some(1));
-    for part in ["Failed to start shotover", "topology.yaml:1:", "did you mean `DebugPrinter`?", "Protect is not supported"] {
+    for part in
+        ["Failed to start shotover", "topology.yaml:1:", "did you mean `DebugPrinter`?", "Protect is not supported"]
+    {
         assert!(exit.output.contains(part), "{part} is not in {}", exit.output);
     }
 }

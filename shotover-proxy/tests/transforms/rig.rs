@@ -32,7 +32,8 @@ pub fn tee_to(node: SocketAddr, mut keys: Value) -> Value {
 /// The status and the body.
 pub async fn http(address: SocketAddr, method: &str, path: &str, body: &str) -> (u16, String) {
     let mut socket = TcpStream::connect(address).await.unwrap();
-    let request = format!("{method} {path} HTTP/1.0\r\nHost: {address}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+    let request =
+        format!("{method} {path} HTTP/1.0\r\nHost: {address}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
     socket.write_all(request.as_bytes()).await.unwrap();
     let mut response = String::new();
     socket.read_to_string(&mut response).await.unwrap();
@@ -54,7 +55,8 @@ pub async fn lost_writes(proxy: &Proxy) -> f64 {
 }
 
 pub async fn until_mirrored(proxy: &Proxy) {
-    wait::until("the mirror's queue to empty", async || metric(proxy, "shotover_tee_queued_bytes", "").await == 0.0).await;
+    wait::until("the mirror's queue to empty", async || metric(proxy, "shotover_tee_queued_bytes", "").await == 0.0)
+        .await;
 }
 
 #[derive(Clone, Copy)]

@@ -95,7 +95,8 @@ async fn a_mirror_that_forgets_a_statement_is_repaired() {
     until_mirrored(&rig.proxy).await;
 
     assert_eq!((ran(&rig.mirror, "written"), ran(&rig.mirror, "read")), (1, 0));
-    let timestamp = |cluster: &ScriptedCluster| cluster.received(|it| it.has_key("written"))[0].request.parameters.timestamp;
+    let timestamp =
+        |cluster: &ScriptedCluster| cluster.received(|it| it.has_key("written"))[0].request.parameters.timestamp;
     assert!(timestamp(&rig.primary).is_some());
     assert_eq!(timestamp(&rig.primary), timestamp(&rig.mirror));
     assert_eq!(lost_writes(&rig.proxy).await, 0.0);
@@ -114,7 +115,9 @@ async fn what_the_primary_turns_away_is_not_mirrored() {
 
 #[tokio::test]
 async fn a_write_that_one_side_ran_never_invites_a_resend() {
-    for (behavior, when_the_mirror_refuses) in [("LogWarningOnMismatch", None), ("FailOnMismatch", Some(code::WRITE_TIMEOUT))] {
+    for (behavior, when_the_mirror_refuses) in
+        [("LogWarningOnMismatch", None), ("FailOnMismatch", Some(code::WRITE_TIMEOUT))]
+    {
         let mut rig = Rig::with(json!({"behavior": behavior})).await;
         rig.proxy.allow("Tee");
         rig.primary.inject(unavailable().when(|it| it.has_key("primary") || it.has_key("both")));
@@ -161,7 +164,12 @@ async fn the_switch_picks_whose_responses_and_schema_events_clients_get() {
     until_mirrored(&rig.proxy).await;
     assert_eq!([ran(&rig.primary, "read"), ran(&rig.primary, "written"), ran(&rig.mirror, "written")], [0, 1, 1]);
 
-    let change = |table: &str| Event::Schema(["UPDATED", "TABLE", "shop", table].map(String::from).into());
+    let change = |table: &str| Event::Schema {
+        change: "UPDATED".into(),
+        target: "TABLE".into(),
+        keyspace: "shop".into(),
+        name: Some(table.into()),
+    };
     rig.primary.announce(&change("of_primary"));
     rig.mirror.announce(&change("of_mirror"));
     assert_eq!(rig.client.event().await.unwrap(), change("of_mirror"));

@@ -12,6 +12,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Instant;
 
+type Task = LocalBoxFuture<'static, ()>;
+
 thread_local! {
     static TURN_BEGAN: Cell<Option<Instant>> = const { Cell::new(None) };
 }
@@ -25,7 +27,7 @@ pub(super) fn now() -> Instant {
 /// Bounded by the requests in flight.
 pub(super) struct Tasks {
     /// `None` while a slot is idle or being polled.
-    running: RefCell<Vec<Option<(LocalBoxFuture<'static, ()>, Slot)>>>,
+    running: RefCell<Vec<Option<(Task, Slot)>>>,
     idle: RefCell<Vec<Slot>>,
     woken: Arc<Woken>,
 }

@@ -30,6 +30,7 @@ pub fn run_as_version(version: &'static str) -> ExitCode {
     run_cli(Cli::parse_or_exit(version))
 }
 
+#[cfg(feature = "internals")]
 pub(crate) fn run_with(command_line: impl IntoIterator<Item = std::ffi::OsString>) -> ExitCode {
     run_cli(clap::Parser::parse_from(command_line))
 }

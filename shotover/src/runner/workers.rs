@@ -77,7 +77,11 @@ impl Workers {
     }
 
     pub async fn each_source(&self, act: impl Fn(&Source) + Clone + Send + 'static) {
-        self.await_each_source(move |source| std::future::ready(act(&source))).await;
+        self.await_each_source(move |source| {
+            act(&source);
+            std::future::ready(())
+        })
+        .await;
     }
 
     /// Dropping this future stops the waiting on the workers too.

@@ -64,7 +64,9 @@ func (a *adapter) connect(r request) (err error) {
 	cluster.Keyspace = r.Keyspace
 	cluster.Timeout = time.Minute
 	cluster.ConnectTimeout = time.Minute
-	cluster.ReconnectInterval = 500 * time.Millisecond
+	if !r.DefaultTimers {
+		cluster.ReconnectInterval = 500 * time.Millisecond
+	}
 	cluster.PoolConfig.HostSelectionPolicy = a.policy
 	cluster.FrameHeaderObserver = a
 	switch r.Compression {
@@ -178,6 +180,24 @@ func (a *adapter) copy(selection, update string) error {
 		update = strings.Replace(update, column.Name+" = ?", column.Name+" = "+markers, 1)
 	}
 	return a.session.Query(update, values...).Exec()
+}
+
+func (a *adapter) writeEach(cql string, keys []string, writers int) []string {
+	slots, outcomes := make(chan struct{}, writers), make(chan error, len(keys))
+	for _, key := range keys {
+		slots <- struct{}{}
+		go func() {
+			outcomes <- a.session.Query(cql, key).Exec()
+			<-slots
+		}()
+	}
+	messages := []string{}
+	for range keys {
+		if err := <-outcomes; err != nil {
+			messages = append(messages, err.Error())
+		}
+	}
+	return messages
 }
 
 func (a *adapter) knowsColumn(keyspace, table, column string) (bool, error) {

@@ -26,20 +26,23 @@ type login struct {
 
 type request struct {
 	statement
-	Op          string      `json:"op"`
-	Host        string      `json:"host"`
-	Port        int         `json:"port"`
-	DataCenter  string      `json:"data_center"`
-	Version     int         `json:"version"`
-	Compression string      `json:"compression"`
-	Login       *login      `json:"login"`
-	Authority   string      `json:"authority"`
-	Keyspace    string      `json:"keyspace"`
-	Statements  []statement `json:"statements"`
-	Select      string      `json:"select"`
-	Update      string      `json:"update"`
-	Table       string      `json:"table"`
-	Column      string      `json:"column"`
+	Op            string      `json:"op"`
+	Host          string      `json:"host"`
+	Port          int         `json:"port"`
+	DataCenter    string      `json:"data_center"`
+	Version       int         `json:"version"`
+	Compression   string      `json:"compression"`
+	Login         *login      `json:"login"`
+	Authority     string      `json:"authority"`
+	Keyspace      string      `json:"keyspace"`
+	DefaultTimers bool        `json:"default_timers"`
+	Statements    []statement `json:"statements"`
+	Select        string      `json:"select"`
+	Update        string      `json:"update"`
+	Keys          []string    `json:"keys"`
+	Writers       int         `json:"writers"`
+	Table         string      `json:"table"`
+	Column        string      `json:"column"`
 }
 
 func (a *adapter) handle(r request) (any, error) {
@@ -52,6 +55,8 @@ func (a *adapter) handle(r request) (any, error) {
 		return nil, a.batch(r.Statements)
 	case "copy":
 		return nil, a.copy(r.Select, r.Update)
+	case "write_each":
+		return a.writeEach(r.CQL, r.Keys, r.Writers), nil
 	case "hosts":
 		return a.policy.addresses(), nil
 	case "protocol_version":

@@ -31,6 +31,9 @@ import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Queue;
+import java.util.concurrent.ConcurrentLinkedQueue;
+import java.util.concurrent.Semaphore;
 import java.util.stream.IntStream;
 import javax.net.ssl.SSLContext;
 import javax.net.ssl.TrustManagerFactory;
@@ -55,6 +58,8 @@ final class Adapter {
         Row row = session.execute(request.get("select").asText()).one();
         session.execute(session.prepare(request.get("update").asText()).bind(cells(row)));
         return null;
+      case "write_each":
+        return writeEach(request);
       case "hosts":
         return hosts();
       case "protocol_version":
@@ -156,6 +161,27 @@ final class Adapter {
     var batch = BatchStatement.builder(BatchType.LOGGED);
     statements.forEach(request -> batch.addStatement(statement(request)));
     session.execute(batch.build());
+  }
+
+  private Queue<String> writeEach(JsonNode request) {
+    var prepared = session.prepare(request.get("cql").asText());
+    int writers = request.get("writers").asInt();
+    var slots = new Semaphore(writers);
+    var errors = new ConcurrentLinkedQueue<String>();
+    for (JsonNode key : request.get("keys")) {
+      slots.acquireUninterruptibly();
+      session
+          .executeAsync(prepared.bind(key.asText()))
+          .whenComplete(
+              (result, error) -> {
+                if (error != null) {
+                  errors.add(error.toString());
+                }
+                slots.release();
+              });
+    }
+    slots.acquireUninterruptibly(writers);
+    return errors;
   }
 
   private Object[] hosts() {

@@ -3,7 +3,7 @@
 
 const fs = require("node:fs");
 const readline = require("node:readline");
-const { Client, errors, policies, types } = require("cassandra-driver");
+const { Client, concurrent, errors, policies, types } = require("cassandra-driver");
 
 const TIMEOUT_MS = 60_000;
 
@@ -53,6 +53,12 @@ const operations = {
   async copy({ select, update }) {
     const result = await client.execute(select);
     await client.execute(update, result.first().values(), { prepare: true });
+  },
+
+  async write_each({ cql, keys, writers }) {
+    const options = { concurrencyLevel: writers, raiseOnFirstError: false };
+    const outcome = await concurrent.executeConcurrent(client, cql, keys.map((key) => [key]), options);
+    return outcome.errors.map(String);
   },
 
   hosts() {

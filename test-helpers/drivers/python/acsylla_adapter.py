@@ -86,6 +86,16 @@ class Adapter:
         result: Any = await self.session.execute(select)
         await self.session.execute(await self.bind(request["update"], result.first().as_list()))
 
+    async def write_each(self, request: Json) -> list[str]:
+        slots = asyncio.Semaphore(request["writers"])
+
+        async def write(key: str) -> None:
+            async with slots:
+                await self.session.execute(await self.bind(request["cql"], [key]))
+
+        outcomes = await asyncio.gather(*map(write, request["keys"]), return_exceptions=True)
+        return [repr(error) for error in outcomes if error]
+
     async def hosts(self, _request: Json) -> list[str]:
         return list(self.addresses)
 

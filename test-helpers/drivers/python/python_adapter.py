@@ -7,6 +7,7 @@ from typing import Any
 import cassandra
 from cassandra.auth import PlainTextAuthProvider
 from cassandra.cluster import EXEC_PROFILE_DEFAULT, Cluster, ExecutionProfile, NoHostAvailable
+from cassandra.concurrent import execute_concurrent
 from cassandra.policies import ConstantReconnectionPolicy, DCAwareRoundRobinPolicy, TokenAwarePolicy
 from cassandra.protocol import ErrorMessage
 from cassandra.query import BatchStatement, SimpleStatement, tuple_factory
@@ -39,6 +40,8 @@ class Adapter:
             row_factory=tuple_factory,
         )
         optional: Json = {}
+        if not options["default_timers"]:
+            optional["reconnection_policy"] = ConstantReconnectionPolicy(0.5, max_attempts=None)
         if options["version"]:
             optional["protocol_version"] = options["version"]
         if options["login"]:
@@ -52,7 +55,6 @@ class Adapter:
             execution_profiles={EXEC_PROFILE_DEFAULT: profile},
             connect_timeout=TIMEOUT_SECONDS,
             control_connection_timeout=TIMEOUT_SECONDS,
-            reconnection_policy=ConstantReconnectionPolicy(0.5, max_attempts=None),
             **optional,
         )
         self.session = self.cluster.connect(options["keyspace"], wait_for_all_pools=True)
@@ -87,6 +89,11 @@ class Adapter:
     async def copy(self, request: Json) -> None:
         row = self.session.execute(request["select"]).one()
         self.session.execute(self.bind(request["update"], list(row)))
+
+    async def write_each(self, request: Json) -> list[str]:
+        writes = [(self.bind(request["cql"], [key]), None) for key in request["keys"]]
+        outcomes = execute_concurrent(self.session, writes, request["writers"], raise_on_first_error=False)
+        return [repr(error) for succeeded, error in outcomes if not succeeded]
 
     async def hosts(self, _request: Json) -> list[str]:
         return [str(host.endpoint) for host in self.cluster.metadata.all_hosts()]

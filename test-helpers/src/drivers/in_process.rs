@@ -23,6 +23,15 @@ pub(super) trait RustAdapter: Sized {
     async fn copy(&mut self, select: String, update: String) -> Result<(), Error>;
     async fn hosts(&self) -> Result<Vec<SocketAddr>, Error>;
     fn knows_column(&mut self, keyspace: &str, table: &str, column: &str) -> bool;
+
+    /// One at a time, unless the adapter does better.
+    async fn write_each(&mut self, cql: String, keys: Vec<String>, _writers: usize) -> Result<Vec<String>, Error> {
+        let mut errors = Vec::new();
+        for key in keys {
+            errors.extend(self.execute(Statement::prepared(&cql, json!([key]))).await.err().map(|error| error.message));
+        }
+        Ok(errors)
+    }
 }
 
 pub(super) struct InProcess {
@@ -66,6 +75,9 @@ async fn handle<A: RustAdapter>(slot: &mut Option<A>, request: Request) -> Reply
         (Request::Batch { statements }, Some(adapter)) => json!(adapter.batch(statements).await?),
         (Request::Copy { select, update }, Some(adapter)) => {
             json!(adapter.copy(select, update).await?)
+        }
+        (Request::WriteEach { cql, keys, writers }, Some(adapter)) => {
+            json!(adapter.write_each(cql, keys, writers).await?)
         }
         (Request::Hosts, Some(adapter)) => json!(adapter.hosts().await?),
         // None of these drivers tells.

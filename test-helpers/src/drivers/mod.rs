@@ -86,6 +86,11 @@ impl Session {
         self.call(Request::Copy { select: select.into(), update: update.into() }).await
     }
 
+    /// Runs the prepared `cql` once for each key, `writers` at a time, and returns the errors' messages.
+    pub async fn write_each(&mut self, cql: &str, keys: &[String], writers: usize) -> Result<Vec<String>, Error> {
+        self.call(Request::WriteEach { cql: cql.into(), keys: keys.into(), writers }).await
+    }
+
     /// What the driver takes for the cluster's nodes, in order.
     pub async fn hosts(&mut self) -> Result<Vec<SocketAddr>, Error> {
         let mut hosts: Vec<SocketAddr> = self.call(Request::Hosts).await?;

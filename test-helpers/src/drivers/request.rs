@@ -15,6 +15,7 @@ pub(super) enum Request {
     Execute(Statement),
     Batch { statements: Vec<Statement> },
     Copy { select: String, update: String },
+    WriteEach { cql: String, keys: Vec<String>, writers: usize },
     Hosts,
     ProtocolVersion,
     KnowsColumn { keyspace: String, table: String, column: String },
@@ -35,6 +36,8 @@ pub struct Options {
     /// A PEM file of the authority to trust. Turns TLS on, with the server's address checked.
     pub authority: Option<PathBuf>,
     pub keyspace: Option<String>,
+    /// Leaves the timers of `scylla`, gocql and Python for finding nodes again as they come, and not shortened.
+    pub default_timers: bool,
 }
 
 impl Options {
@@ -49,6 +52,7 @@ impl Options {
             login: None,
             authority: None,
             keyspace: None,
+            default_timers: false,
         }
     }
 

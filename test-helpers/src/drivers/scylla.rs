@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
+use futures_util::{StreamExt, stream};
 use scylla::client::execution_profile::ExecutionProfile;
 use scylla::client::session::Session;
 use scylla::client::session_builder::SessionBuilder;
@@ -47,13 +48,15 @@ impl RustAdapter for Scylla {
             .prefer_datacenter(options.data_center)
             .default_execution_profile_handle(profile.into_handle())
             .connection_timeout(TIMEOUT)
-            // A refresh reads the schema of only those keyspaces that an event has named.
-            .cluster_metadata_refresh_interval(Duration::from_secs(1))
             .tls_context(options.authority.as_deref().map(trusting).transpose()?)
             .compression(options.compression.map(|compression| match compression {
                 Compression::Lz4 => scylla::frame::Compression::Lz4,
                 Compression::Snappy => scylla::frame::Compression::Snappy,
             }));
+        if !options.default_timers {
+            // A refresh reads the schema of only those keyspaces that an event has named.
+            builder = builder.cluster_metadata_refresh_interval(Duration::from_secs(1));
+        }
         if let Some(login) = options.login {
             builder = builder.user(login.username, login.password);
         }
@@ -112,6 +115,12 @@ impl RustAdapter for Scylla {
         let update = self.prepare(&update).await?;
         self.session.execute_unpaged(&update, row.columns).await?;
         Ok(())
+    }
+
+    async fn write_each(&mut self, cql: String, keys: Vec<String>, writers: usize) -> Result<Vec<String>, Error> {
+        let prepared = self.prepare(&cql).await?;
+        let writes = stream::iter(keys).map(|key| self.session.execute_unpaged(&prepared, (key,)));
+        Ok(writes.buffer_unordered(writers).filter_map(async |ran| Some(ran.err()?.to_string())).collect().await)
     }
 
     async fn hosts(&self) -> Result<Vec<SocketAddr>, Error> {

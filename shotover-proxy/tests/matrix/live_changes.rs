@@ -1,0 +1,92 @@
+//! Reloads, upgrades and restarts under steady writes that are not idempotent.
+
+use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
+
+use futures_util::future::join_all;
+use serde_json::json;
+use test_helpers::drivers::Driver;
+use test_helpers::proxy::ProxyBuilder;
+
+use crate::backend::Backend;
+use crate::steady_writer::{Damage, SteadyWriter};
+
+/// Runs `change` while `drivers` write, and expects each write to be acknowledged and to have run once.
+async fn harms_no_write(drivers: &[Driver], proxy: SocketAddr, change: impl AsyncFnOnce(&[SteadyWriter])) {
+    let backend = Backend::three_racks().await;
+    let connected = join_all(drivers.iter().map(|&driver| SteadyWriter::connect(driver, backend, proxy))).await;
+    let (writers, mut sessions): (Vec<_>, Vec<_>) = connected.into_iter().unzip();
+    let is_done = Cell::new(false);
+    let load = writers.iter().zip(&mut sessions).map(|(writer, session)| writer.write_until(session, &is_done));
+    tokio::join!(join_all(load), async {
+        change(&writers).await;
+        is_done.set(true);
+    });
+
+    let mut harmed = Vec::new();
+    for writer in &writers {
+        harmed.push((writer.driver, writer.damage(backend).await));
+    }
+    harmed.retain(|(_, damage)| *damage != Damage::default());
+    assert_eq!(harmed, []);
+}
+
+async fn finish_round(writers: &[SteadyWriter]) {
+    join_all(writers.iter().map(SteadyWriter::finish_round)).await;
+}
+
+/// The local ends of this machine's established connections to `server`, as the kernel lists them.
+fn connections_to(server: SocketAddr) -> BTreeSet<String> {
+    const ESTABLISHED: &str = "01";
+    let IpAddr::V4(ip) = server.ip() else { panic!("{server} is not IPv4") };
+    // Java reaches IPv4 addresses through IPv6 sockets, whose addresses end the same way.
+    let remote = format!("{:08X}:{:04X}", u32::from_ne_bytes(ip.octets()), server.port());
+    let tables = ["tcp", "tcp6"].map(|name| std::fs::read_to_string(format!("/proc/net/{name}")).unwrap_or_default());
+    let sockets = tables.iter().flat_map(|table| table.lines()).map(|line| line.split_whitespace().collect::<Vec<_>>());
+    sockets.filter(|fields| fields[2].ends_with(&remote) && fields[3] == ESTABLISHED).map(|it| it[1].into()).collect()
+}
+
+#[tokio::test]
+async fn no_driver_notices_twenty_reloads_and_five_upgrades() {
+    let backend = Backend::three_racks().await;
+    let mut proxy = backend.proxy().workers(2).upgradable().start().await;
+    harms_no_write(Driver::ALL, proxy.address(), async |writers| {
+        finish_round(writers).await;
+        let before = connections_to(proxy.address());
+        assert!(before.len() >= writers.len());
+
+        for reload in 0..20 {
+            // Every reload changes the chain, and every fifth replaces the sink too.
+            let counter = json!({"QueryCounter": {"name": format!("counter{reload}")}});
+            proxy.reload(|files| files.transform(counter).sink_key("read_timeout", json!(100 + reload / 5))).await;
+            finish_round(writers).await;
+        }
+        for _ in 0..5 {
+            proxy.upgrade().await;
+            finish_round(writers).await;
+        }
+        let lost = &before - &connections_to(proxy.address());
+        assert!(lost.is_empty(), "these connections were closed: {lost:?}");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_rolling_restart_of_three_proxies_fails_no_write() {
+    let backend = Backend::three_racks().await;
+    let start = |proxy: ProxyBuilder| proxy.sink_key("leave_slow_rack", json!(false)).start();
+    let mut proxies = join_all(backend.proxies(&["rack1", "rack2", "rack3"]).into_iter().map(start)).await;
+    let drivers = [Driver::Java, Driver::Gocql, Driver::Python, Driver::Scylla];
+    harms_no_write(&drivers, proxies[0].address(), async |writers| {
+        let use_every_proxy = || join_all(writers.iter().map(|writer| writer.use_every_rack(backend)));
+        use_every_proxy().await;
+        for proxy in &mut proxies {
+            proxy.stop().await;
+            finish_round(writers).await;
+            proxy.restart().await;
+            use_every_proxy().await;
+        }
+    })
+    .await;
+}
