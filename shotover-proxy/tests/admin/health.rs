@@ -81,6 +81,7 @@ async fn the_config_file_opens_the_port_and_put_filter_sets_the_log_level() {
     let proxy = in_front_of(&cluster).config_key("observability_interface", json!(port.0)).start().await;
     let (status, why) = port.request("PUT", "/filter", "shotover=loud").await;
     assert!(status == 500 && why.contains("shotover=loud"), "{status} {why}");
+    assert_eq!(port.request("PUT", "/filter", "\n").await.0, 500);
     assert_eq!(port.request("PUT", "/filter", "info, shotover=debug\n").await, (200, "Filter set".into()));
     Client::connect(proxy.address()).await.unwrap().call(Request::startup(&[])).await.unwrap();
     assert_eq!(proxy.wait_for_log("Refused a request").await.level, "DEBUG");
@@ -104,4 +105,16 @@ async fn serves_clients_although_the_port_is_taken() {
         .unwrap()
         .rows()
         .unwrap();
+}
+
+#[tokio::test]
+async fn idle_connections_neither_pile_up_nor_keep_a_health_check_out() {
+    let cluster = ScriptedCluster::racks(&["rack1"]).start();
+    let (proxy, port) = port::start(in_front_of(&cluster)).await;
+    let mut idle = Vec::new();
+    for _ in 0..400 {
+        idle.push(tokio::net::TcpStream::connect(port.0).await.unwrap());
+    }
+    assert_eq!(port.get("/healthz").await.0, 200);
+    wait::until("the oldest to be closed", async || proxy.descriptors() < 200).await;
 }

@@ -5,7 +5,7 @@ use anyhow::Result;
 use serde_json::json;
 use std::net::{IpAddr, Ipv4Addr};
 use test_helpers::scripted::{Fault, KEYSPACE, Row, Rule, ScriptedNode, ScriptedSpec};
-use test_helpers::wire::{Message, Request, Value, code};
+use test_helpers::wire::{Event, Message, Request, Value, code};
 use test_helpers::{loopback, wait};
 
 /// With one replica of each key, and only node 0 as a contact point.
@@ -67,6 +67,21 @@ async fn another_node_takes_over_from_the_only_contact_point() -> Result<()> {
     rig.cluster.announce(&event);
     assert_eq!(client.event().await?, event);
     rig.client().await.map(drop)
+}
+
+#[tokio::test]
+async fn gossip_gets_an_unused_node_tried_but_never_takes_one_out() -> Result<()> {
+    let rig = Rig::start(three_racks()).await.expecting_trouble();
+    rig.client().await?;
+    let accepted = rig.cluster.node(1).accepted_connections();
+    rig.cluster.stop(2).await;
+    for node in [1, 2] {
+        rig.cluster.announce(&Event::Status { change: "DOWN".into(), node: rig.cluster.node(node).address });
+    }
+    rig.wait_for_log_about(2, "is down").await;
+    wait::until("the live node to be tried", async || rig.cluster.node(1).accepted_connections() > accepted).await;
+    assert!(rig.log_about(1, "is down").is_empty());
+    Ok(())
 }
 
 fn dirty(node: &ScriptedNode, rows: &mut Vec<Row>) {

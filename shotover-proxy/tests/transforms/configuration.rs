@@ -1,8 +1,9 @@
-//! Topology files as the running proxy reads them. The library's unit tests cover each kind of mistake.
+//! Topology files as the running proxy reads them. The library's unit tests cover the reading of YAML.
 
 use crate::rig::BINARY;
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use test_helpers::certificates::Authority;
 use test_helpers::proxy::ProxyBuilder;
 use test_helpers::wire::Client;
 
@@ -41,5 +42,40 @@ async fn mistakes_stop_the_proxy_and_are_shown_together() {
         ["Failed to start shotover", "topology.yaml:1:", "did you mean `DebugPrinter`?", "Protect is not supported"]
     {
         assert!(exit.output.contains(part), "{part} is not in {}", exit.output);
+    }
+}
+
+#[tokio::test]
+async fn what_is_lacking_is_refused_by_name() {
+    let source = |keys: &str| format!("sources: [Cassandra: {{name: a, listen_addr: '${{LISTEN}}', {keys}}}]");
+    for (topology, refusal) in [
+        ("sources: [Kafka: {}]".into(), "the source Kafka is not supported"),
+        (source("chain: [NullSink], transport: WebSocket"), "WebSocket is not supported"),
+        (source("chain: [ValkeyCache: {}, NullSink]"), "ValkeyCache is not supported"),
+        (source("chain: [NullSink, NullSink]"), "NullSink ends a chain"),
+    ] {
+        let (_folder, builder) = with_topology(topology.as_bytes());
+        let exit = builder.run_to_exit().await;
+        assert!(exit.code == Some(1) && exit.output.contains(refusal), "{exit:?}");
+    }
+}
+
+#[tokio::test]
+async fn every_example_file_is_valid() {
+    let (authority, certificates) = (Authority::new("nodes"), tempfile::tempdir().unwrap());
+    let identity = authority.issue(&[]);
+    for (name, made) in [
+        ("proxy.crt", &*identity.certificate_path),
+        ("proxy.key", &identity.private_key_path),
+        ("nodes-ca.crt", &authority.certificate_path()),
+    ] {
+        std::fs::copy(made, certificates.path().join(name)).unwrap();
+    }
+    let examples = std::fs::read_dir("config/examples").unwrap().map(|entry| entry.unwrap().path());
+    for topology in examples.chain(["config/topology.yaml".into()]) {
+        let check = ProxyBuilder::new(BINARY).args(["check", "-c", "config/config.yaml", "-t"]).args([&topology]);
+        let check = check.env("HOST_ID", "11111111-1111-4111-8111-111111111111").env("TLS_DIR", certificates.path());
+        let exit = check.run_to_exit().await;
+        assert_eq!(exit.code, Some(0), "{}: {}", topology.display(), exit.output);
     }
 }

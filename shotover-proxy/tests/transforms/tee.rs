@@ -105,12 +105,14 @@ async fn a_mirror_that_forgets_a_statement_is_repaired() {
 #[tokio::test]
 async fn what_the_primary_turns_away_is_not_mirrored() {
     let mut rig = Rig::with(json!({})).await;
+    rig.proxy.allow(LOSS);
     rig.primary.inject(unavailable().on_key("refused"));
     rig.primary.inject(Fault::Fail(ServerError::new(code::SERVER_ERROR, "halfway")).on_key("unsure"));
     assert_eq!(rig.write("refused").await.error_code(), Some(code::UNAVAILABLE));
     assert_eq!(rig.write("unsure").await.error_code(), Some(code::WRITE_TIMEOUT));
     until_mirrored(&rig.proxy).await;
     assert_eq!((ran(&rig.mirror, "refused"), ran(&rig.mirror, "unsure")), (0, 1));
+    assert_eq!(lost_writes(&rig.proxy).await, 1.0);
 }
 
 #[tokio::test]
@@ -176,6 +178,25 @@ async fn the_switch_picks_whose_responses_and_schema_events_clients_get() {
 }
 
 #[tokio::test]
+async fn the_switch_stays_as_it_was_set_through_a_reload_and_an_upgrade() {
+    let (primary, mirror, switch) = (cluster(), cluster(), Switch::on_a_free_port());
+    let mut proxy = builder(&primary, &mirror, json!({"switch_port": switch.0.port()})).upgradable().start().await;
+    switch.put("tee-chain").await;
+    proxy.reload(|same| same).await;
+    proxy.upgrade().await;
+    assert_eq!(switch.get().await, "tee-chain");
+}
+
+#[tokio::test]
+async fn a_leading_mirror_is_asked_whether_its_nodes_agree_on_a_new_schema() {
+    let mut rig = Rig::with(json!({"result_source": "tee-chain"})).await;
+    rig.client.call("CREATE TABLE shop.fresh (id int PRIMARY KEY)").await.unwrap().ok().unwrap();
+    let requests = rig.mirror.take_received();
+    let mut after_change = requests.iter().skip_while(|it| !it.is_query_containing("shop.fresh"));
+    assert!(after_change.any(|it| it.is_query_containing("schema_version")));
+}
+
+#[tokio::test]
 async fn a_mirror_with_its_own_login_gets_only_what_the_primary_accepted() {
     let primary = ScriptedCluster::racks(&["rack1"]).role("app", "one").start();
     let mirror = ScriptedCluster::racks(&["rack1"]).role("migrator", "two").start();
@@ -199,6 +220,8 @@ async fn a_mirror_with_its_own_login_gets_only_what_the_primary_accepted() {
     let roles: Vec<_> = mirror.received(Received::touches_items).into_iter().map(|it| it.role.unwrap()).collect();
     assert_eq!(roles, ["migrator"; 4]);
     assert_eq!(ran(&mirror, "allowed"), 4);
+    client.call("LIST ROLES").await.unwrap();
+    assert_eq!([primary, mirror].map(|side| side.count(|it| it.is_query_containing("LIST ROLES"))), [1, 0]);
 }
 
 #[tokio::test]

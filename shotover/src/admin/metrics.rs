@@ -1,4 +1,4 @@
-//! What `/metrics` serves. `docs/operations.md` lists it, and a test holds the two together.
+//! What `/metrics` serves. `docs/metrics.md` lists it, and a test holds the two together.
 
 use super::board::{self, Board};
 use super::exposition::Exposition;
@@ -15,6 +15,8 @@ pub(super) fn render(board: &Board) -> String {
     out.gauge("shotover_draining", "1 while the proxy sends its clients away.", &[], readiness::is_draining().into());
     registered(out, board);
     let clusters = Cluster::all();
+    let evictions = clusters.first().map_or(0, |cluster| cluster.evictions()) as f64;
+    out.counter("shotover_prepared_evictions_total", "Times that a limit dropped prepared statements.", &[], evictions);
     for source in SourceMeter::all() {
         let latency = source.latency();
         clients(out, &source, &latency);

@@ -1,10 +1,9 @@
 //! Passes a cluster's events up a chain.
 
 use crate::cluster::Notice;
-use crate::protocol::envelope::Version;
-use crate::protocol::event::{Event, EventKind};
+use crate::protocol::event::Event;
 use futures_util::future::select_all;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use tokio::sync::broadcast::{self, Receiver, error::RecvError};
@@ -47,21 +46,12 @@ pub(crate) fn relay<const N: usize>(
 /// The notice as it was, unless it is about a node and `change` moves that node.
 pub(super) fn edit(notice: Notice, change: impl FnOnce(&mut NodeEvent)) -> Notice {
     let Notice::Event(event) = &notice else { return notice };
-    let Some((what, address)) = read_node_change(event) else { return notice };
+    let Some((what, address)) = event.changed_node() else { return notice };
     let mut edited = NodeEvent { address };
     match catch_unwind(AssertUnwindSafe(|| change(&mut edited))) {
         Ok(()) if edited.address != address => {
-            Notice::Event(Arc::new(Event::node_change(event.kind, &what, edited.address)))
+            Notice::Event(Arc::new(Event::node_change(event.kind, what, edited.address)))
         }
         _ => notice,
     }
-}
-
-fn read_node_change(event: &Event) -> Option<(String, SocketAddr)> {
-    let reply = (event.kind != EventKind::Schema).then(|| event.to_reply(Version::V4))?;
-    let mut reader = reply.message().ok()?;
-    let (_kind, what, length) = (reader.string().ok()?, reader.string().ok()?, reader.byte().ok()?);
-    let octets = reader.take(length.into()).ok()?;
-    let ip = <[u8; 4]>::try_from(octets).map(IpAddr::from).or_else(|_| <[u8; 16]>::try_from(octets).map(IpAddr::from));
-    Some((what.into(), SocketAddr::new(ip.ok()?, reader.int().ok()?.try_into().ok()?)))
 }

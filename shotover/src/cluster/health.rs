@@ -17,7 +17,7 @@ const LONGEST_PAUSE_ELSEWHERE: Duration = Duration::from_secs(30);
 
 /// Runs until the node leaves the cluster.
 pub(super) async fn watch(cluster: Arc<Cluster>, node: Arc<Node>) {
-    node.until_down().await;
+    until_down(&cluster, &node).await;
     let is_near =
         cluster.current_snapshot().is_none_or(|snapshot| snapshot.is_among(&node, &snapshot.reach.data_center));
     let mut backoff = Backoff::up_to(if is_near { Backoff::LONGEST } else { LONGEST_PAUSE_ELSEWHERE });
@@ -30,8 +30,22 @@ pub(super) async fn watch(cluster: Arc<Cluster>, node: Arc<Node>) {
             Err(error) => debug!("Node {} is still down: {error}", node.address),
         }
         let since = Instant::now();
-        node.until_down().await;
+        until_down(&cluster, &node).await;
         backoff.note_success(since.elapsed());
+    }
+}
+
+/// Gossip can be wrong, so a node that it calls dead is tried and not just taken out. Without gossip, the death of
+/// a node that is not in use would go unseen.
+async fn until_down(cluster: &Cluster, node: &Node) {
+    loop {
+        tokio::select! {
+            () = node.until_down() => return,
+            () = node.suspected.notified() => {}
+        }
+        if let Err(LinkError::Broken(cause)) = cluster.open_own_link(node).await {
+            node.mark_down(cause);
+        }
     }
 }
 

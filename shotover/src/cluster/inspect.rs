@@ -11,7 +11,8 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
-const PROBE_PATIENCE: Duration = Duration::from_millis(1500);
+/// `/readyz` may first go 2 s by the answers that clients got, and must fail within 3 s.
+const PROBE_PATIENCE: Duration = Duration::from_millis(900);
 
 #[derive(Debug, Clone)]
 pub(crate) struct NodeReport {
@@ -35,6 +36,11 @@ impl Cluster {
 
     pub fn sink_name(&self) -> &'static str {
         self.settings.scope.sink_name()
+    }
+
+    /// Of the process's one cache of statements.
+    pub fn evictions(&self) -> u64 {
+        self.statements.evictions()
     }
 
     /// Why there is no control connection, if one has failed.

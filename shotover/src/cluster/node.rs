@@ -12,6 +12,8 @@ use tracing::{info, warn};
 pub(crate) struct Node {
     pub id: NodeId,
     pub address: Address,
+    /// Has its health task try it.
+    pub suspected: Notify,
     up: AtomicBool,
     has_left: AtomicBool,
     changed: Notify,
@@ -22,7 +24,14 @@ impl Node {
     pub fn new(address: Address) -> Self {
         static NEXT_ID: AtomicU32 = AtomicU32::new(0);
         let id = NodeId(NEXT_ID.fetch_add(1, Relaxed));
-        Self { id, address, up: AtomicBool::new(true), has_left: AtomicBool::new(false), changed: Notify::new() }
+        Self {
+            id,
+            address,
+            suspected: Notify::new(),
+            up: AtomicBool::new(true),
+            has_left: AtomicBool::new(false),
+            changed: Notify::new(),
+        }
     }
 
     #[inline]

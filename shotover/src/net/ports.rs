@@ -47,10 +47,6 @@ impl Port {
         Ok(Self(listener))
     }
 
-    pub fn address(&self) -> io::Result<SocketAddr> {
-        self.0.local_addr()
-    }
-
     pub async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
         let mut is_accepting = IS_ACCEPTING.subscribe();
         loop {

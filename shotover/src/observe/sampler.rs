@@ -1,14 +1,14 @@
 //! Picks the requests that are looked at closely.
 //!
 //! Requests are sorted into strata by something cheap that goes with their statement. In each period,
-//! of about a second, a thread takes the first 512 of a stratum. After that it halves the odds whenever
+//! of about a second, a thread takes the first 1,024 of a stratum. After that it halves the odds whenever
 //! the count doubles, and a request that is taken stands for those that were not. So low rates are
-//! exact, even beside a busy statement, and a million requests cost about 3,000 close looks.
+//! exact, even beside a busy statement, and a million requests cost about 6,000 close looks.
 
 use super::tally::{PerThread, Tally};
 
 const STRATA: usize = 64;
-const EXACT: u64 = 512;
+const EXACT: u64 = 1024;
 /// Multiples of the golden ratio spread evenly, and fall into step with no pattern in the traffic.
 const GOLDEN: u64 = 0x9E37_79B9_7F4A_7C15;
 
@@ -62,7 +62,7 @@ mod tests {
     #[test]
     fn takes_every_request_at_first_and_few_of_a_million() {
         assert!((0..EXACT).all(|before| weight(before) == Some(1)));
-        assert!((0..1_000_000).filter_map(weight).count() < 3500);
+        assert!((0..1_000_000).filter_map(weight).count() < 6500);
     }
 
     #[test]

@@ -48,6 +48,11 @@ impl Cache {
         self.limits
     }
 
+    /// How often a limit has made it drop statements.
+    pub fn evictions(&self) -> u64 {
+        self.evictions.load(Relaxed)
+    }
+
     pub fn could_hold(&self, text: &str) -> bool {
         weight(text) <= self.limits.bytes
     }

@@ -88,6 +88,16 @@ impl Event {
         Self { kind, body: body.finish() }
     }
 
+    /// The change and the node, unless it is about the schema.
+    pub fn changed_node(&self) -> Option<(&str, SocketAddr)> {
+        let mut reader = (self.kind != EventKind::Schema).then(|| Reader::new(&self.body))?;
+        let (_kind, change, length) = (reader.string().ok()?, reader.string().ok()?, reader.byte().ok()?);
+        let octets = reader.take(length.into()).ok()?;
+        let ip =
+            <[u8; 4]>::try_from(octets).map(IpAddr::from).or_else(|_| <[u8; 16]>::try_from(octets).map(IpAddr::from));
+        Some((change, SocketAddr::new(ip.ok()?, reader.int().ok()?.try_into().ok()?)))
+    }
+
     pub fn to_reply(&self, version: Version) -> Reply<'_> {
         match self.keyspace_of_changed_function() {
             // v3 has no such target, so a node reports a change of the keyspace.

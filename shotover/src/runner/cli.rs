@@ -50,7 +50,7 @@ pub(super) struct Cli {
     #[arg(long, value_name = "N", default_value_t = 60)]
     pub hotreload_gradual_shutdown_seconds: u64,
 
-    /// On SIGTERM, how long to wait for drivers to go to the other proxies. 0 does not send them
+    /// On SIGTERM or SIGINT, how long to wait for drivers to go to the other proxies. 0 does not send them
     #[arg(long, value_name = "N", default_value_t = 10)]
     pub leave_seconds: u64,
 

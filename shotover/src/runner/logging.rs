@@ -2,7 +2,7 @@
 
 use super::cli::LogFormat;
 use crate::admin::SetFilter;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use std::io::IsTerminal;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
@@ -35,7 +35,10 @@ impl Logging {
     /// For `PUT /filter`, which wins over both.
     pub fn filter_setter(&self) -> SetFilter {
         let logging = self.clone();
-        Box::new(move |directives| logging.set_filter(&[("the filter", directives)]))
+        Box::new(move |directives| {
+            ensure!(directives.contains(char::is_alphanumeric), "the filter is empty; `off` silences the log");
+            logging.set_filter(&[("the filter", directives)])
+        })
     }
 
     fn set_filter(&self, lists: &[(&str, &str)]) -> Result<()> {

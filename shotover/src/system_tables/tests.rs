@@ -107,7 +107,7 @@ fn selectors_are_named_as_a_node_names_them() {
 
 #[test]
 fn where_takes_literal_positional_and_named_values() {
-    let (third, address, port) = (r#"{"peer": "127.0.0.3"}"#, &[127, 0, 0, 3][..], &9042_i32.to_be_bytes()[..]);
+    let (third, address, port) = (r#"{"peer": "127.0.0.3"}"#, &[127, 0, 0, 3][..], &9043_i32.to_be_bytes()[..]);
     assert_eq!(rows("SELECT peer FROM peers WHERE peer = '127.0.0.3'"), third);
     assert_eq!(rows("SELECT peer FROM peers WHERE rack IN ('c', 'd') ALLOW FILTERING"), third);
     assert_eq!(rows("SELECT peer FROM peers WHERE peer = '192.0.2.77'"), "");

@@ -17,4 +17,4 @@ mod tee;
 
 pub(crate) use builder::Builder;
 pub use registry::register;
-pub(crate) use tee::finish_mirroring;
+pub(crate) use tee::{finish_mirroring, flip_switches, flipped_switches};

@@ -198,6 +198,9 @@ impl Control<'_> {
             let is_schema = event.kind == EventKind::Schema;
             change.schema |= is_schema;
             change.nodes |= !is_schema;
+            if let (Some(("DOWN", address)), Some(snapshot)) = (event.changed_node(), self.cluster.current_snapshot()) {
+                snapshot.node_at(&address.into()).inspect(|node| node.suspected.notify_one());
+            }
             if is_schema || !hides_nodes {
                 self.cluster.notify(Notice::Event(Arc::new(event)));
             }

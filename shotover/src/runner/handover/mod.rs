@@ -3,7 +3,7 @@
 //! ```text
 //! successor                       predecessor
 //! SendListeningSockets       ->   the ports. It keeps accepting, so a failed start changes nothing
-//! TakeOver { format }        ->   Offer: the logins that discovery has borrowed
+//! TakeOver { format }        ->   Offer: the logins that discovery has borrowed, and Tee's switches
 //! Commit, once it hears events    stops accepting, and brings each client to rest
 //!                            <-   Batch of statements and clients
 //! Receipt                    ->   lets go of those clients; and so on, until Done
@@ -23,6 +23,7 @@ pub(super) use successor::Takeover;
 use crate::source::Baggage;
 use serde::{Deserialize, Serialize};
 use std::net::SocketAddr;
+use std::num::NonZeroU16;
 use std::time::Duration;
 
 /// Raise it with any change to what follows `TakeOver`, [`Baggage`] included.
@@ -40,7 +41,7 @@ enum Request {
 enum Response {
     SendListeningSockets,
     GradualShutdown,
-    Offer(Vec<FollowedCluster>),
+    Offer { clusters: Vec<FollowedCluster>, flipped_switches: Vec<(NonZeroU16, bool)> },
     Error(String),
 }
 

@@ -7,6 +7,7 @@ use crate::net::ports;
 use crate::prepared::Cache;
 use crate::runner::workers::Workers;
 use crate::source::{Parcel, Verdict};
+use crate::transforms::flipped_switches;
 use anyhow::{Result, bail, ensure};
 use foldhash::HashSet;
 use std::time::Duration;
@@ -55,7 +56,7 @@ async fn hand_over(channel: &Channel, workers: &Workers, statements: &Cache) -> 
         borrowed_login: running.cluster.lent_login().map(|login| login.token().into()),
         is_connected: running.cluster.is_connected(),
     });
-    channel.say(&Response::Offer(clusters.collect())).await?;
+    channel.say(&Response::Offer { clusters: clusters.collect(), flipped_switches: flipped_switches() }).await?;
     let (Commit { duration }, _) = channel.receive(PATIENCE).await?;
 
     info!("Handing over to a new process");

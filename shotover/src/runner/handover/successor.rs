@@ -8,6 +8,7 @@ use crate::net::ports;
 use crate::prepared::{Cache, Definition, Prepared};
 use crate::protocol::result::Shape;
 use crate::runner::sources::Sources;
+use crate::transforms::flip_switches;
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::try_join_all;
 use std::path::Path;
@@ -46,7 +47,10 @@ impl Takeover {
         let Some(channel) = Channel::connect(path)? else { return Ok(None) };
         channel.say(&Request::TakeOver { format: FORMAT }).await?;
         let clusters = match channel.receive(PATIENCE).await {
-            Ok((Response::Offer(clusters), _)) => clusters,
+            Ok((Response::Offer { clusters, flipped_switches }, _)) => {
+                flip_switches(&flipped_switches);
+                clusters
+            }
             refusal => {
                 let why = if let Ok((Response::Error(why), _)) = refusal { why } else { "it cannot move them".into() };
                 warn!("Taking over the ports but not the clients of the running process: {why}");

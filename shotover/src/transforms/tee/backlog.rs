@@ -30,7 +30,7 @@ pub(super) enum Loss {
     QueueFull,
     /// One side may have run it, and the other answered with an error.
     Failed,
-    /// The regular chain may have run it but did not say so, which a mirror with its own login waits for.
+    /// The side that is asked first may have run it, but did not say so.
     Unconfirmed,
 }
 

@@ -12,6 +12,7 @@ mod switch;
 
 pub(crate) use backlog::finish_mirroring;
 pub(super) use config::make;
+pub(crate) use switch::{flip_switches, flipped_switches};
 
 use crate::chain::{Onward, Sink, Stage, relay};
 use crate::cluster::Notice;
@@ -80,7 +81,7 @@ impl Way {
         self.chain.answer(request).await
     }
 
-    /// A driver waits for the leader's nodes to agree on a new schema. For the follower's, this does.
+    /// A driver waits for the regular chain's nodes to agree on a new schema. For the others, this does.
     async fn follow(&self, request: Request) -> Response {
         let changes_schema = request.kind() == Kind::SchemaChange && !request.is_prepare();
         let poll =
@@ -165,12 +166,16 @@ impl Tee {
         let (shared, mirror_leads) = (&self.shared, self.shared.switch.leader() == Side::Tee);
         let (leader, follower) = if mirror_leads { (&self.mirror, regular) } else { (regular, &self.mirror) };
         let is_awaited = self.on_mismatch.is_some() && !request.is_prepare();
+        let lead = async || match mirror_leads {
+            true => leader.follow(request.clone()).await,
+            false => leader.answer(request.clone()).await,
+        };
         if shared.login.is_some() {
             let permit = regular.answer(request.clone()).await;
             return match Outcome::of(&permit) {
-                Outcome::Took if mirror_leads => {
-                    self.settle(request, leader.answer(request.clone()).await, permit).await
-                }
+                // What a LIST shows depends on who asks.
+                Outcome::Took if request.kind() == Kind::List => permit,
+                Outcome::Took if mirror_leads => self.settle(request, lead().await, permit).await,
                 Outcome::Took if is_awaited => {
                     self.settle(request, permit, follower.follow(request.clone()).await).await
                 }
@@ -183,14 +188,19 @@ impl Tee {
             };
         }
         if !self.is_for_both(request) {
-            leader.answer(request.clone()).await
+            lead().await
         } else if is_awaited {
-            let (response, other) = join(leader.answer(request.clone()), follower.follow(request.clone())).await;
+            let (response, other) = join(lead(), follower.follow(request.clone())).await;
             self.settle(request, response, other).await
         } else {
-            // What the leader turns away goes no further, so the clusters stay alike and a resend is safe.
-            let response = leader.answer(request.clone()).await;
-            if Outcome::of(&response) == Outcome::Refused { response } else { self.queue(request, follower, response) }
+            let response = lead().await;
+            match Outcome::of(&response) {
+                // It goes no further, so the clusters stay alike and a resend is safe.
+                Outcome::Refused => return response,
+                Outcome::Unknown => shared.backlog.note_loss(request, Loss::Unconfirmed, &response),
+                Outcome::Took => {}
+            }
+            self.queue(request, follower, response)
         }
     }
 

@@ -10,7 +10,7 @@ use std::net::Ipv4Addr;
 use std::num::NonZeroU16;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use tracing::info;
 
 const PATH: &str = "/transform/tee/result-source";
@@ -36,15 +36,36 @@ struct Served {
     server: Weak<Server>,
 }
 
+fn served() -> MutexGuard<'static, Vec<Served>> {
+    static SERVED: Mutex<Vec<Served>> = Mutex::new(Vec::new());
+    let mut served = SERVED.lock().unwrap_or_else(PoisonError::into_inner);
+    served.retain(|it| it.server.strong_count() > 0);
+    served
+}
+
+/// For an upgrade: the port of each switch that is not set as its file says, and whether the tee chain leads.
+pub(crate) fn flipped_switches() -> Vec<(NonZeroU16, bool)> {
+    let flipped = |it: &Served| {
+        let tee_leads = it.tee_leads.upgrade()?.load(Relaxed);
+        (tee_leads != (it.configured == Side::Tee)).then_some((it.port, tee_leads))
+    };
+    served().iter().filter_map(flipped).collect()
+}
+
+pub(crate) fn flip_switches(flipped: &[(NonZeroU16, bool)]) {
+    for &(port, tee_leads) in flipped {
+        let switch = served().iter().find(|it| it.port == port).and_then(|it| it.tee_leads.upgrade());
+        switch.inspect(|switch| switch.store(tee_leads, Relaxed));
+    }
+}
+
 impl Switch {
     /// A reload that keeps the port and the configured side gets the switch that is running, as it is set now.
     pub fn new(configured: Side, port: Option<NonZeroU16>, label: &str) -> io::Result<Self> {
-        static SERVED: Mutex<Vec<Served>> = Mutex::new(Vec::new());
         let tee_leads = Arc::new(AtomicBool::new(configured == Side::Tee));
         let Some(port) = port else { return Ok(Self { tee_leads, _server: None }) };
 
-        let mut served = SERVED.lock().unwrap_or_else(PoisonError::into_inner);
-        served.retain(|it| it.server.strong_count() > 0);
+        let mut served = served();
         let running = served.iter().find(|it| (it.port, it.configured) == (port, configured));
         if let Some((tee_leads, server)) = running.and_then(|it| it.tee_leads.upgrade().zip(it.server.upgrade())) {
             return Ok(Self { tee_leads, _server: Some(server) });
