@@ -75,7 +75,7 @@ async fn garbage_from_a_node_reaches_no_client() -> Result<()> {
             ("text", b"HTTP/1.1 400 Bad Request\r\n\r\n".to_vec()),
             ("zeros", vec![0; 64]),
             ("a negative length", result.to_bytes(-1).to_vec()),
-            ("a length of 2 GiB", result.to_bytes(i32::MAX).to_vec()),
+            ("2 GiB that nobody asked for", Header { stream: 9999, ..result }.to_bytes(i32::MAX).to_vec()),
             ("a request", Header::request(version, 1, opcode::OPTIONS).to_bytes(0).to_vec()),
         ] {
             rig.wait_until_routed_to(0, &mut client).await;
@@ -85,6 +85,18 @@ async fn garbage_from_a_node_reaches_no_client() -> Result<()> {
         assert!(!rig.log_about(0, DOWN).is_empty());
     }
     Ok(())
+}
+
+/// Only the length shows that a result is too large, and the promised bytes may never come.
+#[tokio::test]
+async fn a_result_that_is_too_large_fails_its_own_request_and_swallows_no_later_one() -> Result<()> {
+    let rig = Rig::start(one_node()).await;
+    let mut client = rig.client().await?;
+    let first_stream = 1;
+    let header = Header::response(Version::V4, first_stream, opcode::RESULT).to_bytes(i32::MAX);
+    rig.cluster.inject(Fault::Garbage(header.into()).on_key("huge"));
+    is_error(&client.call(read("huge")).await?, code::INVALID, "use smaller pages")?;
+    served(&mut client).await.map(drop)
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use test_helpers::drivers::Driver;
 use crate::scenarios::Scenario;
 
 /// Which of these a driver meets when its server stops is a matter of timing.
-const SOCKET_ERRORS: &[&str] = &["connection refused", "connection reset", "broken pipe"];
+const SOCKET_ERRORS: &[&str] = &["connection refused", "econnrefused", "econnreset", "connection reset", "broken pipe"];
 
 const NOT_SCYLLADB: &str = "Could not retrieve sharding info";
 

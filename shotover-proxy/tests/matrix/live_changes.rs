@@ -10,10 +10,16 @@ use test_helpers::drivers::Driver;
 use test_helpers::proxy::ProxyBuilder;
 
 use crate::backend::Backend;
-use crate::steady_writer::{Damage, SteadyWriter};
+use crate::steady_writer::{Damage, IN_FLIGHT, SteadyWriter};
 
-/// Runs `change` while `drivers` write, and expects each write to be acknowledged and to have run once.
-async fn harms_no_write(drivers: &[Driver], proxy: SocketAddr, change: impl AsyncFnOnce(&[SteadyWriter])) {
+const GOCQL_CONNECTIONS: usize = 2;
+
+/// Runs `change` while `drivers` write. Leaves out those whose every write was acknowledged and ran once.
+async fn damage_from(
+    drivers: &[Driver],
+    proxy: SocketAddr,
+    change: impl AsyncFnOnce(&[SteadyWriter]),
+) -> Vec<(Driver, Damage)> {
     let backend = Backend::three_racks().await;
     let connected = join_all(drivers.iter().map(|&driver| SteadyWriter::connect(driver, backend, proxy))).await;
     let (writers, mut sessions): (Vec<_>, Vec<_>) = connected.into_iter().unzip();
@@ -29,7 +35,7 @@ async fn harms_no_write(drivers: &[Driver], proxy: SocketAddr, change: impl Asyn
         harmed.push((writer.driver, writer.damage(backend).await));
     }
     harmed.retain(|(_, damage)| *damage != Damage::default());
-    assert_eq!(harmed, []);
+    harmed
 }
 
 async fn finish_round(writers: &[SteadyWriter]) {
@@ -51,7 +57,7 @@ fn connections_to(server: SocketAddr) -> BTreeSet<String> {
 async fn no_driver_notices_twenty_reloads_and_five_upgrades() {
     let backend = Backend::three_racks().await;
     let mut proxy = backend.proxy().workers(2).upgradable().start().await;
-    harms_no_write(Driver::ALL, proxy.address(), async |writers| {
+    let damage = damage_from(Driver::ALL, proxy.address(), async |writers| {
         finish_round(writers).await;
         let before = connections_to(proxy.address());
         assert!(before.len() >= writers.len());
@@ -70,15 +76,16 @@ async fn no_driver_notices_twenty_reloads_and_five_upgrades() {
         assert!(lost.is_empty(), "these connections were closed: {lost:?}");
     })
     .await;
+    assert_eq!(damage, []);
 }
 
 #[tokio::test]
-async fn a_rolling_restart_of_three_proxies_fails_no_write() {
+async fn a_rolling_restart_of_three_proxies_repeats_no_write_and_fails_none_but_gocqls() {
     let backend = Backend::three_racks().await;
     let start = |proxy: ProxyBuilder| proxy.sink_key("leave_slow_rack", json!(false)).start();
     let mut proxies = join_all(backend.proxies(&["rack1", "rack2", "rack3"]).into_iter().map(start)).await;
     let drivers = [Driver::Java, Driver::Gocql, Driver::Python, Driver::Scylla];
-    harms_no_write(&drivers, proxies[0].address(), async |writers| {
+    let damage = damage_from(&drivers, proxies[0].address(), async |writers| {
         let use_every_proxy = || join_all(writers.iter().map(|writer| writer.use_every_rack(backend)));
         use_every_proxy().await;
         for proxy in &mut proxies {
@@ -89,4 +96,9 @@ async fn a_rolling_restart_of_three_proxies_fails_no_write() {
         }
     })
     .await;
+    // gocql takes no hint to go, and races with the close of its last connection: see docs/reload.md.
+    for (driver, Damage { errors, missing, repeated }) in damage {
+        assert_eq!((driver, missing, repeated), (Driver::Gocql, errors.len(), 0), "{errors:?}");
+        assert!(errors.len() <= proxies.len() * GOCQL_CONNECTIONS * IN_FLIGHT, "{errors:?}");
+    }
 }

@@ -13,7 +13,7 @@ use crate::backend::{Backend, unique};
 
 const APPEND: &str = "UPDATE steady.lists SET items = items + [1] WHERE id = ?";
 const WRITES_PER_ROUND: usize = 48;
-const IN_FLIGHT: usize = 4;
+pub const IN_FLIGHT: usize = 4;
 
 pub struct SteadyWriter {
     pub driver: Driver,

@@ -13,7 +13,7 @@ use crate::config::{Config, ProcessLimits};
 use crate::message::budget;
 use crate::net::ports;
 use crate::prepared::{Cache, CacheLimits};
-use crate::source::Listener;
+use crate::source::{Listener, Source};
 use crate::throttle::warn_throttled;
 use anyhow::{Context, Result};
 use futures_util::future::OptionFuture;
@@ -23,8 +23,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{error, info, warn};
+
+/// How long past an upgrade's deadline a client waits for what it has in flight.
+const LAST_REPLIES: Duration = Duration::from_secs(2);
 
 pub(super) struct Process {
     cli: Cli,
@@ -196,8 +199,10 @@ impl Process {
         let dismissing = self.workers.await_each_source(move |source| source.dismiss_clients(duration));
         tokio::select! {
             _ = timeout_at(deadline, dismissing) => {}
-            () = stop.next() => {}
+            () = stop.next() => return,
         }
+        drop(timeout(LAST_REPLIES, self.workers.await_each_source(Source::drain)).await);
+        self.workers.each_source(Source::cut_clients_off).await;
     }
 
     async fn shut_down(&mut self) {

@@ -1,6 +1,6 @@
 //! The one task that drives a client's socket.
 
-use super::client::{Client, Phase, WATERMARK};
+use super::client::{Client, Phase};
 use super::departure::Departure;
 use super::input::Input;
 use super::opening::open;
@@ -17,6 +17,8 @@ use tracing::debug;
 
 /// How much of a client's input is handled before the worker's other sockets get their turn.
 const TURN: usize = 64 << 10;
+/// The unsent replies that a client may take with it to a successor.
+const MOST_CARRIED: usize = 16 << 20;
 const LINGER: Duration = Duration::from_secs(1);
 
 /// The rare steps are boxed, so that an open connection does not carry their state around.
@@ -71,7 +73,7 @@ impl Connection<'_> {
         let stop = match client.phase.get() {
             Phase::Closed => Stop::CutOff,
             Phase::Draining | Phase::Deaf if is_answered && is_flushed => Stop::Drained,
-            Phase::Open if is_answered && is_moving() && client.out.borrow().unsent() <= WATERMARK => Stop::AtRest,
+            Phase::Open if is_answered && is_moving() && client.out.borrow().unsent() <= MOST_CARRIED => Stop::AtRest,
             _ => {
                 client.signal.register(cx);
                 return Poll::Pending;

@@ -69,6 +69,10 @@ impl Source {
         self.until_every_client(|client| client.is_sibling.get()).await;
     }
 
+    pub fn cut_clients_off(&self) {
+        self.each_client(|client| client.close());
+    }
+
     /// The first step of leaving: no new request is run here. Returns when none is running.
     pub async fn turn_clients_away(self: Rc<Self>) {
         self.presence.set(Presence::Unready);

@@ -175,8 +175,10 @@ impl Connection {
     #[inline]
     fn take_reply(&self, header: Header, body: Body, now: Instant) -> Result<(), LinkError> {
         let reply = match body {
-            // The statement's fault and not the node's. The decoder skips the rows.
+            // The statement's fault and not the node's. The decoder skips the rows, and if the length is garbage it
+            // skips later replies too, so no more requests come this way.
             Err(Unreadable::TooLarge(length)) if header.opcode == Opcode::RESULT => {
+                self.dispatcher.retire(self);
                 let why =
                     format_args!("The result has {length} bytes, more than the protocol allows; use smaller pages");
                 Reply::error(ErrorCode::INVALID, why)
