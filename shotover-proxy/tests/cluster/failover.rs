@@ -55,14 +55,24 @@ async fn requests_and_new_clients_succeed_with_the_racks_only_node_dead() -> Res
 }
 
 #[tokio::test]
-async fn killing_each_node_in_turn_fails_no_read_and_loses_no_acknowledged_write() -> Result<()> {
+async fn killing_a_node_fails_no_read_and_loses_no_acknowledged_write() -> Result<()> {
+    kill_and_restart_under_load(1).await
+}
+
+#[tokio::test]
+#[ignore = "a slower variation; run by `./dev test --full`"]
+async fn nor_does_killing_each_node_in_turn() -> Result<()> {
+    kill_and_restart_under_load(3).await
+}
+
+async fn kill_and_restart_under_load(victims: usize) -> Result<()> {
     let cluster = expendable().await;
     let mut proxies = Vec::new();
     for node in cluster.nodes() {
         proxies.push(tolerant_proxy(&cluster, &node.rack).await);
     }
     let mut load = Load::start(&Vec::from_iter(proxies.iter().map(Proxy::address))).await?;
-    for (node, proxy) in proxies.iter().enumerate() {
+    for (node, proxy) in proxies.iter().enumerate().take(victims) {
         // Replies that are late make sure that requests are in flight when the node dies.
         cluster.relay(node).delay(Duration::from_millis(200));
         load.progress().await;
@@ -76,7 +86,7 @@ async fn killing_each_node_in_turn_fails_no_read_and_loses_no_acknowledged_write
     let outcome = load.finish(&cluster).await?;
     assert!(outcome.failed_reads.is_empty(), "reads failed: {:?}", outcome.failed_reads);
     // Only a write in flight on the dying node may fail, which is one for each client of its rack.
-    assert!(outcome.failed_writes.len() <= 3 * Version::ALL.len(), "{:?}", outcome.failed_writes);
+    assert!(outcome.failed_writes.len() <= victims * Version::ALL.len(), "{:?}", outcome.failed_writes);
     for error in &outcome.failed_writes {
         assert!([code::SERVER_ERROR, code::WRITE_TIMEOUT].contains(&error.code), "{error} invites a resend");
     }

@@ -5,7 +5,7 @@ use serde_json::{Value as Json, json};
 use test_helpers::proxy::{Proxy, ProxyBuilder, Signal};
 use test_helpers::scripted::{Fault, Gate, READ, Received, ScriptedCluster, WRITE};
 use test_helpers::wait;
-use test_helpers::wire::{Client, Event, Prepared, Reply, Request, ServerError, code};
+use test_helpers::wire::{Client, Event, Prepared, Reply, Request, ServerError, code, opcode};
 
 const LOSS: &str = "lost a write";
 
@@ -190,6 +190,9 @@ async fn the_switch_stays_as_it_was_set_through_a_reload_and_an_upgrade() {
 #[tokio::test]
 async fn a_leading_mirror_is_asked_whether_its_nodes_agree_on_a_new_schema() {
     let mut rig = Rig::with(json!({"result_source": "tee-chain"})).await;
+    for side in [&rig.primary, &rig.mirror] {
+        side.inject(Fault::Forge(opcode::RESULT, vec![0, 0, 0, 1]).when(|it| it.is_query_containing("shop.fresh")));
+    }
     rig.client.call("CREATE TABLE shop.fresh (id int PRIMARY KEY)").await.unwrap().ok().unwrap();
     let requests = rig.mirror.take_received();
     let mut after_change = requests.iter().skip_while(|it| !it.is_query_containing("shop.fresh"));

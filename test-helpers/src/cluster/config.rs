@@ -140,6 +140,8 @@ impl NodeHome {
             "cluster_name": "test",
             "partitioner": "org.apache.cassandra.dht.Murmur3Partitioner",
             "endpoint_snitch": "GossipingPropertyFileSnitch",
+            // A replica then reads its own data, and never waits for that of a node that a test has frozen.
+            "dynamic_snitch": false,
             "seed_provider": [{
                 "class_name": "org.apache.cassandra.locator.SimpleSeedProvider",
                 "parameters": [{"seeds": seeds.join(",")}],
