@@ -24,7 +24,9 @@ pub enum Kind {
     /// Ours, with a transform that wants none of the requests
     IdleTransform,
     /// Ours, with three transforms that each look at every request
-    ThreeTransforms,
+    ThreeLooks,
+    /// Ours, with three transforms that each take every request and await its response
+    ThreeCalls,
     Peer,
     Haproxy,
     Direct,
@@ -36,7 +38,8 @@ impl Kind {
             Kind::Ours => "this proxy",
             Kind::TwoWorkers => "this proxy, 2 workers",
             Kind::IdleTransform => "with an idle transform",
-            Kind::ThreeTransforms => "with three transforms",
+            Kind::ThreeLooks => "with three that look",
+            Kind::ThreeCalls => "with three that call",
             Kind::Peer => "peer",
             Kind::Haproxy => "HAProxy",
             Kind::Direct => "no proxy",
@@ -50,7 +53,8 @@ impl Kind {
     fn transforms(self) -> Vec<Value> {
         match self {
             Kind::IdleTransform => vec![json!({"QueryTypeFilter": {"DenyList": ["SchemaChange"]}})],
-            Kind::ThreeTransforms => ["a", "b", "c"].map(|name| json!({"QueryCounter": {"name": name}})).into(),
+            Kind::ThreeCalls => vec![json!({"RequestThrottling": {"max_requests_per_second": u32::MAX}}); 3],
+            Kind::ThreeLooks => ["a", "b", "c"].map(|name| json!({"QueryCounter": {"name": name}})).into(),
             _ => Vec::new(),
         }
     }

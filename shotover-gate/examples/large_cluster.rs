@@ -1,6 +1,6 @@
 //! What a cluster of 1,000 nodes costs the proxy: its ring, and each `prepare_on` mode.
 //!
-//! `cargo run --profile gate -p shotover-gate --example large_cluster`
+//! `cargo run --release -p shotover-gate --example large_cluster`
 
 use anyhow::{Result, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};

@@ -59,8 +59,11 @@ fn count() -> Result<Counts> {
         counts.insert(traffic.name.into(), callgrind::per_request(traffic, &[])?);
     }
     let idle = [json!({"QueryTypeFilter": {"DenyList": ["SchemaChange"]}})];
-    let busy = ["a", "b", "c"].map(|name| json!({"QueryCounter": {"name": name}}));
-    for (name, transforms) in [("chain/idle_transform", &idle[..]), ("chain/three_transforms", &busy)] {
+    let calls = vec![json!({"RequestThrottling": {"max_requests_per_second": u32::MAX}}); 3];
+    let looks = ["a", "b", "c"].map(|name| json!({"QueryCounter": {"name": name}}));
+    for (name, transforms) in
+        [("chain/idle_transform", &idle[..]), ("chain/three_looks", &looks), ("chain/three_calls", &calls)]
+    {
         counts.insert(name.into(), callgrind::per_request(EXECUTE, transforms)?);
     }
     Ok(Counts { platform: baseline::platform(), steps: counts })

@@ -22,10 +22,11 @@ pub struct Request {
 
 impl Request {
     /// What the statement does, or would do if it is only [being prepared](Self::is_prepare).
+    #[inline]
     pub fn kind(&self) -> Kind {
         match self.inner.header().opcode {
             Opcode::BATCH => Kind::Batch,
-            _ => self.statements().next().map_or(Kind::Unknown, |statement| statement.kind()),
+            _ => self.inner.first_kind().map_or(Kind::Unknown, Kind::of),
         }
     }
 

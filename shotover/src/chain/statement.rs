@@ -36,7 +36,8 @@ pub enum Kind {
 }
 
 impl Kind {
-    fn of(kind: cql::Kind) -> Self {
+    #[inline]
+    pub(super) fn of(kind: cql::Kind) -> Self {
         match kind {
             cql::Kind::Select => Self::Select,
             cql::Kind::Insert => Self::Insert,

@@ -3,6 +3,7 @@
 //! A future is first polled where it is started, which `spawn_local` cannot do. That is what keeps a
 //! client's requests in order whether or not a transform wants them. It also spares each a task of its own.
 
+use crate::observe::Moment;
 use futures_util::future::LocalBoxFuture;
 use futures_util::task::AtomicWaker;
 use std::cell::{Cell, RefCell};
@@ -65,7 +66,9 @@ impl Tasks {
             let Some(tasks) = weak.upgrade() else { return Poll::Ready(()) };
             tasks.woken.driver.register(cx.waker());
             std::mem::swap(&mut batch, &mut tasks.woken.indices.lock().unwrap_or_else(PoisonError::into_inner));
-            TURN_BEGAN.set(Some(Instant::now()));
+            let now = Instant::now();
+            let _moment = Moment::of(now);
+            TURN_BEGAN.set(Some(now));
             for index in batch.drain(..) {
                 let running = tasks.running.borrow_mut()[index].take();
                 if let Some((future, slot)) = running {

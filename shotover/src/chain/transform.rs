@@ -48,6 +48,9 @@ pub trait Transform: Sized + Send + Sync + 'static {
     fn new(config: Self::Config, setup: &mut Setup) -> Result<Self, Error>;
 
     /// Whether [`call`](Self::call) should get this request. One that no transform wants costs nothing more.
+    ///
+    /// It is asked once of each request that gets this far. So a transform that only looks, say to count, can
+    /// do that here and return `false`, which is several times cheaper than a call.
     fn wants(&self, _request: &Request) -> bool {
         true
     }

@@ -165,6 +165,16 @@ impl Request {
         (self.header().opcode == Opcode::PREPARE).then(|| self.statements().next()?.prepared())?
     }
 
+    /// Of the first statement. Quicker than asking that statement.
+    #[inline]
+    pub fn first_kind(&self) -> Option<Kind> {
+        let parts = self.parts();
+        Some(match parts.sources.first()? {
+            Source::Prepared(prepared) => prepared.definition.outline.kind(),
+            Source::Text { outline, .. } => parts.outlines[*outline].kind(),
+        })
+    }
+
     #[inline]
     pub fn is_use(&self) -> bool {
         self.executed().is_some_and(|statement| statement.kind() == Kind::Use)

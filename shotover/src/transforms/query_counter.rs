@@ -39,27 +39,27 @@ impl Transform for QueryCounter {
         Ok(Self { name, counters: [const { OnceLock::new() }; LABELS.len()] })
     }
 
+    /// It only looks, so it has no need of a call.
     fn wants(&self, request: &Request) -> bool {
-        !request.is_prepare()
-    }
-
-    fn reads_rows(&self) -> bool {
+        match request.kind() {
+            _ if request.is_prepare() => {}
+            Kind::Batch => self.count_members(request),
+            kind => self.count(kind, request),
+        }
         false
     }
 
     async fn call(&self, request: Request, next: Next<'_>) -> Result<Response, Error> {
-        for statement in request.statements() {
-            match statement.kind() {
-                Kind::Batch => statement.targets().for_each(|member| self.count(member.kind, "")),
-                kind => self.count(kind, statement.text()),
-            }
-        }
         next.run(request).await
     }
 }
 
 impl QueryCounter {
-    fn count(&self, kind: Kind, text: &str) {
+    fn count_members(&self, batch: &Request) {
+        batch.targets().for_each(|member| self.count(member.kind, batch));
+    }
+
+    fn count(&self, kind: Kind, request: &Request) {
         const UNRECOGNIZED: usize = 7;
         let index = match kind {
             Kind::Select => 0,
@@ -69,13 +69,14 @@ impl QueryCounter {
             Kind::Truncate => 4,
             Kind::Use => 5,
             Kind::Describe => 6,
-            _ => label_by_words(text).unwrap_or(UNRECOGNIZED),
+            _ => label_by_words(request.text()).unwrap_or(UNRECOGNIZED),
         };
-        let labels = [("name", &*self.name), ("query", LABELS[index]), ("type", "cassandra")];
-        self.counters[index].get_or_init(|| Counter::new(METRIC, HELP, &labels)).increment();
+        let labels = || [("name", &*self.name), ("query", LABELS[index]), ("type", "cassandra")];
+        self.counters[index].get_or_init(|| Counter::new(METRIC, HELP, &labels())).increment();
     }
 }
 
+#[cold]
 fn label_by_words(text: &str) -> Option<usize> {
     let mut cursor = crate::cql::Cursor::new(text);
     let words = std::iter::from_fn(|| Some(cursor.take_name()?.name(text).to_ascii_uppercase()));

@@ -1,7 +1,7 @@
 //! RequestThrottling: one budget of requests per second for all clients, with bursts of a second's worth.
 
 use crate::throttle::warn_throttled;
-use crate::{Error, Next, Request, Response, Setup, Transform};
+use crate::{Error, Kind, Next, Request, Response, Setup, Transform};
 use serde::Deserialize;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -41,7 +41,11 @@ impl Transform for RequestThrottling {
     }
 
     async fn call(&self, request: Request, next: Next<'_>) -> Result<Response, Error> {
-        let cost = if request.is_prepare() { 1 } else { request.targets().count().max(1) as u64 };
+        let cost = if request.kind() == Kind::Batch && !request.is_prepare() {
+            request.targets().count().max(1) as u64
+        } else {
+            1
+        };
         if cost > self.rate {
             warn_throttled!("A batch of {cost} statements can never pass max_requests_per_second ({})", self.rate);
         } else if self.admits(cost, self.began.elapsed()) {
