@@ -10,6 +10,7 @@ use test_helpers::loopback::{self, CQL_PORT};
 use test_helpers::proxy::ProxyBuilder;
 use test_helpers::relay::Tap;
 
+const ADMIN_PORT: u16 = 9001;
 const PLANETS: [(&str, i32); 6] =
     [("Mercury", 88), ("Venus", 225), ("Earth", 365), ("Mars", 687), ("Jupiter", 4333), ("Saturn", 10759)];
 
@@ -36,9 +37,11 @@ async fn demo(stay_up: bool) -> Result<()> {
         println!("  {} {}", node.rack, node.address);
     }
 
-    let (contact_point, address) = (cluster.node(0).address, listen_address());
-    println!("\n$ shotover-proxy --contact-point {contact_point} --listen {address}");
-    let _proxy = ProxyBuilder::new(binary).listen(address).contact_point(contact_point).allow("").start().await;
+    let (contact_point, address) = (cluster.node(0).address, free_address(CQL_PORT));
+    let admin = free_address(ADMIN_PORT);
+    println!("\n$ shotover-proxy --contact-point {contact_point} --listen {address} --admin {admin}");
+    let proxy = ProxyBuilder::new(binary).listen(address).contact_point(contact_point);
+    let _proxy = proxy.args(["--admin", &admin.to_string()]).allow("").start().await;
 
     let session = SessionBuilder::new().known_node_addr(address).build().await?;
     let known: Vec<String> =
@@ -48,11 +51,28 @@ async fn demo(stay_up: bool) -> Result<()> {
 
     println!("\nTo connect yourself (pip install cqlsh):");
     println!("  cqlsh {} {} -e 'SELECT * FROM demo.planets'", address.ip(), address.port());
+    println!("The status page is at http://{admin}/");
     if stay_up {
-        println!("Ctrl-C stops everything and deletes the data.");
-        std::future::pending::<()>().await;
+        println!("A little traffic keeps it busy. Ctrl-C stops everything and deletes the data.");
+        keep_busy(&session).await;
     }
     Ok(())
+}
+
+/// Reads that favour one partition, some writes, and now and then a scan. Errors are the page's to show.
+async fn keep_busy(session: &Session) {
+    let mut ticks = tokio::time::interval(Duration::from_millis(20));
+    loop {
+        ticks.tick().await;
+        let (name, year_days) = PLANETS[fastrand::usize(..PLANETS.len())];
+        let statement = match fastrand::u8(..100) {
+            0..2 => "SELECT name FROM demo.planets WHERE year_days > 400 ALLOW FILTERING".into(),
+            2..20 => format!("UPDATE demo.planets SET year_days = {year_days} WHERE name = '{name}'"),
+            20..50 => format!("SELECT year_days FROM demo.planets WHERE name = '{name}'"),
+            _ => "SELECT year_days FROM demo.planets WHERE name = 'Earth'".into(),
+        };
+        drop(session.query_unpaged(statement, ()).await);
+    }
 }
 
 async fn write_and_read(session: &Session, cluster: &Cluster) -> Result<()> {
@@ -83,10 +103,10 @@ fn receiver(cluster: &Cluster, tap: &Tap, key: &str) -> String {
     nodes.map(|node| format!("{} {}", node.rack, node.address)).collect::<Vec<_>>().join(", ")
 }
 
-/// Where drivers look by default, unless something is already there.
-fn listen_address() -> SocketAddr {
-    let usual = SocketAddr::from((Ipv4Addr::LOCALHOST, CQL_PORT));
-    if TcpListener::bind(usual).is_ok() { usual } else { loopback::cql_address() }
+/// On 127.0.0.1, unless something is already there.
+fn free_address(port: u16) -> SocketAddr {
+    let usual = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
+    if TcpListener::bind(usual).is_ok() { usual } else { (loopback::reserve(), port).into() }
 }
 
 async fn with_progress<T>(work: impl Future<Output = T>) -> T {
