@@ -78,6 +78,9 @@ impl Traffic {
         let (ledgers, ()) = tokio::join!(try_join_all(clients), restart);
 
         let ledgers = ledgers?;
+        // These nodes answer only what they were asked, so the proxy must have forgotten a stream that was in use.
+        let log = rig.proxy.log();
+        ensure!(!log.iter().any(|line| line.message.contains("a reply to nothing")), "a late reply was not expected");
         let runs = audit_roles_and_keyspaces(&rig.cluster)?;
         for Ledger { writes, totals } in ledgers {
             for (key, verdict) in writes {
