@@ -103,7 +103,7 @@ impl RustAdapter for Cpp {
         let row = page.first_row().ok_or_else(|| Error::other("no row to copy"))?;
         let mut update = self.session.statement(update);
         for index in 0..page.column_count() as usize {
-            update.bind_bytes(index, row.get_column(index)?.get_bytes()?.to_vec())?;
+            update.bind_bytes(index, whole_bytes(&row.get_column(index)?)?)?;
         }
         update.execute().await?;
         Ok(())
@@ -133,6 +133,21 @@ impl RustAdapter for Cpp {
             .table_by_name(table)
             .is_some_and(|table| (0..table.column_count()).any(|index| table.column(index).name() == column))
     }
+}
+
+/// The library leaves a collection's count out of its bytes.
+fn whole_bytes(cell: &cassandra_cpp::Value) -> Result<Vec<u8>, Error> {
+    fn count(mut items: impl LendingIterator) -> Vec<u8> {
+        let count = std::iter::from_fn(|| items.next().map(drop)).count();
+        (count as i32).to_be_bytes().into()
+    }
+    let mut bytes = match cell.get_type() {
+        ValueType::LIST | ValueType::SET => count(cell.get_set()?),
+        ValueType::MAP => count(cell.get_map()?),
+        _ => Vec::new(),
+    };
+    bytes.extend(cell.get_bytes()?);
+    Ok(bytes)
 }
 
 fn rows(page: &CassResult) -> Result<Vec<Value>, Error> {
