@@ -65,6 +65,8 @@ async fn stage(racks: &[&str]) {
     if racks.len() > 1 {
         cluster.kill(0).await;
         browser.text_with("#nodes tr:has(.pill.bad)", &cluster.node(0).address.to_string()).await;
+        // Until then the other nodes wait for it, and their own timeouts would blur the picture.
+        cluster.wait_until_seen_down(0).await;
     }
     linger(15).await;
 

@@ -105,7 +105,13 @@ function senders({ senders: [first, ...others] }) {
 }
 
 function statements(status) {
-  const rows = status.statements.toSorted((a, b) => b[order] - a[order]).slice(0, MOST_ROWS);
+  // Each driver that connects reads a dozen system tables, which would push the nodes off the screen.
+  const isChatter = (row) =>
+    /^system(_|$)/.test(row.keyspace) && row.share_of_time < 0.01 && row.requests_per_second < 1;
+  const rows = status.statements
+    .filter((row) => !isChatter(row))
+    .toSorted((a, b) => b[order] - a[order])
+    .slice(0, MOST_ROWS);
   const isCostly = (row) => row.share_of_time > 0.25 && row.share_of_time > 5 * row.share_of_requests && row.p50_ms > 50;
   const identity = (row) => span("detail", code(row.fingerprint, "copyable"), row.keyspace && ` in ${row.keyspace}`);
   const lastError = (row) => (row.errors_per_second >= 0.05 ? span("detail", row.last_error) : null);
