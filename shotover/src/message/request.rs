@@ -177,7 +177,7 @@ impl Request {
 
     #[inline]
     pub fn is_use(&self) -> bool {
-        self.executed().is_some_and(|statement| statement.kind() == Kind::Use)
+        self.first_kind() == Some(Kind::Use) && self.executed().is_some()
     }
 
     /// Whether running it could change data or schema. What the lexer does not recognise could.

@@ -4,6 +4,7 @@ mod choice;
 mod load;
 mod murmur3;
 mod placement;
+mod ranges;
 mod replication;
 mod ring;
 #[cfg(test)]

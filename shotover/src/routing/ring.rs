@@ -7,6 +7,7 @@ use foldhash::HashMap;
 
 use super::murmur3;
 use super::placement::{Placement, Rule, Site};
+use super::ranges::Ranges;
 use super::replication::Replication;
 
 /// A node, as the system tables describe it.
@@ -24,8 +25,7 @@ pub(crate) struct Token(pub i64);
 #[derive(Debug, Default)]
 pub(crate) struct Ring {
     is_murmur3: bool,
-    /// Ascending. Each ends a range that starts just after the one before.
-    tokens: Box<[i64]>,
+    ranges: Ranges,
     /// Keyspaces that are placed alike in the local data center share a table.
     keyspaces: HashMap<String, Arc<Placement>>,
 }
@@ -49,7 +49,7 @@ impl Ring {
             let build = || Arc::new(Placement::build(rule, &owners, &sites));
             Some((name.clone(), placements.entry(rule).or_insert_with(build).clone()))
         });
-        Ring { is_murmur3: true, tokens: tokens.into(), keyspaces: keyspaces.collect() }
+        Ring { is_murmur3: true, ranges: Ranges::ending_at(tokens), keyspaces: keyspaces.collect() }
     }
 
     /// The token of a serialized partition key. `None` under a partitioner other than Murmur3.
@@ -61,8 +61,7 @@ impl Ring {
     /// that the ring was built from. Empty when they are unknown.
     pub fn replicas(&self, keyspace: &str, token: Token) -> &[u16] {
         let Some(placement) = self.keyspaces.get(keyspace) else { return &[] };
-        let range = self.tokens.partition_point(|end| *end < token.0);
-        placement.replicas(if range == self.tokens.len() { 0 } else { range }).unwrap_or_default()
+        placement.replicas(self.ranges.holding(token.0)).unwrap_or_default()
     }
 }
 

@@ -1,0 +1,60 @@
+//! Finds the range of the ring that holds a token.
+//!
+//! A binary search of a large ring misses the cache at most of its steps. Tokens are spread about evenly, so their
+//! top bits lead to a short stretch, and only that is searched.
+
+#[derive(Debug)]
+pub(super) struct Ranges {
+    /// Ascending. Each ends a range that starts just after the one before.
+    ends: Box<[i64]>,
+    /// Where each stretch starts in `ends`, and then where the last one stops.
+    starts: Box<[u32]>,
+    bits: u32,
+}
+
+impl Ranges {
+    pub fn ending_at(ends: Vec<i64>) -> Self {
+        let bits = (ends.len() / 2).max(2).ilog2();
+        let start = |stretch| ends.partition_point(|end| stretch_of(*end, bits) < stretch) as u32;
+        Self { starts: (0..=1 << bits).map(start).collect(), ends: ends.into(), bits }
+    }
+
+    /// Past the last end, the ring wraps round to the first range.
+    #[inline]
+    pub fn holding(&self, token: i64) -> usize {
+        let stretch = stretch_of(token, self.bits);
+        let (start, stop) = (self.starts[stretch] as usize, self.starts[stretch + 1] as usize);
+        let range = start + self.ends[start..stop].partition_point(|end| *end < token);
+        if range == self.ends.len() { 0 } else { range }
+    }
+}
+
+impl Default for Ranges {
+    fn default() -> Self {
+        Self::ending_at(Vec::new())
+    }
+}
+
+#[inline]
+fn stretch_of(token: i64, bits: u32) -> usize {
+    (token.abs_diff(i64::MIN) >> (64 - bits)) as usize
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn agrees_with_a_plain_search_however_the_tokens_lie() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let spread = (0..1000).map(|_| random.i64(..)).collect();
+        for mut ends in [vec![], vec![0], vec![i64::MIN, i64::MAX], (-50..50).collect(), spread] {
+            ends.sort_unstable();
+            let ranges = Ranges::ending_at(ends.clone());
+            let near_ends = ends.iter().flat_map(|end| [end.wrapping_sub(1), *end, end.wrapping_add(1)]);
+            for token in near_ends.chain([i64::MIN, 0, i64::MAX]) {
+                assert_eq!(ranges.holding(token), ends.iter().position(|end| *end >= token).unwrap_or(0), "{token}");
+            }
+        }
+    }
+}
