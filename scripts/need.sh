@@ -11,7 +11,7 @@ declare -A debian=(
 )
 declare -A conda=(
     [jdk-11]=openjdk=11 [jdk-17]=openjdk=17 [go]=go [node]=nodejs [shellcheck]=shellcheck [actionlint]=actionlint
-    [promtool]=prometheus [sshd]=openssh [cargo-deny]=cargo-deny
+    [sshd]=openssh [cargo-deny]=cargo-deny
 )
 declare -A wanted=([cargo]="Rust, through rustup" [node]="Node.js 20 or later, with npm" [python3]="Python 3.10 or later, with venv")
 
@@ -62,8 +62,8 @@ need() {
         have "$tool" && continue
         echo "Looking for a way to install $tool" >&2
         origins=(debian conda source)
-        # Debian's packages of these start a server, so they are the last resort.
-        [[ $tool == sshd || $tool == promtool ]] && origins=(conda debian)
+        # Debian's package starts a server. But conda's lacks the account that sshd needs when it runs as root.
+        [[ $tool == sshd && $EUID != 0 ]] && origins=(conda debian)
         for origin in "${origins[@]}"; do
             "from_$origin" "$tool" || true
             hash -r
