@@ -142,10 +142,9 @@ async fn proxies_describe_one_ring_while_siblings_are_down() {
     }
     fleet.proxies[2].restart().await;
 
-    for index in [0, 2] {
-        // The one that restarted said that it was leaving, and is listed again at its sibling's next poll.
-        wait::until("the whole ring", async || Ring::as_told_by(fleet.members[index].address).await == ring).await;
-    }
+    assert_eq!(Ring::as_told_by(fleet.members[2].address).await, ring);
+    // It said that it was leaving, and is listed again at its sibling's next poll.
+    wait::until("the whole ring", async || Ring::as_told_by(fleet.members[0].address).await == ring).await;
     let mut session = Session::connect(Driver::Java, &Options::new(fleet.members[0].address)).await.unwrap();
     for _ in 0..30 {
         session.execute(Statement::prepared(INSERT, json!([unique("owner")]))).await.unwrap();
