@@ -316,7 +316,7 @@ impl Run {
     /// The restarted proxies know none of the statements that the driver has prepared.
     async fn restart(&mut self) -> Result<()> {
         self.session.execute(Statement::prepared(INSERT, json!([self.owner, 1, "before"]))).await?;
-        self.front.stop().await;
+        self.stop_with_no_schema_change_pending().await?;
         let select = Statement::prepared(SELECT, json!([self.owner]));
         ensure!(self.session.execute(select.clone()).await.is_err(), "it found a way round the proxies");
         self.front.start_again().await;
@@ -328,6 +328,16 @@ impl Run {
         self.expect(select, json!([[1, "before"]])).await?;
         self.plain_statements().await.context("in the session's keyspace")?;
         self.discovery().await
+    }
+
+    /// Java reloads the schema a second after any test changes it, and warns if it has no connection by then.
+    async fn stop_with_no_schema_change_pending(&mut self) -> Result<()> {
+        let _exclusive = self.backend.schema_lock.lock().await;
+        if self.cell.driver == Driver::Java {
+            self.session.refresh_schema().await?;
+        }
+        self.front.stop().await;
+        Ok(())
     }
 
     async fn expect(&mut self, statement: impl Into<Statement>, expected: Value) -> Result<()> {

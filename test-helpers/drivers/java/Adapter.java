@@ -71,6 +71,9 @@ final class Adapter {
             .flatMap(keyspace -> keyspace.getTable(request.get("table").asText()))
             .flatMap(table -> table.getColumn(request.get("column").asText()))
             .isPresent();
+      case "refresh_schema":
+        session.refreshSchema();
+        return null;
       default:
         throw new IllegalArgumentException("unknown op " + request.get("op"));
     }

@@ -109,6 +109,11 @@ impl Session {
         self.call(Request::KnowsColumn { keyspace, table, column }).await
     }
 
+    /// Java only: reloads the schema now, in place of any reload that an event has scheduled.
+    pub async fn refresh_schema(&mut self) -> Result<(), Error> {
+        self.call(Request::RefreshSchema).await
+    }
+
     /// The warnings and errors that the driver has logged since the last call.
     pub fn take_log(&mut self) -> Vec<String> {
         self.log.take()
