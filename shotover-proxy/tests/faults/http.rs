@@ -17,8 +17,16 @@ pub fn with_http(proxy: ProxyBuilder) -> ProxyBuilder {
 
 /// The status and the body, from the proxy that takes clients at `proxy`.
 pub async fn get(proxy: SocketAddr, path: &str) -> Result<(u16, String)> {
-    let mut socket = TcpStream::connect((proxy.ip(), PORT)).await?;
-    socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
+    ask(connect(proxy).await?, &format!("GET {path} HTTP/1.0\r\n\r\n")).await
+}
+
+pub async fn connect(proxy: SocketAddr) -> Result<TcpStream> {
+    Ok(TcpStream::connect((proxy.ip(), PORT)).await?)
+}
+
+/// Returns when the proxy has closed the connection.
+pub async fn ask(mut socket: TcpStream, request: &str) -> Result<(u16, String)> {
+    socket.write_all(request.as_bytes()).await?;
     let mut response = String::new();
     tokio::time::timeout(PATIENCE, socket.read_to_string(&mut response)).await??;
     let (head, body) = response.split_once("\r\n\r\n").context("no HTTP response")?;

@@ -7,6 +7,7 @@ mod clients;
 mod discovery;
 mod framing;
 mod http;
+mod http_exit;
 mod leaving;
 mod limits;
 mod logins;

@@ -4,38 +4,73 @@ use super::ports::Port;
 use crate::throttle::warn_throttled;
 use axum::Router;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
 use std::pin::pin;
+use std::sync::LazyLock;
 use std::time::Duration;
 use tokio::net::TcpStream;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
 
 /// Past this the oldest is closed, so that idle ones can neither use up descriptors nor keep a health check out.
 const MOST_CONNECTIONS: usize = 128;
+/// How long a stopped server waits for the clients that it has accepted.
+const LAST_REQUESTS: Duration = Duration::from_secs(5);
 
-/// Dropping it stops the server. Requests that have begun are finished.
+/// Every server and connection holds a receiver, so none left means that all have finished.
+static IS_PROCESS_ENDING: LazyLock<watch::Sender<bool>> = LazyLock::new(|| watch::Sender::new(false));
+
+/// Dropping it stops the server. Idle connections are closed, and the others get one more answer.
 pub(crate) struct Server {
     _running: watch::Sender<()>,
 }
 
+#[derive(Clone)]
+struct Stop {
+    server: watch::Receiver<()>,
+    process: watch::Receiver<bool>,
+}
+
+impl Stop {
+    async fn until_due(&mut self) {
+        tokio::select! {
+            _ = self.server.changed() => {}
+            _ = self.process.wait_for(|&is_ending| is_ending) => {}
+        }
+    }
+}
+
 /// Call it on the control thread. Two servers may share an address for the moment that a reload takes.
 pub(crate) fn serve(address: SocketAddr, routes: Router) -> io::Result<Server> {
-    let (running, stopped) = watch::channel(());
-    tokio::spawn(accept(Port::open(address)?, routes, stopped));
+    let running = watch::Sender::new(());
+    let stop = Stop { server: running.subscribe(), process: IS_PROCESS_ENDING.subscribe() };
+    tokio::spawn(accept(Port::open(address)?, routes, stop));
     Ok(Server { _running: running })
 }
 
-async fn accept(port: Port, routes: Router, mut stopped: watch::Receiver<()>) {
+/// Stops every server, for good.
+pub(crate) fn stop_all() {
+    IS_PROCESS_ENDING.send_replace(true);
+}
+
+/// Stops every server, and returns when the last connection has closed.
+pub(crate) async fn finish() {
+    stop_all();
+    IS_PROCESS_ENDING.closed().await;
+}
+
+async fn accept(port: Port, routes: Router, mut stop: Stop) {
     let mut connections = VecDeque::<JoinHandle<()>>::new();
     loop {
         let accepted = tokio::select! {
             accepted = port.accept() => accepted,
-            _ = stopped.changed() => return,
+            () = stop.until_due() => return,
         };
         match accepted {
             Ok((socket, _)) => {
@@ -43,22 +78,34 @@ async fn accept(port: Port, routes: Router, mut stopped: watch::Receiver<()>) {
                 if connections.len() == MOST_CONNECTIONS {
                     connections.pop_front().inspect(|oldest| oldest.abort());
                 }
-                connections.push_back(tokio::spawn(answer(socket, routes.clone(), stopped.clone())));
+                connections.push_back(tokio::spawn(answer(socket, routes.clone(), stop.clone())));
             }
             Err(error) => {
                 warn_throttled!("Cannot accept HTTP clients: {error}");
-                tokio::time::sleep(Duration::from_millis(100)).await;
+                sleep(Duration::from_millis(100)).await;
             }
         }
     }
 }
 
-async fn answer(socket: TcpStream, routes: Router, mut stopped: watch::Receiver<()>) {
-    let mut connection =
-        pin!(http1::Builder::new().serve_connection(TokioIo::new(socket), TowerToHyperService::new(routes)));
+async fn answer(socket: TcpStream, routes: Router, mut stop: Stop) {
+    let (routes, has_asked) = (TowerToHyperService::new(routes), Notify::new());
+    let service = service_fn(|request| {
+        has_asked.notify_one();
+        routes.call(request)
+    });
+    let mut connection = pin!(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
     tokio::select! {
         _ = &mut connection => return,
-        _ = stopped.changed() => connection.as_mut().graceful_shutdown(),
+        () = stop.until_due() => {}
     }
-    drop(connection.await);
+    let finishing = async {
+        tokio::select! {
+            _ = &mut connection => return,
+            // Any sooner, hyper would close it unanswered, and clients do not retry on a fresh connection.
+            () = has_asked.notified() => connection.as_mut().graceful_shutdown(),
+        }
+        drop(connection.await);
+    };
+    drop(timeout(LAST_REQUESTS, finishing).await);
 }

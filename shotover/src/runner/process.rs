@@ -11,7 +11,7 @@ use super::workers::Workers;
 use crate::admin::{self, Admin};
 use crate::config::{Config, ProcessLimits};
 use crate::message::budget;
-use crate::net::ports;
+use crate::net::{http, ports};
 use crate::prepared::{Cache, CacheLimits};
 use crate::source::{Listener, Source};
 use crate::throttle::warn_throttled;
@@ -75,6 +75,7 @@ impl Process {
             }
         }
         process.workers.finish().await;
+        http::finish().await;
         Ok(())
     }
 
@@ -194,6 +195,7 @@ impl Process {
     async fn make_way(&mut self, deadline: Instant, stop: &mut StopSignals) {
         (self.door, self.admin) = (None, None);
         ports::set_accepting(false);
+        http::stop_all();
         self.sources.stop_accepting().await;
         let duration = deadline.saturating_duration_since(Instant::now());
         let dismissing = self.workers.await_each_source(move |source| source.dismiss_clients(duration));
