@@ -1,7 +1,7 @@
 //! A token-aware driver picks the right proxy, and that proxy the right node.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use serde_json::json;
 use test_helpers::drivers::{Driver, Options, Session, Statement};
@@ -143,8 +143,14 @@ async fn proxies_describe_one_ring_while_siblings_are_down() {
     fleet.proxies[2].restart().await;
 
     assert_eq!(Ring::as_told_by(fleet.members[2].address).await, ring);
-    // It said that it was leaving, and is listed again at its sibling's next poll.
-    wait::until("the whole ring", async || Ring::as_told_by(fleet.members[0].address).await == ring).await;
+    // It is listed again at its sibling's next poll. A ring takes two queries, which must not straddle that.
+    let mut sibling = Client::connect(fleet.members[0].address).await.unwrap();
+    wait::until("the restarted proxy to be listed", async || {
+        let peers = sibling.call("SELECT peer FROM system.peers").await.unwrap().rows().unwrap();
+        peers.column::<IpAddr>("peer").unwrap().contains(&fleet.members[2].address.ip())
+    })
+    .await;
+    assert_eq!(Ring::as_told_by(fleet.members[0].address).await, ring);
     let mut session = Session::connect(Driver::Java, &Options::new(fleet.members[0].address)).await.unwrap();
     for _ in 0..30 {
         session.execute(Statement::prepared(INSERT, json!([unique("owner")]))).await.unwrap();
