@@ -69,6 +69,7 @@ mod system_tables;
 mod cql;
 mod net;
 
+mod as_base64;
 mod protocol;
 mod throttle;
 mod yaml;

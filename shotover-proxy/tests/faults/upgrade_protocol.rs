@@ -1,6 +1,6 @@
 //! The test plays the other process on the hot reload socket: one that dies, or is of another build.
 
-use crate::rig::{Rig, one_node, proxy_for, served};
+use crate::rig::{MIB, Rig, one_node, proxy_for, read, served};
 use anyhow::Result;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{AddressFamily, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
@@ -13,11 +13,15 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use test_helpers::janitor::Janitor;
 use test_helpers::proxy::ProxyBuilder;
+use test_helpers::scripted::Fault;
 use test_helpers::wait::PATIENCE;
 use test_helpers::wire::Client;
 use tokio::task::spawn_blocking;
 
-/// One JSON value a packet. It blocks, so it is used off the runtime that the nodes need.
+/// A packet of this size is continued by the next.
+const FULL_PACKET: usize = 64 << 10;
+
+/// It carries JSON values. It blocks, so it is used off the runtime that the nodes need.
 struct Line(OwnedFd);
 
 impl Line {
@@ -44,9 +48,14 @@ impl Line {
 
     /// Any sockets that come with it are closed.
     fn receive(&self) -> Result<Value> {
-        let mut packet = vec![0; 1 << 16];
-        let (length, _) = rustix::net::recv(&self.0, &mut packet[..], RecvFlags::empty())?;
-        Ok(serde_json::from_slice(&packet[..length])?)
+        let (mut text, mut packet) = (Vec::new(), vec![0; FULL_PACKET]);
+        loop {
+            let (length, _) = rustix::net::recv(&self.0, &mut packet[..], RecvFlags::empty())?;
+            text.extend_from_slice(&packet[..length]);
+            if length < FULL_PACKET {
+                return Ok(serde_json::from_slice(&text)?);
+            }
+        }
     }
 
     fn ask(&self, message: Value) -> Result<Value> {
@@ -54,16 +63,20 @@ impl Line {
     }
 }
 
+/// What a successor says to be sent its first clients.
+fn opening_steps() -> [Value; 3] {
+    [json!({"TakeOver": {"format": 1}}), json!({"duration": {"secs": 60, "nanos": 0}}), json!([])]
+}
+
 #[tokio::test]
 async fn the_old_process_keeps_every_client_that_was_not_acknowledged() -> Result<()> {
     let mut rig = Rig::start_with(one_node(), ProxyBuilder::upgradable).await;
     rig.proxy.allow("The upgrade failed");
     let mut client = rig.client().await?;
-    let steps = [json!({"TakeOver": {"format": 1}}), json!({"duration": {"secs": 60, "nanos": 0}}), json!([])];
 
     // After the last step it holds the client's socket, and dies without a receipt.
     for (dies_after, last_heard) in [(1, "Offer"), (2, "\"clients\":[]"), (3, "\"clients\":[[")] {
-        let (path, steps) = (rig.proxy.handover_socket(), steps[..dies_after].to_vec());
+        let (path, steps) = (rig.proxy.handover_socket(), opening_steps()[..dies_after].to_vec());
         let successor = spawn_blocking(move || {
             let line = Line::to(&path)?;
             steps.into_iter().try_fold(Value::Null, |_, step| line.ask(step))
@@ -77,6 +90,38 @@ async fn the_old_process_keeps_every_client_that_was_not_acknowledged() -> Resul
     }
     rig.proxy.upgrade().await;
     served(&mut client).await.map(drop)
+}
+
+#[tokio::test]
+async fn clients_with_many_unread_replies_travel_one_at_a_time() -> Result<()> {
+    // Each leaves more unread than the kernel's buffers take.
+    const REPLIES: usize = 12;
+    let mut rig = Rig::start_with(one_node(), ProxyBuilder::upgradable).await;
+    rig.cluster.inject(Fault::LargeRow(MIB).on_key("large"));
+    let mut clients = Vec::new();
+    for count in 1..=3 {
+        let mut client = rig.client().await?;
+        for _ in 0..REPLIES {
+            client.queue(read("large"));
+        }
+        client.flush().await?;
+        rig.wait_until_received("large", count * REPLIES).await;
+        clients.push(client);
+    }
+
+    let path = rig.proxy.handover_socket();
+    let successor = spawn_blocking(move || {
+        let (line, mut sizes) = (Line::to(&path)?, Vec::new());
+        let mut shipment = opening_steps().into_iter().try_fold(Value::Null, |_, step| line.ask(step))?;
+        while let Some(clients) = shipment["Batch"]["clients"].as_array() {
+            sizes.push(clients.len());
+            shipment = line.ask(json!(vec![true; clients.len()]))?;
+        }
+        anyhow::Ok(sizes)
+    });
+    assert_eq!(successor.await??, [1, 1, 1]);
+    assert!(rig.proxy.wait_for_exit().await.success());
+    Ok(())
 }
 
 #[tokio::test]

@@ -37,9 +37,17 @@ pub(crate) struct Decoder {
 /// What a decoder holds, for another with the same framing to carry on from.
 #[derive(serde::Serialize, serde::Deserialize)]
 pub(crate) struct Backlog {
+    #[serde(with = "crate::as_base64")]
     segments: Vec<u8>,
+    #[serde(with = "crate::as_base64")]
     envelopes: Vec<u8>,
     to_skip: usize,
+}
+
+impl Backlog {
+    pub fn size(&self) -> usize {
+        self.segments.len() + self.envelopes.len()
+    }
 }
 
 impl Decoder {

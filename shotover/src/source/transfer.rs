@@ -40,7 +40,15 @@ pub(crate) struct Baggage {
     /// Requests, whole or in part, that were read and not yet handled.
     input: Backlog,
     /// Replies that were not yet written, already framed.
+    #[serde(with = "crate::as_base64")]
     unsent: Vec<u8>,
+}
+
+impl Baggage {
+    /// The bytes of its requests and replies.
+    pub fn size(&self) -> usize {
+        self.input.size() + self.unsent.len()
+    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -16,6 +16,8 @@ use tokio::time::{Instant, sleep_until};
 use tracing::info;
 
 const CLIENTS_PER_BATCH: usize = 128;
+/// A batch is closed at this size, so that its receipt can come in time and its copies stay small.
+const BYTES_PER_BATCH: usize = 1 << 20;
 /// The clients of a batch are served by nobody while its receipt is due.
 const RECEIPT_PATIENCE: Duration = Duration::from_secs(5);
 /// Even with no time to drain, clients get this long to move.
@@ -97,13 +99,28 @@ async fn move_clients(
         }
         tokio::select! {
             // Each client that has yet to move holds a sender, so none left means none to come.
-            count = parcels.recv_many(&mut batch, CLIENTS_PER_BATCH) => if count == 0 { break },
+            first = parcels.recv() => match first {
+                Some(first) => batch = fill_batch(first, &mut parcels),
+                None => break,
+            },
             () = sleep_until(deadline) => break,
             () = channel.until_closed() => bail!("the new process has gone"),
         }
     }
     channel.say(&Shipment::Done).await?;
     Ok(moved)
+}
+
+fn fill_batch(first: Parcel, waiting: &mut mpsc::UnboundedReceiver<Parcel>) -> Vec<Parcel> {
+    let (mut bytes, mut batch) = (first.baggage.size(), vec![first]);
+    while batch.len() < CLIENTS_PER_BATCH
+        && bytes < BYTES_PER_BATCH
+        && let Ok(parcel) = waiting.try_recv()
+    {
+        bytes += parcel.baggage.size();
+        batch.push(parcel);
+    }
+    batch
 }
 
 fn unsent_statements(statements: &Cache, sent_ids: &mut HashSet<Vec<u8>>) -> Vec<Statement> {
