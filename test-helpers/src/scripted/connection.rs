@@ -12,6 +12,8 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 
 /// Replies beyond this are written before more requests are run, as a node's own limits would see to.
 const MAX_UNSENT_BYTES: usize = 256 << 10;
+/// Nodes share a thread with the test, so a flood on one connection must not keep heartbeats waiting on another.
+const REQUESTS_PER_TURN: usize = 512;
 
 /// What reaches a connection from outside the flow of its requests.
 pub(super) enum Output {
@@ -76,6 +78,8 @@ impl Connection {
                         Output::Close => break,
                     },
                 }
+            } else {
+                tokio::task::yield_now().await;
             }
             self.cluster.nodes[self.node].until_thawed().await;
             next = self.run_requests().unwrap_or_else(|error| {
@@ -98,7 +102,7 @@ impl Connection {
     }
 
     fn run_requests(&mut self) -> Result<Next> {
-        let mut unsent = 0;
+        let (mut unsent, mut handled) = (0, 0);
         while let Some(request) = self.decoder.next_envelope()? {
             let shortcut = self.cluster.spec.shortcut.as_ref();
             if shortcut.is_some_and(|answer| answer(&request, &mut self.encoder)) {
@@ -106,6 +110,7 @@ impl Connection {
             }
             let (reply, fault) = self.session.handle(&request)?;
             unsent += reply.body.len();
+            handled += 1;
             if let Some(Fault::HangUp) = fault {
                 return Ok(Next::Close);
             }
@@ -120,7 +125,7 @@ impl Connection {
                 self.encoder.start(version, compression);
                 self.decoder.start(version, compression);
             }
-            if unsent > MAX_UNSENT_BYTES {
+            if unsent > MAX_UNSENT_BYTES || handled == REQUESTS_PER_TURN {
                 return Ok(Next::RunMore);
             }
         }
