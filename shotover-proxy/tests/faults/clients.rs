@@ -1,13 +1,13 @@
 //! Clients that misbehave, and the neighbours that share a worker and a connection with them.
 
-use crate::rig::{MIB, Rig, fresh_key, is_error, is_row_of, one_node, read, served, with_tls};
+use crate::rig::{MIB, Rig, fresh_key, is_row_of, one_node, read, served, with_tls};
 use anyhow::Result;
 use serde_json::json;
 use std::collections::HashSet;
 use test_helpers::certificates::Authority;
 use test_helpers::scripted::{Fault, Gate};
 use test_helpers::wait;
-use test_helpers::wire::{Compression, Request, Version, code};
+use test_helpers::wire::{Compression, Request, Version};
 
 #[tokio::test]
 async fn a_client_that_asks_for_1500_mebibytes_and_reads_none_costs_under_300() -> Result<()> {
@@ -127,16 +127,19 @@ async fn reusing_a_live_stream_confuses_only_that_client() -> Result<()> {
 async fn a_flood_of_requests_that_never_finish_leaves_room_for_a_neighbour() -> Result<()> {
     const FLOOD: usize = i16::MAX as usize;
     let rig = Rig::start(one_node()).await;
-    rig.proxy.allow("max_requests_in_flight");
     let (mut flooder, mut neighbour) = (rig.client().await?, rig.client().await?);
     let gate = Gate::default();
     rig.cluster.inject(gate.hold().on_key("flood"));
 
-    for _ in 0..FLOOD {
+    // In waves, or on a busy machine the node would take so long to reach a heartbeat that it was taken out.
+    for sent in 1..=FLOOD {
         flooder.queue(read("flood"));
+        if sent % 2048 == 0 || sent == FLOOD {
+            flooder.flush().await?;
+            served(&mut neighbour).await?;
+            rig.wait_until_received("flood", sent).await;
+        }
     }
-    flooder.flush().await?;
-    rig.wait_until_received("flood", 1000).await;
     for _ in 0..50 {
         served(&mut neighbour).await?;
     }
@@ -145,7 +148,7 @@ async fn a_flood_of_requests_that_never_finish_leaves_room_for_a_neighbour() -> 
     let mut answered = HashSet::new();
     while answered.len() < FLOOD {
         let reply = flooder.receive().await?;
-        is_row_of(&reply, "flood").or_else(|_| is_error(&reply, code::OVERLOADED, "max_requests_in_flight"))?;
+        is_row_of(&reply, "flood")?;
         assert!(answered.insert(reply.stream()), "a second reply: {reply:?}");
     }
     Ok(())
