@@ -76,7 +76,7 @@ async fn stage(racks: &[&str]) {
     let mut client = application(&proxy, "operator", LOGIN).await;
     let token = client.call(format!("SELECT token(id) AS t FROM shop.products WHERE id = {HOT_PRODUCT}")).await;
     let token = token.unwrap().rows().unwrap().get::<i64>(0, "t").unwrap().to_string();
-    assert!(browser.text_with("#partitions tbody tr:has(.warn)", &token).await.contains("shop.products"));
+    assert!(browser.text_with("#partitions tbody tr", &token).await.contains("shop.products"));
     let explain = builder.args(["explain", &hot_read.replace('?', &HOT_PRODUCT.to_string())]);
     expect(&explain.run_to_exit().await, 0, &[&format!("token         {token}")]);
     if let Some(path) = screenshot {
@@ -92,6 +92,8 @@ async fn stage(racks: &[&str]) {
         applications.join_next().await.unwrap().unwrap();
     }
     browser.text_with("#rules", "lost-orders-report").await;
+    // A highlight takes ten requests a second, which the scans may not leave a busy machine.
+    browser.text_with("#partitions tbody tr:has(.warn)", &token).await;
     assert!(client.call("SELECT id FROM shop.orders").await.unwrap().error().unwrap().message.contains("no-scans"));
     let latecomer = driver(&proxy, "latecomer").await;
     latecomer.query_unpaged("SELECT status FROM shop.orders WHERE id IN (1, 2)", ()).await.unwrap();
