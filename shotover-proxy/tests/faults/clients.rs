@@ -36,11 +36,7 @@ async fn a_client_that_reads_late_loses_nothing() -> Result<()> {
     let rig = Rig::start(one_node()).await;
     let (mut late, mut neighbour) = (rig.client().await?, rig.client().await?);
     rig.cluster.inject(Fault::LargeRow(MIB).on_key("large"));
-    for _ in 0..20 {
-        late.queue(read("large"));
-    }
-    late.flush().await?;
-    rig.wait_until_received("large", 20).await;
+    rig.send_reads(&mut late, "large", 20).await?;
 
     served(&mut neighbour).await?;
     for _ in 0..20 {

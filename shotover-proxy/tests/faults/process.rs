@@ -43,11 +43,7 @@ async fn replies_that_are_still_unsent_at_sigterm_are_delivered() -> Result<()> 
     let mut rig = Rig::start(one_node()).await;
     let mut client = rig.client().await?;
     rig.cluster.inject(Fault::LargeRow(MIB).on_key("large"));
-    for _ in 0..20 {
-        client.queue(read("large"));
-    }
-    client.flush().await?;
-    rig.wait_until_received("large", 20).await;
+    rig.send_reads(&mut client, "large", 20).await?;
 
     rig.proxy.signal(Signal::TERM);
     rig.proxy.wait_for_log("received SIGTERM").await;

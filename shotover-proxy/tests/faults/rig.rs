@@ -96,6 +96,17 @@ impl Rig {
         wait::until("requests to reach a node", async || self.cluster.count(|it| it.has_key(key)) >= times).await;
     }
 
+    /// Returns when they have all reached a node. Their replies are left unread.
+    pub async fn send_reads(&self, client: &mut Client, key: &str, times: usize) -> Result<()> {
+        let earlier = self.cluster.count(|it| it.has_key(key));
+        for _ in 0..times {
+            client.queue(read(key));
+        }
+        client.flush().await?;
+        self.wait_until_received(key, earlier + times).await;
+        Ok(())
+    }
+
     /// The lines of the proxy's log that name a node and contain `text`.
     pub fn log_about(&self, node: usize, text: &str) -> Vec<String> {
         let address = self.cluster.node(node).address.to_string();

@@ -72,11 +72,7 @@ async fn a_client_moves_with_the_replies_that_it_has_yet_to_read() -> Result<()>
     rig.cluster.inject(Fault::LargeRow(MIB).when(|it| it.has_key("V4") || it.has_key("V5")));
     for version in [Version::V4, Version::V5] {
         let (mut client, key) = (rig.client_of(version).await?, format!("{version:?}"));
-        for _ in 0..8 {
-            client.queue(read(&key));
-        }
-        client.flush().await?;
-        rig.wait_until_received(&key, 8).await;
+        rig.send_reads(&mut client, &key, 8).await?;
 
         rig.proxy.upgrade().await;
         for _ in 0..8 {

@@ -1,6 +1,6 @@
 //! The test plays the other process on the hot reload socket: one that dies, or is of another build.
 
-use crate::rig::{MIB, Rig, one_node, proxy_for, read, served};
+use crate::rig::{MIB, Rig, one_node, proxy_for, served};
 use anyhow::Result;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{AddressFamily, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
@@ -99,13 +99,9 @@ async fn clients_with_many_unread_replies_travel_one_at_a_time() -> Result<()> {
     let mut rig = Rig::start_with(one_node(), ProxyBuilder::upgradable).await;
     rig.cluster.inject(Fault::LargeRow(MIB).on_key("large"));
     let mut clients = Vec::new();
-    for count in 1..=3 {
+    for _ in 0..3 {
         let mut client = rig.client().await?;
-        for _ in 0..REPLIES {
-            client.queue(read("large"));
-        }
-        client.flush().await?;
-        rig.wait_until_received("large", count * REPLIES).await;
+        rig.send_reads(&mut client, "large", REPLIES).await?;
         clients.push(client);
     }
 
