@@ -49,6 +49,13 @@ impl Authority {
         self.sign(leaf(addresses))
     }
 
+    /// An identity that Cassandra can map to a role. `uri` starts with `spiffe://`.
+    pub fn issue_spiffe(&self, uri: &str) -> Identity {
+        let mut params = leaf(&[]);
+        params.subject_alt_names.push(SanType::URI(uri.try_into().unwrap()));
+        self.sign(params)
+    }
+
     pub fn issue_expired(&self, addresses: &[IpAddr]) -> Identity {
         let mut params = leaf(addresses);
         params.not_after = date_time_ymd(2021, 1, 1);

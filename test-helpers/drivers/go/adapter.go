@@ -200,6 +200,13 @@ func (a *adapter) writeEach(cql string, keys []string, writers int) []string {
 	return messages
 }
 
+// schemaAgrees waits longer than the proxy holds a poll, and not for gocql's whole minute.
+func (a *adapter) schemaAgrees() bool {
+	ctx, cancel := context.WithTimeout(context.Background(), 15*time.Second)
+	defer cancel()
+	return a.session.AwaitSchemaAgreement(ctx) == nil
+}
+
 func (a *adapter) knowsColumn(keyspace, table, column string) (bool, error) {
 	schema, err := a.session.KeyspaceMetadata(keyspace)
 	if err != nil {

@@ -61,6 +61,8 @@ func (a *adapter) handle(r request) (any, error) {
 		return a.policy.addresses(), nil
 	case "protocol_version":
 		return a.version.Load(), nil
+	case "schema_agrees":
+		return a.schemaAgrees(), nil
 	case "knows_column":
 		return a.knowsColumn(r.Keyspace, r.Table, r.Column)
 	}

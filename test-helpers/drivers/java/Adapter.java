@@ -64,6 +64,8 @@ final class Adapter {
         return hosts();
       case "protocol_version":
         return session.getContext().getProtocolVersion().getCode();
+      case "schema_agrees":
+        return session.checkSchemaAgreement();
       case "knows_column":
         return session
             .getMetadata()

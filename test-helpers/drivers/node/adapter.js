@@ -69,6 +69,10 @@ const operations = {
     return client.controlConnection.protocolVersion;
   },
 
+  async schema_agrees() {
+    return client.metadata.checkSchemaAgreement();
+  },
+
   async knows_column({ keyspace, table, column }) {
     const schema = await client.metadata.getTable(keyspace, table);
     return schema?.columnsByName[column] !== undefined;

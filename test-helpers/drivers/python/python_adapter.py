@@ -101,6 +101,9 @@ class Adapter:
     async def protocol_version(self, _request: Json) -> int:
         return int(self.cluster.protocol_version)
 
+    async def schema_agrees(self, _request: Json) -> bool:
+        return bool(self.cluster.control_connection.wait_for_schema_agreement())
+
     async def knows_column(self, request: Json) -> bool:
         table = self.cluster.metadata.keyspaces[request["keyspace"]].tables.get(request["table"])
         return table is not None and request["column"] in table.columns

@@ -67,6 +67,14 @@ impl NodeHome {
         home
     }
 
+    /// Sets a key of `cassandra.yaml`, for the next start.
+    pub fn set(&self, key: &str, value: Value) {
+        let mut yaml: Value =
+            yaml_serde::from_slice(&fs::read(self.folder.join("conf/cassandra.yaml")).unwrap()).unwrap();
+        yaml[key] = value;
+        self.write("cassandra.yaml", &yaml_serde::to_string(&yaml).unwrap());
+    }
+
     /// Cassandra's log of its latest run.
     pub fn log_path(&self) -> PathBuf {
         self.folder.join("system.log")
@@ -185,7 +193,10 @@ impl NodeHome {
         json!({
             "enabled": true,
             "optional": self.spec.tls_is_optional,
-            "require_client_auth": self.spec.tls == Some(Tls::Mutual),
+            "require_client_auth": match self.spec.tls {
+                Some(Tls::OptionallyMutual) => json!("optional"),
+                tls => json!(tls == Some(Tls::Mutual)),
+            },
             "ssl_context_factory": {
                 "class_name": "org.apache.cassandra.security.PEMBasedSslContextFactory",
             },

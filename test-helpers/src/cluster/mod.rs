@@ -6,6 +6,7 @@
 
 mod config;
 mod containers;
+pub mod grammar;
 mod host;
 mod image;
 mod install;
@@ -31,6 +32,9 @@ use std::time::{Duration, Instant};
 
 /// The name and the password of the first role of a cluster with logins.
 pub const SUPERUSER: &str = "cassandra";
+
+/// What the certificate of the harness's own sessions names.
+pub const SUPERUSER_IDENTITY: &str = "spiffe://test/superuser";
 
 /// Several clusters may be starting at once, on two cores.
 const START_PATIENCE: Duration = Duration::from_secs(600);
@@ -138,10 +142,17 @@ impl Cluster {
         self.wait_until_settled().await;
     }
 
+    /// The same, with a key of its `cassandra.yaml` changed.
+    pub async fn restart_with(&self, index: usize, key: &str, value: serde_json::Value) {
+        self.member(index).home.set(key, value);
+        self.restart(index).await;
+    }
+
     /// Undoes every fault, so that a shared cluster is whole even after a test that failed midway.
     pub async fn recover(&self) {
         for Member { node, relay, state, .. } in self.members() {
             relay.iter().for_each(Relay::heal);
+            relay.iter().filter(|_| state == State::Up).for_each(Relay::open);
             match state {
                 State::Down => self.restart(node.index).await,
                 State::Frozen => self.thaw(node.index).await,

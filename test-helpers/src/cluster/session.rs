@@ -65,7 +65,9 @@ impl Cluster {
             .collect();
         let allowed = nodes.iter().flat_map(|node| [node.address, node.direct_address]);
         let profile = ExecutionProfile::builder().request_timeout(Some(wait::PATIENCE)).build();
-        let tls = self.authority.as_ref().map(|issuer| issuer.client_config(Some(&issuer.issue(&[]))));
+        // A node that starts with an authenticator of its own may go by certificates, and has no role for ours yet.
+        let issuer = self.authority.as_ref().filter(|_| !self.spec.settings.contains_key("authenticator"));
+        let tls = issuer.map(|issuer| issuer.client_config(Some(&issuer.issue_spiffe(super::SUPERUSER_IDENTITY))));
         let builder = SessionBuilder::new()
             .known_nodes_addr(nodes.iter().map(|node| node.direct_address))
             .address_translator(Arc::new(past_relays))

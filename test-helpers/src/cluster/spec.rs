@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 pub enum Version {
     V4_1,
     V5_0,
+    V6_0,
 }
 
 impl Version {
@@ -14,6 +15,7 @@ impl Version {
         match self {
             Self::V4_1 => "4.1.10",
             Self::V5_0 => "5.0.9",
+            Self::V6_0 => "6.0-alpha2",
         }
     }
 
@@ -21,7 +23,7 @@ impl Version {
     pub(super) fn jdk(self) -> u32 {
         match self {
             Self::V4_1 => 11,
-            Self::V5_0 => 17,
+            Self::V5_0 | Self::V6_0 => 17,
         }
     }
 
@@ -29,7 +31,7 @@ impl Version {
     pub(super) fn agent_jar(self) -> &'static str {
         match self {
             Self::V4_1 => "jamm-0.3.2.jar",
-            Self::V5_0 => "jamm-0.4.0.jar",
+            Self::V5_0 | Self::V6_0 => "jamm-0.4.0.jar",
         }
     }
 }
@@ -40,6 +42,8 @@ pub enum Tls {
     Server,
     /// Clients must present a certificate from [`Cluster::authority`].
     Mutual,
+    /// They may present one, from 6.0 on.
+    OptionallyMutual,
 }
 
 #[derive(Clone, Debug)]

@@ -85,6 +85,7 @@ async fn handle<A: RustAdapter>(slot: &mut Option<A>, request: Request) -> Reply
         (Request::KnowsColumn { keyspace, table, column }, Some(adapter)) => {
             json!(adapter.knows_column(&keyspace, &table, &column))
         }
+        (Request::SchemaAgrees, Some(_)) => return Err(Error::other("this adapter does not report schema agreement")),
         (Request::RefreshSchema, Some(_)) => return Err(Error::other("only the Java adapter refreshes its schema")),
     })
 }

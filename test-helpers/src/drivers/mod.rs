@@ -109,6 +109,11 @@ impl Session {
         self.call(Request::KnowsColumn { keyspace, table, column }).await
     }
 
+    /// gocql, Java, Python and Node only: the outcome of the driver's own wait for schema agreement.
+    pub async fn schema_agrees(&mut self) -> Result<bool, Error> {
+        self.call(Request::SchemaAgrees).await
+    }
+
     /// Java only: reloads the schema now, in place of any reload that an event has scheduled.
     pub async fn refresh_schema(&mut self) -> Result<(), Error> {
         self.call(Request::RefreshSchema).await

@@ -19,6 +19,7 @@ pub(super) enum Request {
     Hosts,
     ProtocolVersion,
     KnowsColumn { keyspace: String, table: String, column: String },
+    SchemaAgrees,
     RefreshSchema,
 }
 

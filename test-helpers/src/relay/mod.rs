@@ -43,7 +43,7 @@ pub struct Relay {
 }
 
 struct Link {
-    node: SocketAddr,
+    nodes: Vec<SocketAddr>,
     fault: watch::Sender<Fault>,
     cuts: watch::Sender<()>,
     open_connections: AtomicUsize,
@@ -61,8 +61,13 @@ impl Drop for Acceptor {
 impl Relay {
     /// A relay from `address` to `node`, which refuses connections until it is opened.
     pub fn new(address: SocketAddr, node: SocketAddr) -> Self {
+        Self::balancing(address, &[node])
+    }
+
+    /// The same, for a service address: each connection goes to the next of `nodes`.
+    pub fn balancing(address: SocketAddr, nodes: &[SocketAddr]) -> Self {
         let link = Link {
-            node,
+            nodes: nodes.into(),
             fault: watch::Sender::default(),
             cuts: watch::Sender::default(),
             open_connections: AtomicUsize::new(0),
@@ -133,7 +138,7 @@ async fn accept(listener: TcpListener, link: Arc<Link>) {
 impl Link {
     /// Ends when either side closes.
     async fn carry(&self, mut client: TcpStream, connection: usize) -> std::io::Result<()> {
-        let mut node = TcpStream::connect(self.node).await?;
+        let mut node = TcpStream::connect(self.nodes[connection % self.nodes.len()]).await?;
         client.set_nodelay(true)?;
         node.set_nodelay(true)?;
         let ((from_client, to_client), (from_node, to_node)) = (client.split(), node.split());

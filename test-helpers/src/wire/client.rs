@@ -28,6 +28,7 @@ pub struct Connector {
     keyspace: Option<String>,
     driver_name: Option<&'static str>,
     tls: Option<Arc<ClientConfig>>,
+    resets: bool,
     patience: Duration,
 }
 
@@ -56,6 +57,11 @@ impl Connector {
     /// The server's certificate must name the IP address dialled.
     pub fn tls(self, config: impl Into<Arc<ClientConfig>>) -> Connector {
         Connector { tls: Some(config.into()), ..self }
+    }
+
+    /// Dropping the client resets its connection, where it would otherwise close it.
+    pub fn resetting(self) -> Connector {
+        Connector { resets: true, ..self }
     }
 
     /// How long any one read or write may take: a minute unless set.
@@ -94,6 +100,9 @@ impl Connector {
     async fn dial(&self) -> Result<Box<dyn Socket>> {
         let tcp = TcpStream::connect(self.address).await?;
         tcp.set_nodelay(true)?;
+        if self.resets {
+            tcp.set_zero_linger()?;
+        }
         let Some(config) = self.tls.clone() else { return Ok(Box::new(tcp)) };
         let name = ServerName::from(self.address.ip());
         Ok(Box::new(tokio_rustls::TlsConnector::from(config).connect(name, tcp).await?))
@@ -123,6 +132,7 @@ impl Client {
             keyspace: None,
             driver_name: None,
             tls: None,
+            resets: false,
             patience: Duration::from_secs(60),
         }
     }
