@@ -1,6 +1,6 @@
 //! Hides one column's values from clients.
 
-use shotover::{DataType, Error, Next, Request, Response, Setup, Transform, Value};
+use shotover::{DataType, Error, Kind, Next, Request, Response, Setup, Transform, Value};
 
 #[derive(serde::Deserialize)]
 pub struct MaskColumn {
@@ -18,10 +18,13 @@ impl Transform for MaskColumn {
 
     /// Writes too: a conditional one that fails answers with the row as it is.
     fn wants(&self, request: &Request) -> bool {
-        request.keyspace().as_deref() == Some(&self.keyspace) && request.table().as_deref() == Some(&self.table)
+        request.targets().any(|it| it.may_touch_keyspace(&self.keyspace) && it.may_touch_table(&self.table))
     }
 
     async fn call(&self, request: Request, next: Next<'_>) -> Result<Response, Error> {
+        if request.kind() == Kind::Batch && request.targets().any(|it| it.kind == Kind::Select) {
+            return Ok(Response::unauthorized("a transaction cannot read a table with a masked column"));
+        }
         let mut response = next.run(request.clone()).await?;
         if let Some(mut page) = response.rows()? {
             for position in page.columns_showing(&request, &self.column) {
@@ -56,6 +59,9 @@ mod tests {
             let response = kit.send(client.execute(&format!("SELECT id, card FROM {table}"), [])).await;
             assert_eq!(response.rows()?.unwrap().rows, [[7.into(), shown.into()]]);
         }
+        let hidden =
+            "BEGIN TRANSACTION LET a = (SELECT * FROM gifts); LET b = (SELECT * FROM customers); SELECT b.card;";
+        assert!(kit.send(client.query(hidden)).await.error().is_some());
         Ok(())
     }
 }

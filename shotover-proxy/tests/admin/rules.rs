@@ -2,8 +2,9 @@
 
 use crate::port::{self, application, find, in_front_of};
 use serde_json::{Value, json};
-use test_helpers::scripted::{READ, ScriptedCluster, WRITE};
-use test_helpers::wire::{BatchKind, Client, Request, code};
+use test_helpers::scripted::{Fault, READ, ScriptedCluster, WRITE};
+use test_helpers::wait;
+use test_helpers::wire::{BatchKind, Client, Request, Version, code};
 
 const SCAN: &str = "SELECT key FROM shop.items WHERE value = 0x01 ALLOW FILTERING";
 const RANGE: &str = "SELECT key FROM shop.items WHERE token(key) > 0";
@@ -56,6 +57,51 @@ async fn each_condition_catches_its_statements_plain_or_prepared_and_no_others()
             assert!(!is_denied(&mut client, metadata.into()).await, "{conditions} on {metadata}");
         }
     }
+}
+
+#[tokio::test]
+async fn no_way_of_reaching_a_keyspace_slips_past_a_deny() {
+    let cluster = ScriptedCluster::racks(&["rack1"]).keyspace("other", 1).start();
+    let proxy = in_front_of(&cluster).transform(query_rules(json!([deny(json!({"keyspace": "shop"}))]))).start().await;
+    let mut client = Client::to(proxy.address()).version(Version::V5).connect().await.unwrap();
+    for text in [
+        "GRANT MODIFY ON KEYSPACE @ TO app",
+        "REVOKE SELECT ON @.orders FROM app",
+        "BEGIN TRANSACTION LET row = (SELECT * FROM @.orders WHERE k = 1); SELECT row.v; COMMIT TRANSACTION",
+        "BEGIN BATCH UPDATE other.t SET v = 1 WHERE d = P0000-00-01T00:00:00DELETE FROM @.orders WHERE k = 1 APPLY BATCH",
+        "CREATE TABLE other.copy LIKE @.orders",
+        "COMMENT ON TABLE @.orders IS 'x'",
+    ] {
+        assert!(is_denied(&mut client, text.replace('@', "shop").into()).await, "{text}");
+        let allowed = text.replace('@', "other");
+        client.call(&*allowed).await.unwrap();
+        assert_eq!(cluster.count(|it| it.is_query_containing(&allowed)), 1, "{text}");
+    }
+    assert!(is_denied(&mut client, "GRANT SELECT ON ALL KEYSPACES TO app".into()).await);
+    let unreadable = client.call("PRUNE MATERIALIZED VIEW shop.v").await.unwrap().error().unwrap();
+    assert!(unreadable.message.starts_with("Denied") && unreadable.message.contains("cannot read"), "{unreadable}");
+
+    // A node looks this table up in the connection's keyspace, and not in the request's.
+    client.call("USE shop").await.unwrap().ok().unwrap();
+    assert!(is_denied(&mut client, Request::query("GRANT SELECT ON orders TO app").keyspace("other")).await);
+}
+
+#[tokio::test]
+async fn a_read_does_not_pass_while_its_tables_key_is_unknown() {
+    let cluster = ScriptedCluster::racks(&["rack1"]).start();
+    let rules = query_rules(json!([deny(json!({"no_partition_key": true}))]));
+    let proxy = in_front_of(&cluster).transform(rules).start().await;
+    let mut client = Client::connect(proxy.address()).await.unwrap();
+    cluster.inject(Fault::refuse(code::OVERLOADED, "busy").when(|it| it.is_query_containing("table_name = ?")));
+    for text in [SCAN, SCAN, SEVERAL] {
+        let refusal = client.call(text).await.unwrap().error().unwrap();
+        assert!(refusal.message.contains("cannot find the table's partition key"), "{refusal}");
+    }
+    assert_eq!(cluster.count(|it| it.touches_items()), 0);
+
+    cluster.heal();
+    wait::until_ok("the key to be learnt", async || client.call(SEVERAL).await.unwrap().rows()).await;
+    assert!(is_denied(&mut client, SCAN.into()).await);
 }
 
 #[tokio::test]

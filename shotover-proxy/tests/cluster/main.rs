@@ -2,12 +2,14 @@
 
 mod discovery;
 mod failover;
+mod identity;
 mod keys;
 mod latency;
 mod malformed;
 mod pass_through;
 mod pooling;
 mod prepared;
+mod retyping;
 mod routing;
 mod schema;
 mod start_up;

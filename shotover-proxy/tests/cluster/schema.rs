@@ -2,13 +2,15 @@
 
 use crate::support::*;
 use anyhow::{Result, ensure};
+use futures_util::future::try_join_all;
 use std::time::Duration;
 use test_helpers::cluster::Cluster;
+use test_helpers::drivers::{Driver, Options, Session};
 use test_helpers::wait;
 use test_helpers::wire::{Client, Event, Request, Version, consistency};
 
 async fn direct_clients(cluster: &Cluster) -> Result<Vec<Client>> {
-    futures_util::future::try_join_all(cluster.nodes().iter().map(|node| direct(cluster, node.index))).await
+    try_join_all(cluster.nodes().iter().map(|node| direct(cluster, node.index))).await
 }
 
 async fn write_on_every_node(nodes: &mut [Client], table: &str) -> Result<()> {
@@ -59,6 +61,58 @@ async fn the_wait_lasts_until_a_lagging_node_of_another_data_center_agrees() -> 
         write_on_every_node(&mut nodes, "rf3.lagging").await
     };
     tokio::join!(cluster.thaw(DC2[0]), use_at_once).1
+}
+
+#[tokio::test]
+#[ignore = "outwaits four drivers; run by ./dev test --full"]
+async fn no_driver_finds_agreement_while_a_node_lacks_a_table() -> Result<()> {
+    let cluster = expendable().await;
+    let proxy = proxy_in(&cluster, "rack1").allow("still disagree").start().await;
+    let options = Options::new(proxy.address());
+    let drivers = [Driver::Gocql, Driver::Java, Driver::Python, Driver::Node];
+    let mut sessions = try_join_all(drivers.map(|driver| Session::connect(driver, &options))).await?;
+    let mut verdicts = async || try_join_all(sessions.iter_mut().map(Session::schema_agrees)).await.unwrap();
+    assert_eq!(verdicts().await, [true; 4]);
+
+    // It still serves clients, and hears of no change.
+    cluster.nodetool(2, &["disablegossip"]).await;
+    cluster.wait_until_seen_down(2).await;
+    direct(&cluster, 0).await?.call("CREATE TABLE rf3.unheard (k int PRIMARY KEY)").await?.ok()?;
+    let while_it_lags = verdicts().await;
+    cluster.nodetool(2, &["enablegossip"]).await;
+    cluster.restart(2).await;
+    proxy.allow(&cluster.node(2).address.to_string());
+    assert_eq!(while_it_lags, [false; 4], "of {drivers:?}");
+    wait::until("the drivers to find agreement", async || verdicts().await == [true; 4]).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn gocql_can_use_a_keyspace_with_replicas_only_where_there_is_no_proxy() -> Result<()> {
+    let cluster = exclusive().await;
+    let proxy = proxy_in(&cluster, "rack1").start().await;
+    let bystander = Options { keyspace: Some("rf3".into()), ..Options::new(proxy.address()) };
+    let mut bystander = Session::connect(Driver::Gocql, &bystander).await?;
+
+    let replication = "{'class': 'NetworkTopologyStrategy', 'dc2': 1}";
+    let keyspace = format!("CREATE KEYSPACE far WITH replication = {replication}");
+    define(&cluster, [keyspace, "CREATE TABLE far.kv (k int PRIMARY KEY)".into()]).await?;
+    let user = Options { keyspace: Some("far".into()), ..Options::new(proxy.address()) };
+    let mut user = Session::connect(Driver::Gocql, &user).await?;
+    user.execute("INSERT INTO kv (k) VALUES (1)").await?;
+    // It makes gocql wait for the schema, and read the keyspace again.
+    bystander
+        .execute(format!("ALTER KEYSPACE far WITH replication = {replication} AND durable_writes = false"))
+        .await?;
+    assert_eq!(bystander.execute("SELECT k FROM far.kv").await?.rows.len(), 1);
+
+    let truth = "SELECT toJson(replication) FROM system_schema.keyspaces WHERE keyspace_name = 'far'";
+    assert!(user.execute(truth).await?.rows[0].to_string().contains("dc2"));
+    let tool =
+        Request::query("SELECT durable_writes, replication FROM system_schema.keyspaces WHERE keyspace_name = ?");
+    let through = Client::connect(proxy.address()).await?.call(tool.clone().value("far")).await?.rows()?;
+    assert_eq!(through.rows, direct(&cluster, 0).await?.call(tool.value("far")).await?.rows()?.rows);
+    Ok(())
 }
 
 #[tokio::test]

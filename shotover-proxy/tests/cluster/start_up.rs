@@ -51,10 +51,10 @@ async fn flags_override_the_rack_and_the_advertised_address() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_dead_contact_point_is_passed_over() -> Result<()> {
-    let cluster = shared().await;
+async fn a_dead_contact_point_is_passed_over_in_a_cluster_of_one_data_center() -> Result<()> {
+    let cluster = expendable().await;
     let dead = loopback::cql_address();
-    let proxy = proxy().contact_point(dead).contact_point(cluster.node(RACK3[0]).address);
+    let proxy = proxy().contact_point(dead).contact_point(cluster.node(2).address);
     let proxy = proxy.allow(&dead.to_string()).start().await;
     assert_eq!(place(&local_row(&proxy).await?)?, ["dc1", "rack3"]);
     Ok(())

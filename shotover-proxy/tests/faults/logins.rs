@@ -29,6 +29,38 @@ async fn a_stale_password_closes_its_own_clients_and_takes_no_node_out() -> Resu
 }
 
 #[tokio::test]
+async fn a_stranger_with_other_passwords_refuses_and_closes_nobody() -> Result<()> {
+    let rig = Rig::start(three_racks().role("ann", "secret")).await.expecting_trouble();
+    let stranger = crate::rig::one_node().role("ann", "other").start();
+    let connector = rig.connector().login("ann", "secret");
+    let mut client = connector.connect().await?;
+    served(&mut client).await?;
+
+    rig.cluster.stop(0).await;
+    let pod = test_helpers::relay::Relay::new(rig.cluster.node(0).address, stranger.node(0).address);
+    pod.open();
+    rig.wait_for_log_about(0, "may be of another cluster").await;
+    for _ in 0..10 {
+        served(&mut connector.connect().await?).await?;
+        served(&mut client).await?;
+    }
+    assert_eq!(stranger.count(Received::touches_items), 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_password_that_a_node_quotes_stays_out_of_the_log() -> Result<()> {
+    for code in [code::BAD_CREDENTIALS, code::SERVER_ERROR] {
+        let cluster = three_racks().role("ops", "hunter2").start();
+        cluster.inject(Fault::refuse(code, "cannot use hunter2").when(is_login));
+        let proxy = crate::rig::proxy_for(&cluster).env("SHOTOVER_USERNAME", "ops").env("SHOTOVER_PASSWORD", "hunter2");
+        let line = proxy.start().await.wait_for_complaint("Cannot reach the cluster").await;
+        assert!(line.message.contains("login") && !line.message.contains("hunter2"), "{line}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_warm_pool_lets_nobody_in_while_no_node_can_check_a_login() -> Result<()> {
     let rig = Rig::start(three_racks().role("ann", "secret")).await.expecting_trouble();
     let connector = rig.connector().login("ann", "secret");

@@ -3,6 +3,7 @@
 //! Every test has a cluster and a proxy of its own. It fails if the proxy logs a complaint that was
 //! not allowed, or if a node is sent anything that it cannot decode.
 
+mod agreement;
 mod clients;
 mod discovery;
 mod framing;
@@ -21,6 +22,7 @@ mod retries;
 mod rig;
 mod soak;
 mod traffic;
+mod unsent;
 mod upgrade;
 mod upgrade_protocol;
 mod writers;

@@ -92,9 +92,8 @@ async fn garbage_from_a_node_reaches_no_client() -> Result<()> {
 async fn a_result_that_is_too_large_fails_its_own_request_and_swallows_no_later_one() -> Result<()> {
     let rig = Rig::start(one_node()).await;
     let mut client = rig.client().await?;
-    let first_stream = 1;
-    let header = Header::response(Version::V4, first_stream, opcode::RESULT).to_bytes(i32::MAX);
-    rig.cluster.inject(Fault::Garbage(header.into()).on_key("huge"));
+    let header = |stream| Header::response(Version::V4, stream, opcode::RESULT).to_bytes(i32::MAX);
+    rig.cluster.inject(Rule::choose(move |it| it.has_key("huge").then(|| Fault::Garbage(header(it.stream).into()))));
     is_error(&client.call(read("huge")).await?, code::INVALID, "use smaller pages")?;
     served(&mut client).await.map(drop)
 }

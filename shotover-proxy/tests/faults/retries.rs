@@ -3,8 +3,8 @@
 use crate::rig::{Rig, is_error, is_row_of, one_node, read, served, three_racks, write};
 use anyhow::{Context, Result};
 use serde_json::json;
-use test_helpers::scripted::{Fault, Gate, READ, WRITE};
-use test_helpers::wire::{BatchKind, Request, ServerError, Version, code};
+use test_helpers::scripted::{Fault, Gate, KEYSPACE, READ, WRITE, item_row};
+use test_helpers::wire::{BatchKind, Envelope, Header, Request, ServerError, Version, code, opcode};
 
 #[tokio::test]
 async fn a_read_on_a_lost_connection_goes_to_another_replica() -> Result<()> {
@@ -30,19 +30,27 @@ async fn a_write_on_a_lost_connection_is_never_sent_again() -> Result<()> {
     for version in Version::ALL {
         let mut client = rig.client_of(version).await?;
         let prepared = client.prepare(WRITE).await?;
-        for (form, request) in [
-            ("text", Request::query(WRITE)),
-            ("prepared", prepared.execute()),
-            ("conditional", Request::query(format!("{WRITE} IF NOT EXISTS"))),
-            ("batch", Request::batch(BatchKind::Logged).statement(&prepared)),
+        let conditional = format!("{WRITE} IF NOT EXISTS");
+        let batch = |kind| Request::batch(kind).statement(&prepared);
+        // v5 adds a count of contentions.
+        let cas = if version == Version::V5 { "CAS\0\0" } else { "CAS" };
+        for (form, request, write_type) in [
+            ("text", Request::query(WRITE), "SIMPLE"),
+            ("prepared", prepared.execute(), "SIMPLE"),
+            ("conditional", Request::query(&conditional), cas),
+            ("conditional batch", Request::batch(BatchKind::Logged).statement(&*conditional), cas),
+            ("counter", Request::query("UPDATE shop.items SET n = n + 1 WHERE key = ?"), "COUNTER"),
+            ("counter batch", batch(BatchKind::Counter), "COUNTER"),
+            // Never BATCH_LOG, after which drivers resend.
+            ("logged batch", batch(BatchKind::Logged), "BATCH"),
+            ("unlogged batch", batch(BatchKind::Unlogged), "UNLOGGED_BATCH"),
         ] {
             let key = format!("{form} on {version:?}");
             rig.cluster.inject(Fault::HangUp.on_key(&key));
 
             let error = client.call(request.value(key.as_str()).value("value")).await?.error()?;
-            // Drivers resend after a timeout only if its write type is BATCH_LOG.
             assert_eq!(error.code, code::WRITE_TIMEOUT, "{key}: {error}");
-            assert!(error.details.ends_with(b"SIMPLE"), "{key}: {error:?}");
+            assert_eq!(String::from_utf8_lossy(&error.details[12..]), write_type, "{key}");
             served(&mut client).await?;
             assert_eq!(rig.cluster.nodes_that_ran(&key).len(), 1, "{key}");
         }
@@ -157,6 +165,26 @@ async fn an_error_on_stream_zero_is_nobodys_reply() -> Result<()> {
     }
     assert_eq!(rig.cluster.count(|it| it.touches_items() && it.stream == 0), 0);
     Ok(())
+}
+
+#[tokio::test]
+async fn a_second_reply_to_one_request_reaches_no_other_client_and_ends_the_connection() -> Result<()> {
+    let rig = Rig::start(one_node()).await.expecting_trouble();
+    let (mut client, mut neighbour) = (rig.client().await?, rig.client().await?);
+    is_row_of(&client.call(read("first")).await?, "first")?;
+
+    // The repeat comes once the next request is in flight, and before that one's own reply.
+    let first = rig.cluster.received(|it| it.has_key("first")).remove(0);
+    let repeat = Envelope {
+        header: Header::response(Version::V4, first.stream, opcode::RESULT),
+        body: item_row(KEYSPACE, b"first", b"").encode(),
+    };
+    rig.cluster.inject(Fault::Garbage(repeat.to_bytes()).on_key("next").times(1));
+    neighbour.send(read("next")).await?;
+    rig.wait_for_log_about(0, "a reply to nothing").await;
+    let reply = neighbour.receive().await?;
+    is_row_of(&reply, "next").or_else(|_| is_error(&reply, code::UNAVAILABLE, "a reply to nothing"))?;
+    served(&mut neighbour).await.map(drop)
 }
 
 #[tokio::test]

@@ -1,7 +1,8 @@
-//! Real drivers and real nodes on either side of the proxy. All tests share four clusters.
+//! Real drivers and real nodes on either side of the proxy. Most tests share four clusters.
 
 mod backend;
 mod cells;
+mod certificate_logins;
 mod compatibility_table;
 mod cqlsh;
 mod driver_logs;

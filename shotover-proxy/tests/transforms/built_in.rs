@@ -82,6 +82,18 @@ async fn the_peers_rewrite_covers_prepared_queries_and_events() {
 }
 
 #[tokio::test]
+async fn a_filter_looks_inside_a_transaction() {
+    let cluster = cluster();
+    let filter = json!({"QueryTypeFilter": {"DenyList": ["Read"]}});
+    let proxy = proxy_for(cluster.node(0).address).transform(filter).start().await;
+    let mut client = Client::connect(proxy.address()).await.unwrap();
+    for text in ["BEGIN TRANSACTION SELECT * FROM shop.items WHERE key = 0x01; COMMIT TRANSACTION", "BEGIN WORK"] {
+        let error = client.call(text).await.unwrap().error().unwrap();
+        assert_eq!(error.message, "Message was filtered out by shotover", "{text}");
+    }
+}
+
+#[tokio::test]
 async fn transforms_that_pooling_has_replaced_pass_requests_on_and_say_so_once() {
     let cluster = cluster();
     let sink = json!([{"CassandraSinkSingle": {"remote_address": cluster.node(0).address}}]);

@@ -8,7 +8,7 @@ use test_helpers::proxy::ProxyBuilder;
 use test_helpers::wire::Client;
 
 /// The file can use `${LISTEN}`.
-fn with_topology(text: &[u8]) -> (TempDir, ProxyBuilder) {
+pub fn with_topology(text: &[u8]) -> (TempDir, ProxyBuilder) {
     let folder = tempfile::tempdir().unwrap();
     let [topology, config] = ["topology.yaml", "config.yaml"].map(|name| folder.path().join(name));
     std::fs::write(&topology, text).unwrap();

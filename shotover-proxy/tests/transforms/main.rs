@@ -1,9 +1,14 @@
 //! Transforms and their configuration, in the running proxy.
 //!
-//! `migration` shares two real one-node clusters. The rest use scripted nodes.
+//! `migration`, `conditions` and `leaks` share the two real clusters of `real`. The rest mostly use scripted nodes.
 
 mod built_in;
+mod conditions;
 mod configuration;
+mod grammar;
+mod leaks;
 mod migration;
+mod placement;
+mod real;
 mod rig;
 mod tee;

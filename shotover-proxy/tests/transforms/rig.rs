@@ -50,6 +50,10 @@ pub async fn metric(proxy: &Proxy, name: &str, part: &str) -> f64 {
     values.iter().sum()
 }
 
+pub async fn status(proxy: &Proxy) -> String {
+    http(SocketAddr::new(proxy.address().ip(), METRICS_PORT), "GET", "/status.json", "").await.1
+}
+
 pub async fn lost_writes(proxy: &Proxy) -> f64 {
     metric(proxy, "shotover_tee_lost_writes_total", "").await
 }

@@ -5,7 +5,7 @@ use serde_json::{Value as Json, json};
 use test_helpers::proxy::{Proxy, ProxyBuilder, Signal};
 use test_helpers::scripted::{Fault, Gate, READ, Received, ScriptedCluster, WRITE};
 use test_helpers::wait;
-use test_helpers::wire::{Client, Event, Prepared, Reply, Request, ServerError, code, opcode};
+use test_helpers::wire::{BatchKind, Client, Event, Prepared, Reply, Request, ServerError, code, opcode};
 
 const LOSS: &str = "lost a write";
 
@@ -116,6 +116,46 @@ async fn what_the_primary_turns_away_is_not_mirrored() {
 }
 
 #[tokio::test]
+async fn unavailable_is_unconfirmed_for_a_write_that_runs_in_steps() {
+    for behavior in ["Ignore", "LogWarningOnMismatch"] {
+        let mut rig = Rig::with(json!({"behavior": behavior})).await;
+        rig.proxy.allow("Tee");
+        rig.primary.inject(unavailable());
+        for (count, (key, request, is_mirrored)) in (1..).zip([
+            ("unlogged", Request::batch(BatchKind::Unlogged).statement(WRITE), true),
+            ("counters", Request::batch(BatchKind::Counter).statement(WRITE), true),
+            ("several", Request::query("DELETE FROM shop.items WHERE key IN (?, ?)"), true),
+            ("conditional", Request::query(format!("{WRITE} IF NOT EXISTS")), false),
+        ]) {
+            let reply = rig.client.call(request.values([key, "v"])).await.unwrap();
+            assert_eq!(reply.error_code(), Some(code::WRITE_TIMEOUT), "{key}");
+            until_mirrored(&rig.proxy).await;
+            assert_eq!(ran(&rig.mirror, key), usize::from(is_mirrored), "{key}");
+            assert_eq!(
+                metric(&rig.proxy, "shotover_tee_lost_writes_total", "unconfirmed").await,
+                f64::from(count),
+                "{key}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_write_reaches_the_mirror_although_its_client_has_gone() {
+    let rig = Rig::with(json!({})).await;
+    let gate = Gate::default();
+    rig.primary.inject(gate.hold().on_key("orphan"));
+    let mut client = Client::to(rig.proxy.address()).resetting().connect().await.unwrap();
+    client.send(rig.write.execute().values(["orphan", "v"])).await.unwrap();
+    wait::until("the leader to run it", async || ran(&rig.primary, "orphan") == 1).await;
+    let descriptors = rig.proxy.descriptors();
+    drop(client);
+    wait::until("the proxy to notice", async || rig.proxy.descriptors() < descriptors).await;
+    gate.open();
+    wait::until("the mirror to run it", async || ran(&rig.mirror, "orphan") == 1).await;
+}
+
+#[tokio::test]
 async fn a_write_that_one_side_ran_never_invites_a_resend() {
     for (behavior, when_the_mirror_refuses) in
         [("LogWarningOnMismatch", None), ("FailOnMismatch", Some(code::WRITE_TIMEOUT))]
@@ -197,34 +237,46 @@ async fn a_leading_mirror_is_asked_whether_its_nodes_agree_on_a_new_schema() {
     let requests = rig.mirror.take_received();
     let mut after_change = requests.iter().skip_while(|it| !it.is_query_containing("shop.fresh"));
     assert!(after_change.any(|it| it.is_query_containing("schema_version")));
+
+    rig.proxy.allow("schema");
+    rig.proxy.allow("Cannot reach the cluster");
+    rig.mirror.inject(Fault::refuse(code::OVERLOADED, "busy").when(|it| it.is_query_containing("schema_version")));
+    let poll = rig.client.call("SELECT schema_version FROM system.local").await.unwrap();
+    assert_eq!(poll.error_code(), Some(code::READ_TIMEOUT));
 }
 
 #[tokio::test]
-async fn a_mirror_with_its_own_login_gets_only_what_the_primary_accepted() {
-    let primary = ScriptedCluster::racks(&["rack1"]).role("app", "one").start();
-    let mirror = ScriptedCluster::racks(&["rack1"]).role("migrator", "two").start();
+async fn a_mirror_uses_its_own_login_only_to_repeat_what_the_primary_accepted() {
+    let primary = ScriptedCluster::racks(&["rack1"]).role("app", "one").role("unmoved", "one").start();
+    let mirror = ScriptedCluster::racks(&["rack1"]).role("migrator", "two").role("app", "one").start();
     let (folder, switch) = (tempfile::tempdir().unwrap(), Switch::on_a_free_port());
     let file = folder.path().join("mirror.yaml");
     std::fs::write(&file, "username: migrator\npassword: two\n").unwrap();
-    let keys = json!({"credentials_file": file, "behavior": "FailOnMismatch", "switch_port": switch.0.port()});
-    let proxy = builder(&primary, &mirror, keys).start().await;
-    let mut client = Client::to(proxy.address()).login("app", "one").connect().await.unwrap();
+    let keys = json!({"credentials_file": file, "behavior": "LogWarningOnMismatch", "switch_port": switch.0.port()});
+    let proxy = builder(&primary, &mirror, keys).allow("Tee").start().await;
+    let connect = async |role| Client::to(proxy.address()).login(role, "one").connect().await.unwrap();
+    let roles =
+        || Vec::from_iter(mirror.take_received().into_iter().filter(Received::touches_items).flat_map(|it| it.role));
     primary.inject(Fault::refuse(code::UNAUTHORIZED, "no grant").on_key("forbidden"));
+    // What a role with UNMASK would read.
+    mirror.inject(Fault::LargeRow(3).when(|it| it.touches_items() && it.role.as_deref() == Some("migrator")));
 
-    for side in ["regular-chain", "tee-chain"] {
-        switch.put(side).await;
-        for text in [READ, WRITE] {
-            let statement = client.prepare(text).await.unwrap();
-            let request = |key| statement.execute().values([key, "v"].into_iter().take(statement.markers.len()));
-            client.call(request("allowed")).await.unwrap().ok().unwrap();
-            assert_eq!(client.call(request("forbidden")).await.unwrap().error_code(), Some(code::UNAUTHORIZED));
-        }
+    let mut client = connect("app").await;
+    let (read, write) = (client.prepare(READ).await.unwrap(), client.prepare(WRITE).await.unwrap());
+    for request in [read.execute().value("forbidden"), write.execute().values(["forbidden", "v"])] {
+        assert_eq!(client.call(request).await.unwrap().error_code(), Some(code::UNAUTHORIZED));
     }
-    let roles: Vec<_> = mirror.received(Received::touches_items).into_iter().map(|it| it.role.unwrap()).collect();
-    assert_eq!(roles, ["migrator"; 4]);
-    assert_eq!(ran(&mirror, "allowed"), 4);
-    client.call("LIST ROLES").await.unwrap();
-    assert_eq!([primary, mirror].map(|side| side.count(|it| it.is_query_containing("LIST ROLES"))), [1, 0]);
+    for (side, role) in [("regular-chain", "migrator"), ("tee-chain", "app")] {
+        switch.put(side).await;
+        client.call(write.execute().values(["allowed", "v"])).await.unwrap().void().unwrap();
+        let rows = client.call(read.execute().value("allowed")).await.unwrap().rows().unwrap();
+        assert_eq!(rows.rows[0][1].bytes(), Some(&[][..]), "{side}");
+        assert_eq!(roles(), [role; 2]);
+    }
+
+    let refusal = connect("unmoved").await.call(Request::query(READ).value("allowed")).await.unwrap();
+    assert!(refusal.error().unwrap().message.contains("rejected the login") && roles().is_empty());
+    proxy.allow("whose login is stale");
 }
 
 #[tokio::test]

@@ -1,7 +1,8 @@
 //! Passes a cluster's events up a chain.
 
+use super::Transform;
 use crate::cluster::Notice;
-use crate::protocol::event::Event;
+use crate::protocol::event::{Event, EventKind};
 use futures_util::future::select_all;
 use std::net::SocketAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -43,12 +44,15 @@ pub(crate) fn relay<const N: usize>(
     receiver
 }
 
-/// The notice as it was, unless it is about a node and `change` moves that node.
-pub(super) fn edit(notice: Notice, change: impl FnOnce(&mut NodeEvent)) -> Notice {
+/// Returns the notice as it was, unless it is about a node and `transform` moves that node.
+pub(super) fn show(notice: Notice, transform: &impl Transform) -> Notice {
     let Notice::Event(event) = &notice else { return notice };
+    if event.kind == EventKind::Schema {
+        drop(catch_unwind(AssertUnwindSafe(|| transform.on_schema_change())));
+    }
     let Some((what, address)) = event.changed_node() else { return notice };
     let mut edited = NodeEvent { address };
-    match catch_unwind(AssertUnwindSafe(|| change(&mut edited))) {
+    match catch_unwind(AssertUnwindSafe(|| transform.on_node_event(&mut edited))) {
         Ok(()) if edited.address != address => {
             Notice::Event(Arc::new(Event::node_change(event.kind, what, edited.address)))
         }

@@ -107,9 +107,9 @@ fn failure(request: &crate::message::Request, reached_sink: bool, error: &Error)
     warn_throttled!("A transform failed a request: {error}");
     let message = format_args!("Internal shotover error: {error}");
     if reached_sink && request.may_write() {
-        Reply::write_timeout(request.consistency(), message)
+        request.outcome_unknown(message)
     } else {
-        Reply::error(ErrorCode::SERVER, message)
+        Reply::error(ErrorCode::SERVER, message).unrun()
     }
 }
 
@@ -127,9 +127,14 @@ impl Next<'_> {
     /// An error from Cassandra is an `Ok` response: see [`Response::error`]. `Err` is a later transform's failure.
     pub async fn run(self, mut request: Request) -> Result<Response, Error> {
         let Some(position) = self.links.first_to_want(&request, self.position) else {
-            self.reached_sink.set(true);
-            let (call, reply) = Call::awaited(request.inner);
-            self.links.sink.submit(call, tasks::now());
+            // What a transform sends after the first request may depend on that one having run.
+            request.inner.outlives_client |= self.reached_sink.replace(true);
+            let (call, reply) = Call::awaited(request.inner, Some(request.client));
+            if call.is_abandoned() {
+                call.abandon()
+            } else {
+                self.links.sink.submit(call, tasks::now())
+            }
             return Ok(Response::new(reply.await));
         };
         let (began, (stage, meter)) = (tasks::now(), &self.links.stages[position]);

@@ -27,7 +27,7 @@ pub use value::Value;
 
 pub(crate) use events::relay;
 pub(crate) use links::{ChainFactory, DeadEnd, Onward};
-pub(crate) use statement::offset_in;
+
 pub(crate) use transform::{Stage, StageFactory};
 
 use crate::cluster::Notice;

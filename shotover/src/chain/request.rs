@@ -50,7 +50,7 @@ impl Request {
         self.inner.statements().enumerate().map(|(index, inner)| Statement { inner, request: &self.inner, index })
     }
 
-    /// What is done to which table, with every batch opened up, one written as `BEGIN BATCH` too.
+    /// What is done to which table, with every batch and transaction opened up.
     pub fn targets(&self) -> impl Iterator<Item = Target<'_>> {
         self.statements().flat_map(Statement::targets)
     }
@@ -72,6 +72,7 @@ impl Request {
             Kind::Use => true,
             Kind::Select => {
                 matches!(self.keyspace().as_deref(), Some("system" | "system_schema" | "system_virtual_schema"))
+                    && self.table().is_some()
             }
             _ => false,
         }

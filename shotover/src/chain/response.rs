@@ -11,7 +11,7 @@ const ROWS: i32 = 2;
 
 /// The answer to a [`Request`](super::Request): a result or an error.
 ///
-/// Its `Debug` form shows no cell.
+/// Its `Debug` form shows no cell, and no error's message, which can quote a value or a password.
 #[derive(Clone)]
 pub struct Response {
     pub(crate) reply: Reply<'static>,
@@ -39,9 +39,7 @@ impl Response {
 
     /// Error 0x2100: the client may not do this. No driver retries it.
     pub fn unauthorized(message: impl Display) -> Self {
-        let mut response = Self::invalid(message);
-        response.reply.body.to_mut()[..4].copy_from_slice(&0x2100_i32.to_be_bytes());
-        response
+        Self::new(Reply::error(ErrorCode::UNAUTHORIZED, message))
     }
 
     /// Error 0x1001: try later. Drivers may resend the request, so it must not have run.
@@ -71,7 +69,7 @@ impl Response {
     pub fn set_rows(&mut self, rows: &Rows) -> Result<(), Error> {
         let prefix = &self.reply.body[..self.reply.message()?.position()];
         self.reply =
-            Reply { flags: self.reply.flags, opcode: Opcode::RESULT, body: [prefix, &rows.encode()?].concat().into() };
+            Reply { flags: self.reply.flags, ..Reply::new(Opcode::RESULT, [prefix, &rows.encode()?].concat()) };
         Ok(())
     }
 
@@ -88,7 +86,7 @@ impl fmt::Debug for Response {
             Some(3) => "SetKeyspace",
             Some(4) => "Prepared",
             Some(5) => "SchemaChange",
-            _ => return f.write_str(&self.reply.describe()),
+            _ => return f.write_str(&self.reply.summary()),
         };
         write!(f, "RESULT {kind}")
     }

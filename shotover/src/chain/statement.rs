@@ -2,7 +2,7 @@
 
 use super::Value;
 use super::draft::values_of;
-use crate::cql::{self, Cursor, Fingerprint, Outline};
+use crate::cql::{self, Extent, Fingerprint};
 use crate::message;
 use serde::Deserialize;
 use std::borrow::Cow;
@@ -19,7 +19,7 @@ pub enum Kind {
     Update,
     /// `DELETE`
     Delete,
-    /// A BATCH message, or `BEGIN BATCH`
+    /// A BATCH message, `BEGIN BATCH` or `BEGIN TRANSACTION`
     Batch,
     /// `TRUNCATE`
     Truncate,
@@ -29,7 +29,7 @@ pub enum Kind {
     Describe,
     /// `LIST ROLES` and the like
     List,
-    /// `CREATE`, `ALTER`, `DROP`, `GRANT`, `REVOKE` and `ADD IDENTITY`
+    /// `CREATE`, `ALTER`, `DROP`, `GRANT`, `REVOKE`, `ADD IDENTITY`, `COMMENT ON` and `SECURITY LABEL`
     SchemaChange,
     /// Anything else. Cassandra is the judge of whether it is valid.
     Unknown,
@@ -70,10 +70,24 @@ pub struct Statement<'a> {
 pub struct Target<'a> {
     /// Never [`Kind::Batch`].
     pub kind: Kind,
-    /// As [`Statement::keyspace`].
+    /// The keyspace that it names, or else the current one.
     pub keyspace: Option<Cow<'a, str>>,
-    /// As [`Statement::table`].
+    /// The table that it names.
     pub table: Option<Cow<'a, str>>,
+    extent: Extent,
+}
+
+impl Target<'_> {
+    /// Whether it could reach this keyspace. A transform that refuses requests should ask this and not compare
+    /// names: a grant on all keyspaces, or CQL that the proxy cannot read, could reach any.
+    pub fn may_touch_keyspace(&self, keyspace: &str) -> bool {
+        self.extent == Extent::Anything || self.keyspace.as_deref() == Some(keyspace)
+    }
+
+    /// The same for a table of its keyspace. `DROP KEYSPACE` reaches every one.
+    pub fn may_touch_table(&self, table: &str) -> bool {
+        self.extent != Extent::Named || self.table.as_deref() == Some(table)
+    }
 }
 
 impl<'a> Statement<'a> {
@@ -112,33 +126,18 @@ impl<'a> Statement<'a> {
         values_of(self.request, self.index).unwrap_or_default()
     }
 
-    /// What it does to which table: one thing, unless it is `BEGIN BATCH`.
+    /// What it does to which table. A batch or a transaction gives one for each statement in it.
     pub fn targets(self) -> impl Iterator<Item = Target<'a>> {
-        let is_batch = self.kind() == Kind::Batch;
-        let own = (!is_batch).then(|| Target { kind: self.kind(), keyspace: self.keyspace(), table: self.table() });
-        let members = if is_batch { members_of_batch(self.text()) } else { Vec::new() };
-        own.into_iter().chain(members.into_iter().map(move |text| {
-            let outline = Outline::of(text);
-            let keyspace = outline.keyspace(text).or(self.inner.current_keyspace().map(Cow::Borrowed));
-            Target { kind: Kind::of(outline.kind()), keyspace, table: outline.table(text) }
-        }))
+        let (current, connections) = (self.inner.current_keyspace(), self.request.session.identity.keyspace());
+        cql::targets(self.text(), self.inner.outline()).into_iter().flat_map(move |target| {
+            let cql::Target { kind, keyspace, table, extent } = target;
+            // GRANT and its kin go by the connection's keyspace, whatever the request or its PREPARE said.
+            let is_ambiguous = matches!(kind, cql::Kind::Ddl | cql::Kind::List | cql::Kind::Describe)
+                && keyspace.is_none()
+                && connections != current;
+            let target = Target { kind: Kind::of(kind), keyspace: keyspace.or(current.map(Cow::from)), table, extent };
+            let other = is_ambiguous.then(|| Target { keyspace: connections.map(Cow::from), ..target.clone() });
+            [target].into_iter().chain(other)
+        })
     }
-}
-
-/// The three words are reserved, so each can only start a statement.
-fn members_of_batch(text: &str) -> Vec<&str> {
-    let (mut cursor, mut starts) = (Cursor::new(text), Vec::new());
-    while !cursor.at_end() {
-        let lexeme = cursor.advance();
-        if ["insert", "update", "delete"].iter().any(|keyword| lexeme.is(text, keyword)) {
-            starts.push(offset_in(text, lexeme.source(text)));
-        }
-    }
-    starts.push(text.len());
-    starts.windows(2).map(|pair| &text[pair[0]..pair[1]]).collect()
-}
-
-/// Where `part`, which is a slice of `text`, starts.
-pub(crate) fn offset_in(text: &str, part: &str) -> usize {
-    part.as_ptr().addr() - text.as_ptr().addr()
 }

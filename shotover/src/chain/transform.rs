@@ -41,6 +41,10 @@ pub trait Transform: Sized + Send + Sync + 'static {
     /// Whether it answers every request itself, and so stands last in a chain, in place of a sink.
     const IS_TERMINAL: bool = false;
 
+    /// Whether it may refuse requests or hide data, and so must see all that a client does. A file is refused if it
+    /// puts such a transform after a Tee whose mirror compares or can lead.
+    const IS_GUARD: bool = true;
+
     /// Checks the configuration and makes the transform.
     ///
     /// It also runs when a file is only being checked, so it must change nothing outside the value that it
@@ -69,6 +73,10 @@ pub trait Transform: Sized + Send + Sync + 'static {
     /// May change the address in a STATUS_CHANGE or TOPOLOGY_CHANGE event on its way to the clients.
     /// Each worker calls it once for each event.
     fn on_node_event(&self, _event: &mut NodeEvent) {}
+
+    /// Says that the schema has changed, so what the transform remembers of it may be wrong.
+    /// Each worker calls it once for each SCHEMA_CHANGE event.
+    fn on_schema_change(&self) {}
 }
 
 /// A transform on one worker.
@@ -100,7 +108,7 @@ impl<T: Transform> Stage for Arc<T> {
 
     fn notices(&self, from_below: Receiver<Notice>) -> Receiver<Notice> {
         let transform = self.clone();
-        events::relay([from_below], move |_, notice| Some(events::edit(notice, |event| transform.on_node_event(event))))
+        events::relay([from_below], move |_, notice| Some(events::show(notice, &*transform)))
     }
 }
 

@@ -3,12 +3,16 @@
 //! After DDL a driver polls `schema_version` until all rows match, and the proxies' rows always do. So
 //! that read is held until the live nodes really agree. They are asked afresh, because the DDL may have
 //! come through another proxy. One round of questions serves every client that was waiting when it began.
+//!
+//! If they do not agree in time, the read fails. Drivers take any single row for agreement, even a null.
 
 use super::Cluster;
 use super::link::{Link, LinkError};
+use super::membership::host_id;
 use super::node::Node;
 use crate::message::Login;
 use crate::prepared::NodeId;
+use crate::protocol::envelope::Version;
 use crate::throttle::warn_throttled;
 use foldhash::HashMap;
 use futures_util::FutureExt;
@@ -16,9 +20,12 @@ use futures_util::future::join_all;
 use std::time::Duration;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
+use uuid::Uuid;
 
 const LONGEST_HOLD: Duration = Duration::from_secs(10);
 const POLL_EVERY: Duration = Duration::from_millis(100);
+/// A node that could not be asked may be overloaded, and each attempt may cost it a login.
+const RETRY_EVERY: Duration = Duration::from_millis(500);
 /// Links are kept this long after a round, since a driver's polls and DDL statements come in runs.
 const LINGER: Duration = Duration::from_secs(1);
 /// How long an agreed round waits for the proxy's own picture of the schema to catch up.
@@ -32,14 +39,18 @@ pub(super) struct Agreement {
 }
 
 impl Cluster {
-    /// Returns once the live nodes of every data center have one schema, or after ten seconds.
-    pub async fn schema_agreement(&self, asker: Option<&Login>) {
+    /// Returns once the live nodes of every data center have one schema, or fails after ten seconds.
+    pub async fn schema_agreement(&self, asker: Option<&Login>) -> Result<(), String> {
         self.borrow_login_if_needed(asker);
         let (asked, mut agreed_as_of) = (Instant::now(), self.agreement.agreed_as_of.subscribe());
         self.agreement.wanted.notify_one();
-        if timeout(LONGEST_HOLD, agreed_as_of.wait_for(|&began| began >= Some(asked))).await.is_err() {
-            warn_throttled!("The nodes still disagree about the schema after {} s", LONGEST_HOLD.as_secs());
+        if timeout(LONGEST_HOLD, agreed_as_of.wait_for(|&began| began >= Some(asked))).await.is_ok() {
+            return Ok(());
         }
+        let failure =
+            format!("The nodes still disagree about the schema after {} s, or cannot be asked", LONGEST_HOLD.as_secs());
+        warn_throttled!("{failure}");
+        Err(failure)
     }
 }
 
@@ -55,12 +66,14 @@ pub(super) async fn run(cluster: &Cluster) {
         while last_wanted.elapsed() < LONGEST_HOLD {
             let began = Instant::now();
             let versions = ask_live_nodes(cluster, &mut links).await;
-            if versions.windows(2).all(|pair| pair[0] == pair[1]) {
-                catch_up(cluster, versions.first()).await;
+            if let Some([first, rest @ ..]) = versions.as_deref()
+                && rest.iter().all(|version| version == first)
+            {
+                catch_up(cluster, first).await;
                 agreed_as_of.send_replace(Some(began));
                 break;
             }
-            sleep(POLL_EVERY).await;
+            sleep(if versions.is_some() { POLL_EVERY } else { RETRY_EVERY }).await;
             if wanted.notified().now_or_never().is_some() {
                 last_wanted = Instant::now();
             }
@@ -69,9 +82,9 @@ pub(super) async fn run(cluster: &Cluster) {
 }
 
 /// So that a table is routed by token as soon as the driver's wait returns.
-async fn catch_up(cluster: &Cluster, version: Option<&Vec<u8>>) {
+async fn catch_up(cluster: &Cluster, version: &[u8]) {
     let is_current = |knowledge: &super::Knowledge| {
-        version.is_none() || knowledge.snapshot.as_ref().is_some_and(|it| it.schema_version.as_ref() == version)
+        knowledge.snapshot.as_ref().is_some_and(|it| it.schema_version.as_deref() == Some(version))
     };
     let mut knowledge = cluster.knowledge.subscribe();
     if !is_current(&knowledge.borrow()) {
@@ -80,30 +93,48 @@ async fn catch_up(cluster: &Cluster, version: Option<&Vec<u8>>) {
     }
 }
 
-/// The versions of those that answer.
-async fn ask_live_nodes(cluster: &Cluster, links: &mut HashMap<NodeId, Link>) -> Vec<Vec<u8>> {
-    let Some(snapshot) = cluster.current_snapshot() else { return Vec::new() };
+/// The version of each node that is alive. `None` if that of any is not known.
+async fn ask_live_nodes(cluster: &Cluster, links: &mut HashMap<NodeId, Link>) -> Option<Vec<Vec<u8>>> {
+    let snapshot = cluster.current_snapshot()?;
     let live: Vec<_> = snapshot.nodes.iter().filter(|node| node.is_up()).collect();
     let answers = join_all(live.iter().map(|node| ask(cluster, node, links.remove(&node.id)))).await;
-    let mut versions = Vec::new();
+    let (mut versions, mut far) = (Vec::new(), Vec::new());
     for (node, answer) in live.into_iter().zip(answers) {
         match answer {
             Ok((link, version)) => {
                 links.insert(node.id, link);
-                versions.extend(version);
+                versions.push(version);
             }
-            Err(LinkError::Broken(cause)) => node.mark_down(cause),
-            Err(error) => warn_throttled!("Cannot ask node {} for its schema version: {error}", node.address),
+            Err(error) if error.takes_node_out() => node.mark_down(error),
+            // The proxy's role may have no access to that data center.
+            Err(_) if !snapshot.is_among(node, &snapshot.reach.data_center) => far.extend(node.host_id),
+            Err(error) => {
+                warn_throttled!("Cannot ask node {} for its schema version: {error}", node.address);
+                if error.refuses_login() {
+                    node.suspected.notify_one();
+                }
+                versions.push(None);
+            }
         }
     }
-    versions
+    if !far.is_empty() {
+        versions.extend(ask_gossip(links, &far).await?);
+    }
+    versions.into_iter().collect()
 }
 
 async fn ask(cluster: &Cluster, node: &Node, link: Option<Link>) -> Result<(Link, Option<Vec<u8>>), LinkError> {
     let mut link = match link {
         Some(link) => link,
-        None => cluster.open_own_link(node).await?,
+        None => cluster.open_link(node, Version::V4, cluster.own_login().as_ref()).await?,
     };
     let version = link.schema_version().await?;
     Ok((link, version))
+}
+
+/// The versions of `nodes`, as one of the others has heard them.
+async fn ask_gossip(links: &mut HashMap<NodeId, Link>, nodes: &[Uuid]) -> Option<Vec<Option<Vec<u8>>>> {
+    let peers = links.values_mut().next()?.select("SELECT host_id, schema_version FROM system.peers").await.ok()?;
+    let version = |id| Some(peers.records().find(|&row| host_id(row) == Some(id))?.bytes("schema_version")?.into());
+    Some(nodes.iter().copied().map(version).collect())
 }

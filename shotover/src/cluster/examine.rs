@@ -3,11 +3,12 @@
 use super::link::{Link, LinkError};
 use super::snapshot::Standing;
 use super::survey::{PeersColumns, Topology};
-use super::{Home, Scope, Settings};
+use super::{Home, Scope, Settings, place};
 use crate::net::Address;
 use crate::protocol::envelope::Version;
 use crate::routing::Member;
 use crate::system_tables::Proxy;
+use uuid::Uuid;
 
 /// Why a node could not be used.
 #[derive(Debug, thiserror::Error)]
@@ -35,18 +36,27 @@ impl Trouble {
                 "Check that the node is up, takes TLS on this port, and can be reached."
             }
             LinkError::Broken(_) => "Check that the node is up and can be reached on this port. It may require TLS.",
-            LinkError::Declined(_) | LinkError::Inconclusive(_) => "See the node's log.",
+            LinkError::Unfit(_) => "Until that changes, the proxy sends this node nothing.",
+            LinkError::Declined(_) | LinkError::LoginUndecided(_) | LinkError::Inconclusive(_) => "See the node's log.",
         }
     }
 }
 
 /// The nodes, as one of them lists them.
-pub(crate) struct Survey(Topology);
+pub(crate) struct Survey {
+    topology: Topology,
+    /// The node that says where a proxy stands, unless it is told.
+    deciding: Result<usize, String>,
+}
 
 impl Settings {
-    /// Connects and logs in as the proxy would, and runs one query.
-    pub async fn try_node(&self, address: &Address) -> Result<(), Trouble> {
-        self.ask(address, async |link| link.schema_version().await.map(drop)).await
+    /// Connects and logs in as the proxy would, and asks which node it is.
+    pub async fn try_node(&self, address: &Address, host_id: Option<Uuid>) -> Result<(), Trouble> {
+        self.ask(address, async |link| {
+            let reached = link.identify().await?;
+            host_id.map_or(Ok(()), |expected| reached.must_be(expected))
+        })
+        .await
     }
 
     pub async fn survey(&self, address: &Address) -> Result<Survey, Trouble> {
@@ -54,10 +64,9 @@ impl Settings {
         let resolved = address.resolve().await.ok().and_then(|found| found.min_by_key(|it| it.is_ipv6()));
         let address = &resolved.map_or_else(|| address.clone(), Address::from);
         let read = async |link: &mut Link| {
-            let peers = PeersColumns::read(link).await?.query();
-            let (local, peers) = (link.select("SELECT * FROM system.local").await?, link.select(peers).await?);
-            let topology = Topology::from_tables(address, &local, &peers);
-            topology.map(Survey).ok_or_else(|| LinkError::Inconclusive("its system.local is incomplete".into()))
+            let (columns, login) = (PeersColumns::read(link).await?, self.credentials.as_ref());
+            let (topology, _) = Topology::read(link, &columns, (address, self, login), |_| None).await?;
+            Ok(Survey { deciding: place::deciding_node(self, login, address, &topology).await, topology })
         };
         self.ask(address, read).await
     }
@@ -83,21 +92,30 @@ impl Settings {
 impl Survey {
     /// The one that was asked comes first.
     pub fn nodes(&self) -> impl Iterator<Item = (&Address, &Member)> {
-        self.0.addresses.iter().zip(&self.0.members)
+        self.topology.addresses.iter().zip(&self.topology.members)
+    }
+
+    /// In the same order.
+    pub fn host_ids(&self) -> &[Uuid] {
+        &self.topology.host_ids
+    }
+
+    pub fn is_same_cluster(&self, other: &Self) -> bool {
+        self.topology.membership().is_same_cluster(&other.topology.membership())
     }
 
     pub fn partitioner(&self) -> &str {
-        &self.0.partitioner
+        &self.topology.partitioner
     }
 
     /// Where a proxy with this `home` would stand.
-    pub fn standing(&self, home: &Home) -> Proxy {
-        Standing::settle(home, &self.0.members).own().clone()
+    pub fn standing(&self, home: &Home) -> Result<Proxy, String> {
+        Ok(Standing::settle(home, &self.topology.members, self.deciding.clone()?).own().clone())
     }
 
     /// Says so, with the names that there are, if the cluster lacks the proxy's data center or rack.
     pub fn misplacement(&self, proxy: &Proxy) -> Option<String> {
-        let members = &self.0.members;
-        Standing::settle(&Home::Listed { proxies: vec![proxy.clone()], own: 0 }, members).misplacement(members)
+        let members = &self.topology.members;
+        Standing::settle(&Home::Listed { proxies: vec![proxy.clone()], own: 0 }, members, 0).misplacement(members)
     }
 }

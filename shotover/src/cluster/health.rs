@@ -2,10 +2,12 @@
 
 use super::Cluster;
 use super::backoff::Backoff;
-use super::link::LinkError;
+use super::link::{Link, LinkError};
 use super::node::Node;
+use crate::prepared::Form;
 use crate::protocol::envelope::{Opcode, Version};
 use crate::protocol::request::prepare_body;
+use crate::throttle::warn_throttled;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tracing::debug;
@@ -26,7 +28,9 @@ pub(super) async fn watch(cluster: Arc<Cluster>, node: Arc<Node>) {
         match probe(&cluster, &node).await {
             Ok(warmed) => node.mark_up(format_args!("it answers again, and has prepared {warmed} statements")),
             // Without a login there is no more to find out, and the login says nothing about the node.
-            Err(LinkError::LoginNeeded | LinkError::LoginRejected(_)) => node.mark_up("it asks for a login"),
+            Err(error) if error.refuses_login() => node.mark_up("it asks for a login"),
+            // It went down for another reason, which is all that the log has said.
+            Err(error @ LinkError::Unfit(_)) => warn_throttled!("Node {} stays down: {error}", node.address),
             Err(error) => debug!("Node {} is still down: {error}", node.address),
         }
         let since = Instant::now();
@@ -43,33 +47,56 @@ async fn until_down(cluster: &Cluster, node: &Node) {
             () = node.until_down() => return,
             () = node.suspected.notified() => {}
         }
-        if let Err(LinkError::Broken(cause)) = cluster.open_own_link(node).await {
-            node.mark_down(cause);
+        if let Err(error) = open(cluster, node).await {
+            node.note_failure(&error);
         }
     }
 }
 
+async fn open(cluster: &Cluster, node: &Node) -> Result<Link, LinkError> {
+    let login = cluster.own_login();
+    let error = match cluster.open_link(node, Version::V4, login.as_ref()).await {
+        Err(error) if error.refuses_login() => error,
+        opened => return opened,
+    };
+    match cluster.others_accept(login.as_ref(), node).await {
+        Some(true) => {
+            return Err(LinkError::Unfit(format!("{error}, unlike other nodes, so it may be of another cluster")));
+        }
+        Some(false) => cluster.forget_login(login.as_ref()),
+        None => {}
+    }
+    Err(error)
+}
+
 /// Returns how many statements the node prepared.
 async fn probe(cluster: &Cluster, node: &Node) -> Result<usize, LinkError> {
-    let mut link = cluster.open_own_link(node).await?;
-    link.schema_version().await?;
+    let mut link = open(cluster, node).await?;
     if !should_know_statements(cluster, node) {
         return Ok(0);
     }
-    let in_use = cluster.statements.most_recently_used().into_iter().filter_map(|it| it.form(cluster.id));
-    let mut definitions: Vec<_> = in_use.take(MOST_WARMED).map(|form| form.definition.clone()).collect();
+    let in_use = cluster.statements.most_recently_used().into_iter().filter(|it| it.form(cluster.id).is_some());
+    let mut statements: Vec<_> = in_use.take(MOST_WARMED).collect();
     // Those with no keyspace come first, because a connection's keyspace can never be cleared.
-    definitions.sort_by(|a, b| a.prepared_in.cmp(&b.prepared_in));
+    statements.sort_by(|a, b| a.definition.prepared_in.cmp(&b.definition.prepared_in));
+
     let mut warmed = 0;
-    for group in definitions.chunk_by(|a, b| a.prepared_in == b.prepared_in) {
-        if let Some(keyspace) = &group[0].prepared_in
-            && !unless_declined(link.use_keyspace(keyspace).await)?
+    for group in statements.chunk_by(|a, b| a.definition.prepared_in == b.definition.prepared_in) {
+        if let Some(keyspace) = &group[0].definition.prepared_in
+            && unless_declined(link.use_keyspace(keyspace).await)?.is_none()
         {
             continue;
         }
-        for definition in group {
-            let body = prepare_body(Version::V4, &definition.text);
-            warmed += usize::from(unless_declined(link.expect(Opcode::PREPARE, &body, Opcode::RESULT).await)?);
+        for statement in group {
+            let body = prepare_body(Version::V4, &statement.definition.text);
+            let Some(reply) = unless_declined(link.expect(Opcode::PREPARE, &body, Opcode::RESULT).await)? else {
+                continue;
+            };
+            // The node will no longer say UNPREPARED, so a change of types or columns must be noticed here.
+            if let Ok(result) = reply.as_prepared(Version::V4) {
+                statement.learn(&Form::new(cluster.id, statement.definition.clone(), result));
+            }
+            warmed += 1;
         }
     }
     Ok(warmed)
@@ -79,10 +106,10 @@ fn should_know_statements(cluster: &Cluster, node: &Node) -> bool {
     cluster.current_snapshot().is_some_and(|it| it.is_among(node, cluster.settings.prepare_on.nodes(&it.reach)))
 }
 
-/// Whether it worked. A statement whose table has been dropped is no fault of the node's.
-fn unless_declined<T>(outcome: Result<T, LinkError>) -> Result<bool, LinkError> {
+/// A statement whose table has been dropped is no fault of the node's.
+fn unless_declined<T>(outcome: Result<T, LinkError>) -> Result<Option<T>, LinkError> {
     match outcome {
-        Err(LinkError::Declined(_)) => Ok(false),
-        outcome => outcome.map(|_| true),
+        Err(LinkError::Declined(_)) => Ok(None),
+        outcome => outcome.map(Some),
     }
 }

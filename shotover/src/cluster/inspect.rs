@@ -4,7 +4,7 @@ use super::link::Link;
 use super::{Cluster, Running, Scope, Snapshot};
 use crate::cql::KeyColumn;
 use crate::net::Address;
-use crate::protocol::envelope::{Opcode, Version};
+use crate::protocol::envelope::Version;
 use crate::routing::Token;
 use futures_util::future::{FutureExt, select_ok};
 use std::sync::Arc;
@@ -84,8 +84,7 @@ impl Cluster {
         let stagger = PROBE_PATIENCE / 2 / addresses.len().max(1) as u32;
         let probe = async |(address, turn): (&Address, u32)| {
             sleep(stagger * turn).await;
-            let mut link = Link::connect(address, &self.settings, Version::V4).await?;
-            link.expect(Opcode::OPTIONS, &[], Opcode::SUPPORTED).await
+            Link::connect(address, &self.settings, Version::V4).await?.supported().await
         };
         let probes: Vec<_> = addresses.iter().zip(0..).map(|turn| probe(turn).boxed()).collect();
         !probes.is_empty() && matches!(timeout(PROBE_PATIENCE, select_ok(probes)).await, Ok(Ok(_)))

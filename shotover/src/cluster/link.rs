@@ -2,7 +2,7 @@
 //!
 //! Discovery, probes and login checks use it as it is. A shared connection is a link whose handshake is done.
 
-use super::Settings;
+use super::{Settings, certificate};
 use crate::message::Login;
 use crate::net::{self, Address, READ_BUFFER, Socket, tls};
 use crate::protocol::decoder::{Decoder, Flow};
@@ -23,6 +23,7 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
 
 /// A node that owes a reply and has sent nothing for this long is sent a heartbeat.
 pub(super) const HEARTBEAT_AFTER: Duration = Duration::from_secs(1);
@@ -33,20 +34,23 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// The protocol's own limit.
 const LARGEST_REPLY: usize = 256 << 20;
 
-const REQUEST_STREAM: i16 = 1;
-const HEARTBEAT_STREAM: i16 = 2;
-
 /// Sorted by what the caller should do about it.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum LinkError {
     /// Take the node out.
     #[error("{0}")]
     Broken(String),
+    /// The node is well, but it is not the one that was meant, or would give clients a role. Take it out.
+    #[error("{0}")]
+    Unfit(String),
     /// The node is well, and said no.
     #[error("it answered {}", .0.describe())]
     Declined(Reply<'static>),
-    /// The node is well; the login is not.
-    #[error("it rejected the login: {}", .0.describe())]
+    /// The node could not judge a login. Its message is not shown, since it may quote the password.
+    #[error("it answered the login with {}", .0.summary())]
+    LoginUndecided(Reply<'static>),
+    /// The login is wrong, or the node is of another cluster.
+    #[error("it rejected the login: {}", .0.summary())]
     LoginRejected(Reply<'static>),
     #[error("it asks for a login")]
     LoginNeeded,
@@ -56,6 +60,14 @@ pub(super) enum LinkError {
 }
 
 impl LinkError {
+    pub fn takes_node_out(&self) -> bool {
+        matches!(self, Self::Broken(_) | Self::Unfit(_))
+    }
+
+    pub fn refuses_login(&self) -> bool {
+        matches!(self, Self::LoginRejected(_) | Self::LoginNeeded)
+    }
+
     pub fn garbage(what: impl Display) -> Self {
         Self::Broken(format!("it answered garbage: {what}"))
     }
@@ -92,22 +104,37 @@ pub(super) struct Link {
     decoder: Decoder,
     out: Encoder,
     version: Version,
-    /// The one that requests go on.
-    stream: i16,
+    /// Each request takes the next, so that a reply sent twice is not taken for the next request's.
+    last_stream: i16,
+    /// The streams on which a reply is owed.
+    request: Option<i16>,
+    heartbeat: Option<i16>,
     /// Until the handshake is done, a node refuses heartbeats.
-    takes_heartbeats: bool,
-    owes_heartbeat: bool,
+    is_ready: bool,
+    /// The class that the node named, if it asked for a login.
+    pub authenticator: Option<String>,
+
     /// Those that have arrived. The owner of a registered link takes them after each call.
     pub events: Vec<Event>,
 }
 
 impl Link {
+    /// Good for OPTIONS alone: see `start`.
     pub async fn connect(address: &Address, settings: &Settings, version: Version) -> Result<Self, LinkError> {
+        Self::connect_with(settings.tls.as_ref().map(|connector| &connector.tls), address, settings, version).await
+    }
+
+    pub async fn connect_with(
+        tls: Option<&TlsConnector>,
+        address: &Address,
+        settings: &Settings,
+        version: Version,
+    ) -> Result<Self, LinkError> {
         let stream = dial(address, settings.connect_timeout).await?;
-        let Some(connector) = &settings.tls else { return Ok(Self::over(Socket::Plain(stream), version)) };
+        let Some(tls) = tls else { return Ok(Self::over(Socket::Plain(stream), version)) };
         let name = address.host.clone().try_into().map_err(io::Error::other)?;
         let limit = settings.connect_timeout.max(SILENCE_LIMIT);
-        let secured = timeout(limit, connector.tls.connect(name, stream)).await;
+        let secured = timeout(limit, tls.connect(name, stream)).await;
         let stream = secured.map_err(|_| LinkError::timed_out("TLS handshake", limit))??;
         Ok(Self::over(Socket::Tls(Box::new(stream.into())), version))
     }
@@ -115,7 +142,7 @@ impl Link {
     /// Good for `presence` alone.
     pub async fn to_sibling(address: SocketAddr, settings: &Settings) -> Result<Self, LinkError> {
         let stream = dial(&address.into(), settings.connect_timeout).await?;
-        Ok(Self { stream: PROBE.stream, ..Self::over(Socket::Plain(stream), PROBE.version) })
+        Ok(Self::over(Socket::Plain(stream), PROBE.version))
     }
 
     fn over(socket: Socket, version: Version) -> Self {
@@ -124,14 +151,18 @@ impl Link {
             decoder: Decoder::new(LARGEST_REPLY),
             out: Encoder::default(),
             version,
-            stream: REQUEST_STREAM,
-            takes_heartbeats: false,
-            owes_heartbeat: false,
+            last_stream: 0,
+            request: None,
+            heartbeat: None,
+            is_ready: false,
+            authenticator: None,
             events: Vec::new(),
         }
     }
 
     pub async fn presence(&mut self) -> Result<Presence, LinkError> {
+        // A probe is known by its stream.
+        self.last_stream = PROBE.stream - 1;
         Ok(Presence::of(&self.expect(PROBE.opcode, &[], Opcode::SUPPORTED).await?))
     }
 
@@ -142,23 +173,45 @@ impl Link {
         version: Version,
         login: Option<&Login>,
     ) -> Result<Self, LinkError> {
-        let mut link = Self::connect(address, settings, version).await?;
-        if link.start().await?.is_some() {
+        let mut link = Self::start(address, settings, version).await?;
+        if link.asks_for_login() {
             link.log_in(login).await?;
         }
         Ok(link)
     }
 
-    /// Like `start`, but it first asks what the node supports.
-    pub async fn greet(&mut self) -> Result<Greeting, LinkError> {
-        let supported = self.expect(Opcode::OPTIONS, &[], Opcode::SUPPORTED).await?;
-        Greeting::from_supported(&supported, self.start().await?).map_err(LinkError::garbage)
+    /// A link that is past STARTUP, and has no role that the sink's clients may not have.
+    pub async fn start(address: &Address, settings: &Settings, version: Version) -> Result<Self, LinkError> {
+        match &settings.tls {
+            Some(connector) if connector.has_certificate() => {
+                Box::pin(certificate::start(connector, address, settings, version)).await
+            }
+            _ => Self::connect(address, settings, version).await?.started().await,
+        }
     }
 
-    /// Returns the node's authenticator, if it asks for a login.
-    pub async fn start(&mut self) -> Result<Option<String>, LinkError> {
+    /// What a client would be told on this link. A node takes OPTIONS before STARTUP and after the login, so
+    /// until then it is asked on another connection.
+    pub async fn greeting(&mut self, address: &Address, settings: &Settings) -> Result<Greeting, LinkError> {
+        let supported = match self.is_ready {
+            true => self.supported().await?,
+            false => Self::connect(address, settings, self.version).await?.supported().await?,
+        };
+        Greeting::from_supported(&supported, self.authenticator.clone()).map_err(LinkError::garbage)
+    }
+
+    pub async fn supported(&mut self) -> Result<Reply<'static>, LinkError> {
+        self.expect(Opcode::OPTIONS, &[], Opcode::SUPPORTED).await
+    }
+
+    pub fn asks_for_login(&self) -> bool {
+        !self.is_ready
+    }
+
+    /// Sends STARTUP.
+    pub async fn started(mut self) -> Result<Self, LinkError> {
         let reply = self.call(Opcode::STARTUP, &startup_body()).await?;
-        let authenticator = match reply.opcode {
+        self.authenticator = match reply.opcode {
             Opcode::READY => None,
             Opcode::AUTHENTICATE => {
                 Some(reply.message().and_then(|mut body| body.string()).map_err(LinkError::garbage)?.to_owned())
@@ -168,8 +221,8 @@ impl Link {
         let framing = Framing::after_startup(self.version, None);
         self.decoder.set_framing(framing);
         self.out.set_framing(framing);
-        self.takes_heartbeats = authenticator.is_none();
-        Ok(authenticator)
+        self.is_ready = self.authenticator.is_none();
+        Ok(self)
     }
 
     /// Returns the node's AUTH_SUCCESS.
@@ -178,11 +231,14 @@ impl Link {
         let reply = self.call(Opcode::AUTH_RESPONSE, &token).await?;
         match reply.opcode {
             Opcode::AUTH_SUCCESS => {
-                self.takes_heartbeats = true;
+                self.is_ready = true;
                 Ok(reply)
             }
             Opcode::AUTH_CHALLENGE => Err(LinkError::Inconclusive("logins of several steps are not supported".into())),
-            _ => Err(LinkError::unexpected(reply)),
+            _ => Err(match LinkError::unexpected(reply) {
+                LinkError::Declined(reply) => LinkError::LoginUndecided(reply),
+                error => error,
+            }),
         }
     }
 
@@ -216,13 +272,20 @@ impl Link {
         Ok(())
     }
 
-    pub fn into_parts(self) -> (Socket, Decoder) {
-        (self.socket, self.decoder)
+    /// With the last stream id that it used.
+    pub fn into_parts(self) -> (Socket, Decoder, i16) {
+        (self.socket, self.decoder, self.last_stream)
+    }
+
+    fn push(&mut self, opcode: Opcode, body: &[u8]) -> i16 {
+        self.last_stream = self.last_stream.checked_add(1).unwrap_or(1);
+        self.out.push(Header::request(self.version, self.last_stream, opcode), body);
+        self.last_stream
     }
 
     /// Cancelling it leaves the link unusable.
     async fn call(&mut self, opcode: Opcode, body: &[u8]) -> Result<Reply<'static>, LinkError> {
-        self.out.push(Header::request(self.version, self.stream, opcode), body);
+        self.request = Some(self.push(opcode, body));
         let (started, mut silence, mut reply) = (Instant::now(), Duration::ZERO, None);
         while started.elapsed() < PATIENCE {
             match timeout(HEARTBEAT_AFTER, self.exchange_bytes()).await {
@@ -234,11 +297,10 @@ impl Link {
             if silence >= SILENCE_LIMIT {
                 return Err(LinkError::silent());
             }
-            if !silence.is_zero() && self.takes_heartbeats && !self.owes_heartbeat {
-                self.out.push(Header::request(self.version, HEARTBEAT_STREAM, Opcode::OPTIONS), &[]);
-                self.owes_heartbeat = true;
+            if !silence.is_zero() && self.is_ready && self.heartbeat.is_none() {
+                self.heartbeat = Some(self.push(Opcode::OPTIONS, &[]));
             }
-            if let Some(reply) = reply.take_if(|_| !self.owes_heartbeat) {
+            if let Some(reply) = reply.take_if(|_| self.heartbeat.is_none()) {
                 return Ok(reply);
             }
         }
@@ -247,22 +309,25 @@ impl Link {
 
     /// Sends what is waiting and reads once. Returns the reply to the request, if that completed it.
     async fn exchange_bytes(&mut self) -> Result<Option<Reply<'static>>, LinkError> {
-        let Self { socket, decoder, out, stream, owes_heartbeat, events, .. } = self;
+        let Self { socket, decoder, out, request, heartbeat, events, .. } = self;
         let mut outcome = Ok(None);
         let mut take_in = |bytes: &[u8]| {
             decoder.feed(bytes, |header, body| {
                 match (header.stream, body.map(|body| Reply::received(header, body))) {
                     (_, Err(error)) => outcome = Err(LinkError::garbage(error)),
-                    (HEARTBEAT_STREAM, _) => *owes_heartbeat = false,
+                    (id, _) if Some(id) == *heartbeat => *heartbeat = None,
                     // One of a kind that we do not know is of no use to anybody.
                     (EVENT_STREAM, Ok(event)) => events.extend(Event::read(&event)),
                     // 4.1 puts some errors on stream 0. Here they can only be about our one request.
-                    (id, Ok(reply)) if header.is_response && (id == *stream || id == 0) => {
-                        outcome = Ok(Some(reply.to_owned()))
+                    (id, Ok(reply))
+                        if header.is_response
+                            && request.is_some_and(|own| id == own || id == 0 && reply.opcode == Opcode::ERROR) =>
+                    {
+                        (outcome, *request) = (Ok(Some(reply.to_owned())), None);
                     }
                     _ => outcome = Err(LinkError::garbage("a reply to nothing")),
                 }
-                Flow::Continue
+                if outcome.is_ok() { Flow::Continue } else { Flow::Pause }
             })
         };
         let framed = poll_fn(|cx| match socket.poll_send(cx, out) {
@@ -275,7 +340,7 @@ impl Link {
     }
 }
 
-async fn dial(address: &Address, limit: Duration) -> Result<TcpStream, LinkError> {
+pub(super) async fn dial(address: &Address, limit: Duration) -> Result<TcpStream, LinkError> {
     let connecting = TcpStream::connect((address.host.as_str(), address.port));
     let stream = timeout(limit, connecting).await.map_err(|_| LinkError::timed_out("connection", limit))??;
     stream.set_nodelay(true)?;

@@ -5,14 +5,17 @@
 
 mod agreement;
 mod backoff;
+mod certificate;
 mod control;
 mod dispatch;
 mod examine;
 mod health;
 mod inspect;
 mod link;
+mod membership;
 mod missed_events;
 mod node;
+mod place;
 mod running;
 mod settings;
 mod siblings;
@@ -22,7 +25,7 @@ mod survey;
 pub(crate) use dispatch::{Dispatcher, Explanation, Way};
 pub(crate) use examine::{Survey, Trouble};
 pub(crate) use inspect::NodeReport;
-pub(crate) use running::Running;
+pub(crate) use running::{Memory, Running};
 pub(crate) use settings::{Home, PrepareOn, Scope, Settings};
 pub(crate) use snapshot::Snapshot;
 
@@ -30,11 +33,10 @@ use crate::message::Login;
 use crate::net::Address;
 use crate::observe::SinkMeter;
 use crate::prepared::{Cache, ClusterId};
-use crate::protocol::envelope::Version;
+
 use crate::protocol::event::Event;
 use crate::protocol::handshake::Greeting;
-use link::{Link, LinkError};
-use node::Node;
+use membership::Membership;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -62,6 +64,9 @@ struct Knowledge {
     greeting: Option<Arc<Greeting>>,
     /// The node that gave the greeting.
     greeter: Option<Address>,
+    membership: Option<Membership>,
+    /// What the proxy that this one replaces knew, if it too was left to find its data center.
+    predecessor: Option<Memory>,
     snapshot: Option<Arc<Snapshot>>,
     /// Why discovery last failed.
     failure: Option<String>,
@@ -167,12 +172,6 @@ impl Cluster {
         self.settings.credentials.clone().or_else(|| self.borrowed_login.borrow().clone())
     }
 
-    async fn open_own_link(&self, node: &Node) -> Result<Link, LinkError> {
-        let login = self.own_login();
-        let opened = Link::open(&node.address, &self.settings, Version::V4, login.as_ref()).await;
-        opened.inspect_err(|error| self.forget_if_rejected(login.as_ref(), error))
-    }
-
     fn borrow_login(&self, login: &Login) {
         self.borrowed_login.send_replace(Some(login.clone()));
     }
@@ -183,9 +182,8 @@ impl Cluster {
         }
     }
 
-    fn forget_if_rejected(&self, login: Option<&Login>, error: &LinkError) {
-        if let LinkError::LoginRejected(_) = error {
-            self.borrowed_login.send_if_modified(|borrowed| borrowed.take_if(|it| Some(&*it) == login).is_some());
-        }
+    /// For a login that the cluster no longer accepts.
+    fn forget_login(&self, login: Option<&Login>) {
+        self.borrowed_login.send_if_modified(|borrowed| borrowed.take_if(|it| Some(&*it) == login).is_some());
     }
 }

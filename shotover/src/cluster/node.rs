@@ -1,5 +1,6 @@
 //! A node, and whether it is in use. Any thread may take it out; only its health task brings it back.
 
+use super::link::LinkError;
 use crate::net::Address;
 use crate::prepared::NodeId;
 use std::fmt::Display;
@@ -7,11 +8,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use tokio::sync::Notify;
 use tracing::{info, warn};
+use uuid::Uuid;
 
 #[derive(Debug)]
 pub(crate) struct Node {
     pub id: NodeId,
     pub address: Address,
+    /// `None` for an address at which any node of the cluster will do.
+    pub host_id: Option<Uuid>,
     /// Has its health task try it.
     pub suspected: Notify,
     up: AtomicBool,
@@ -21,12 +25,13 @@ pub(crate) struct Node {
 
 impl Node {
     /// It starts as up: the first request to find otherwise has not been written, and moves on.
-    pub fn new(address: Address) -> Self {
+    pub fn new(address: Address, host_id: Option<Uuid>) -> Self {
         static NEXT_ID: AtomicU32 = AtomicU32::new(0);
         let id = NodeId(NEXT_ID.fetch_add(1, Relaxed));
         Self {
             id,
             address,
+            host_id,
             suspected: Notify::new(),
             up: AtomicBool::new(true),
             has_left: AtomicBool::new(false),
@@ -43,6 +48,12 @@ impl Node {
         if self.up.swap(false, Relaxed) {
             warn!("Node {} is down: {cause}", self.address);
             self.changed.notify_waiters();
+        }
+    }
+
+    pub(super) fn note_failure(&self, error: &LinkError) {
+        if error.takes_node_out() {
+            self.mark_down(error);
         }
     }
 

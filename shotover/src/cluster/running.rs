@@ -1,12 +1,39 @@
 //! The clusters that this process follows.
 
-use super::{Cluster, Scope, Settings};
+use super::membership::Membership;
+use super::survey::Topology;
+use super::{Cluster, Home, Scope, Settings};
 use crate::message::Login;
 use crate::prepared::Cache;
+use serde::{Deserialize, Serialize};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use tokio::task::AbortHandle;
 
 static RUNNING: Mutex<Vec<Weak<Running>>> = Mutex::new(Vec::new());
+
+static INHERITED: Mutex<Vec<Memory>> = Mutex::new(Vec::new());
+
+/// What has been learnt of a cluster and must outlast a reload or an upgrade. It can hold a password.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Memory {
+    /// See [`Cluster::name`].
+    pub name: String,
+    pub is_connected: bool,
+    borrowed_login: Option<Vec<u8>>,
+    membership: Option<Membership>,
+    /// The data center and rack, if the proxy was left to find them.
+    place: Option<(String, String)>,
+}
+
+impl Memory {
+    /// A node in the place where the proxy stood, if that was in this cluster.
+    pub(super) fn neighbour_in(&self, topology: &Topology) -> Option<usize> {
+        self.membership.as_ref().filter(|it| it.is_same_cluster(&topology.membership()))?;
+        let (data_center, rack) = self.place.as_ref()?;
+        let neighbours = topology.members.iter().enumerate().filter(|(_, it)| it.data_center == *data_center);
+        neighbours.min_by_key(|(_, it)| it.rack != *rack).map(|(index, _)| index)
+    }
+}
 
 /// A cluster is followed until the last of these is dropped.
 pub(crate) struct Running {
@@ -21,14 +48,21 @@ impl Running {
             |it: &Arc<Self>| it.cluster.settings == settings && Arc::ptr_eq(&it.cluster.statements, &statements);
         Self::all().into_iter().find(is_same).unwrap_or_else(|| {
             let cluster = Cluster::new(settings, statements);
-            // So that discovery need not wait for a client, when a reload changes some other setting.
-            Self::all()
-                .iter()
-                .for_each(|other| cluster.inherit_login(&other.cluster.name(), other.cluster.lent_login()));
+            Self::memories().iter().for_each(|memory| cluster.inherit(memory));
+            INHERITED.lock().unwrap_or_else(PoisonError::into_inner).iter().for_each(|memory| cluster.inherit(memory));
             let running = Arc::new(Self { following: tokio::spawn(cluster.clone().follow()).abort_handle(), cluster });
             RUNNING.lock().unwrap_or_else(PoisonError::into_inner).push(Arc::downgrade(&running));
             running
         })
+    }
+
+    pub fn memories() -> Vec<Memory> {
+        Self::all().iter().map(|running| running.cluster.memory()).collect()
+    }
+
+    /// For the clusters that are started from now on, what a predecessor knew.
+    pub fn inherit(memories: Vec<Memory>) {
+        *INHERITED.lock().unwrap_or_else(PoisonError::into_inner) = memories;
     }
 
     pub fn all() -> Vec<Arc<Self>> {
@@ -55,18 +89,34 @@ impl Cluster {
         }
     }
 
-    /// The client's login that discovery has borrowed, if any.
-    pub fn lent_login(&self) -> Option<Login> {
-        self.borrowed_login.borrow().clone()
+    fn finds_own_place(&self) -> bool {
+        matches!(self.settings.scope, Scope::Cluster { home: Home::Discovered { .. }, .. })
     }
 
-    /// Takes over a borrowed login, if it was borrowed for the cluster of this `name`.
-    pub fn inherit_login(&self, name: &str, login: Option<Login>) {
-        self.borrow_login_if_needed(login.as_ref().filter(|_| name == self.name()));
+    fn memory(&self) -> Memory {
+        let knowledge = self.knowledge.borrow();
+        let place = || {
+            let snapshot = knowledge.snapshot.as_ref().filter(|_| self.finds_own_place())?;
+            let neighbour = snapshot.report(*snapshot.reach.rack.iter().chain(&snapshot.reach.data_center).next()?);
+            neighbour.data_center.zip(neighbour.rack)
+        };
+        Memory {
+            name: self.name(),
+            is_connected: knowledge.is_connected,
+            borrowed_login: self.borrowed_login.borrow().as_ref().map(|login| login.token().into()),
+            membership: knowledge.membership.clone(),
+            place: place().or_else(|| knowledge.predecessor.as_ref()?.place.clone()),
+        }
     }
 
-    pub fn is_connected(&self) -> bool {
-        self.knowledge.borrow().is_connected
+    fn inherit(&self, memory: &Memory) {
+        if memory.name == self.name() {
+            self.borrow_login_if_needed(memory.borrowed_login.as_deref().map(Login::from_token).as_ref());
+            self.knowledge.send_modify(|it| it.membership = memory.membership.clone().or(it.membership.take()));
+        }
+        if self.finds_own_place() && memory.place.is_some() {
+            self.knowledge.send_modify(|knowledge| knowledge.predecessor = Some(memory.clone()));
+        }
     }
 
     /// Whether it has answered, and discovery has no login to give it.

@@ -18,6 +18,8 @@ pub(crate) struct Settings {
     /// A request's deadline, counted from when the proxy read it.
     pub read_timeout: Duration,
     pub tls: Option<Connector>,
+    /// Where nodes take the certificate of `tls` as a login, clients get its role without one of their own.
+    pub clients_use_certificate_role: bool,
     /// For discovery. Without them a client's login is borrowed.
     pub credentials: Option<Login>,
     pub prepare_on: PrepareOn,
@@ -39,7 +41,7 @@ pub(crate) enum Scope {
 pub(crate) enum Home {
     /// As entry `own` of the list that every proxy has.
     Listed { proxies: Vec<Proxy>, own: usize },
-    /// Alone. What is not given is taken from the first contact point that answers.
+    /// Alone. What is not given is that of the first contact point.
     Discovered { address: SocketAddr, data_center: Option<String>, rack: Option<String> },
 }
 

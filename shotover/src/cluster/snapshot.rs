@@ -56,13 +56,15 @@ pub(super) struct Standing {
 }
 
 impl Standing {
-    /// `members` begins with the node that was asked.
-    pub fn settle(home: &Home, members: &[Member]) -> Self {
+    /// What `home` leaves open is taken from the member at the index `deciding`.
+    pub fn settle(home: &Home, members: &[Member], deciding: usize) -> Self {
         match home {
             Home::Listed { proxies, own } => Self { proxies: proxies.clone(), own: *own, absent: Vec::new() },
             Home::Discovered { address, data_center, rack } => {
-                let data_center = data_center.clone().unwrap_or_else(|| members[0].data_center.clone());
-                let neighbour = members.iter().find(|member| member.data_center == data_center).unwrap_or(&members[0]);
+                let deciding = &members[deciding];
+                let data_center = data_center.clone().unwrap_or_else(|| deciding.data_center.clone());
+                let neighbour =
+                    [deciding].into_iter().chain(members).find(|it| it.data_center == data_center).unwrap_or(deciding);
                 let rack = rack.clone().unwrap_or_else(|| neighbour.rack.clone());
                 // Derived, so that drivers know the proxy again after a restart.
                 let host_id = Uuid::new_v5(&Uuid::NAMESPACE_URL, format!("shotover://{address}").as_bytes());

@@ -1,21 +1,36 @@
 //! Reads the nodes and the schema out of one node's system tables.
 
-use super::link::{Link, LinkError};
+use super::Settings;
+use super::link::{Link, LinkError, dial};
+use super::membership::{Membership, host_id};
 use crate::cql::{KeyColumn, KeyType};
+use crate::message::Login;
 use crate::net::Address;
+use crate::protocol::envelope::Version;
 use crate::protocol::table::{Record, Table};
 use crate::routing::{Member, Replication};
 use foldhash::{HashMap, HashSet};
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+use tokio::time::timeout;
 use tracing::debug;
+use uuid::Uuid;
+
+/// Behind a forwarded port, a node's own address often leads nowhere. Start-up waits no longer than this to find out.
+const OWN_ADDRESS_DIAL: Duration = Duration::from_secs(1);
+const OWN_ADDRESS_HANDSHAKE: Duration = Duration::from_secs(5);
 
 /// The nodes. The one that was asked comes first.
 #[derive(Debug, PartialEq)]
 pub(super) struct Topology {
     pub addresses: Vec<Address>,
+    pub host_ids: Vec<Uuid>,
+    /// What each node advertises to clients, and to other nodes.
+    ips: Vec<[Option<IpAddr>; 2]>,
     pub members: Vec<Member>,
+    cluster_name: String,
     pub partitioner: String,
     pub lowest_release: String,
 }
@@ -42,19 +57,52 @@ impl PeersColumns {
 }
 
 impl Topology {
+    /// Reads it over `link`, which was opened to `dialled`. A node that `known_address` gives none for is known by
+    /// its own address, if that leads to it. Otherwise `dialled` is a forwarded port, and has to do.
+    pub async fn read(
+        link: &mut Link,
+        peers_columns: &PeersColumns,
+        (dialled, settings, login): (&Address, &Settings, Option<&Login>),
+        known_address: impl FnOnce(Uuid) -> Option<Address>,
+    ) -> Result<(Self, Table), LinkError> {
+        let local = link.select("SELECT * FROM system.local").await?;
+        let peers = link.select(peers_columns.query()).await?;
+        let incomplete = || LinkError::Inconclusive("its system.local is incomplete".into());
+        let row = local.records().next().ok_or_else(incomplete)?;
+        let id = host_id(row).unwrap_or_default();
+        // Whatever leads to a lone node leads to no other.
+        let own = node_address(row, dialled.port).filter(|own| own != dialled && !peers.rows.is_empty());
+        let address = match (own, known_address(id)) {
+            (None, _) => dialled.clone(),
+            (Some(_), Some(known)) => known,
+            (Some(own), None) if leads_to(id, &own, settings, login).await => own,
+            (Some(_), None) => dialled.clone(),
+        };
+        Ok((Self::from_tables(&address, row, &peers).ok_or_else(incomplete)?, local))
+    }
+
+    pub fn membership(&self) -> Membership {
+        Membership { cluster_name: self.cluster_name.clone(), host_ids: self.host_ids.iter().copied().collect() }
+    }
+
+    /// Whether `address` is one of the node's own.
+    pub fn is_at(&self, node: usize, address: SocketAddr) -> bool {
+        self.ips[node].contains(&Some(address.ip())) && self.addresses[node].port == address.port()
+    }
+
     /// Leaves out the rows that drivers would: incomplete ones, repeats, and the asked node's own.
-    pub fn from_tables(asked: &Address, local: &Table, peers: &Table) -> Option<Self> {
-        let local = local.records().next()?;
+    fn from_tables(asked: &Address, local: Record, peers: &Table) -> Option<Self> {
         let (mut addresses, mut members) = (vec![asked.clone()], vec![member(local)?]);
+        let (mut host_ids, mut ips) = (vec![host_id(local).unwrap_or_default()], vec![node_ips(local)]);
         let mut lowest_release = local.text("release_version")?;
-        let mut seen_ids: HashSet<_> = local.bytes("host_id").into_iter().collect();
+        let mut seen_ids = HashSet::from_iter(host_ids.clone());
         let mut seen_addresses = HashSet::from_iter([asked.clone()]);
 
         // Sorted, so that equal clusters compare equal. Ring indices have 16 bits.
         let mut peers: Vec<_> = peers.records().take(usize::from(u16::MAX)).collect();
         peers.sort_by_key(|peer| (peer.inet("peer"), peer.int("peer_port")));
         for peer in peers {
-            match (peer.bytes("host_id"), peer_address(peer, asked.port), member(peer)) {
+            match (host_id(peer), node_address(peer, asked.port), member(peer)) {
                 (Some(id), Some(address), Some(member))
                     if !member.tokens.is_empty() && !seen_addresses.contains(&address) && seen_ids.insert(id) =>
                 {
@@ -62,13 +110,24 @@ impl Topology {
                     lowest_release = std::cmp::min_by_key(lowest_release, release, |it| release_numbers(it));
                     seen_addresses.insert(address.clone());
                     addresses.push(address);
+                    host_ids.push(id);
+                    ips.push(node_ips(peer));
                     members.push(member);
                 }
                 _ => debug!("Ignoring an incomplete or repeated peers row for {:?}", peer.inet("peer")),
             }
         }
-        let partitioner = local.text("partitioner").unwrap_or_default().into();
-        Some(Self { addresses, members, partitioner, lowest_release: lowest_release.into() })
+        let [cluster_name, partitioner] =
+            ["cluster_name", "partitioner"].map(|it| local.text(it).unwrap_or_default().into());
+        Some(Self {
+            addresses,
+            host_ids,
+            ips,
+            members,
+            cluster_name,
+            partitioner,
+            lowest_release: lowest_release.into(),
+        })
     }
 }
 
@@ -77,10 +136,22 @@ fn member(row: Record) -> Option<Member> {
     Some(Member { data_center: row.text("data_center")?.into(), rack: row.text("rack")?.into(), tokens })
 }
 
-fn peer_address(peer: Record, default_port: u16) -> Option<Address> {
-    let advertised = peer.inet("native_address").or(peer.inet("rpc_address"))?;
-    let ip = [Some(advertised), peer.inet("peer")].into_iter().flatten().find(|ip| !ip.is_unspecified())?;
-    let port = peer.int("native_port").and_then(|port| port.try_into().ok()).filter(|&port| port != 0);
+async fn leads_to(node: Uuid, address: &Address, settings: &Settings, login: Option<&Login>) -> bool {
+    let identify = async { Link::open(address, settings, Version::V4, login).await?.identify().await };
+    dial(address, OWN_ADDRESS_DIAL).await.is_ok()
+        && matches!(timeout(OWN_ADDRESS_HANDSHAKE, identify).await, Ok(Ok(reached)) if reached.host_id == node)
+}
+
+/// Of a row of `system.local` or of a peers table.
+fn node_ips(row: Record) -> [Option<IpAddr>; 2] {
+    [row.inet("native_address").or(row.inet("rpc_address")), row.inet("peer").or(row.inet("broadcast_address"))]
+}
+
+fn node_address(row: Record, default_port: u16) -> Option<Address> {
+    let [advertised, gossiped] = node_ips(row);
+    let ip = [Some(advertised?), gossiped].into_iter().flatten().find(|ip| !ip.is_unspecified())?;
+    let port =
+        row.int("native_port").or(row.int("rpc_port")).and_then(|port| port.try_into().ok()).filter(|&port| port != 0);
     Some(SocketAddr::new(ip, port.unwrap_or(default_port)).into())
 }
 

@@ -6,7 +6,7 @@ use crate::net::Address;
 use crate::net::tls::SourceTls;
 use crate::prepared::Cache;
 use crate::source::Limits;
-use crate::transforms::Builder;
+use crate::transforms::{Builder, Bypass};
 use crate::yaml::{self, Document, Mistake, Node};
 use anyhow::Result;
 use serde::Deserialize;
@@ -14,6 +14,7 @@ use serde::de::IgnoredAny;
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use tracing::{info, warn};
 
 /// A file in which no mistake was found.
 pub(crate) struct Topology {
@@ -140,7 +141,18 @@ impl ChainConfig {
     pub fn start(&self, statements: &Arc<Cache>) -> Result<SinkFactory> {
         let mut builder = Builder::starting(statements);
         let chain = self.walk(&mut builder);
+        match &builder.bypass {
+            Some(Bypass { finding, skips_guard: true }) => warn!("Note that {finding}. {}", Bypass::ADVICE),
+            Some(Bypass { finding, skips_guard: false }) => info!("Note that {finding}"),
+            None => {}
+        }
         if builder.mistakes.is_empty() { Ok(chain.into_sink()) } else { Err(self.document.explain(builder.mistakes)) }
+    }
+
+    pub fn bypass(&self) -> Option<Bypass> {
+        let mut check = Builder::default();
+        self.walk(&mut check);
+        check.bypass
     }
 
     /// Of every Cassandra sink, in the order of the file.

@@ -57,6 +57,11 @@ impl<'t> Cursor<'t> {
         self.brackets
     }
 
+    /// How many markers have been passed.
+    pub fn markers(&self) -> usize {
+        self.markers as usize
+    }
+
     /// The deepest nesting passed so far, the angle brackets of types included.
     pub fn deepest(&self) -> usize {
         self.deepest
@@ -124,6 +129,11 @@ impl<'t> Cursor<'t> {
     #[inline(always)]
     pub fn at(&self, keyword: &str) -> bool {
         self.current.is(self.text, keyword)
+    }
+
+    /// Whether it is one of `keywords`, which have spaces between them.
+    pub fn at_any(&self, keywords: &str) -> bool {
+        self.current.is_any(self.text, keywords)
     }
 
     pub fn at_symbol(&self, symbol: u8) -> bool {

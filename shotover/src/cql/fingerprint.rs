@@ -10,7 +10,6 @@ use std::str::FromStr;
 
 /// Statements that agree this far count as one.
 const MOST_PIECES: usize = 2000;
-const LONGEST_TEXT: usize = 1000;
 
 /// Names a statement whatever its values, spacing, comments and letter case, the same in every proxy.
 ///
@@ -67,46 +66,8 @@ impl TryFrom<String> for Fingerprint {
     }
 }
 
-/// The statement on one line, with `?` for each value. It is cut short if it is long.
-pub(crate) fn without_values(text: &str, kind: Kind) -> String {
-    let (mut shown, mut previous) = (String::new(), None::<Lexeme>);
-    for piece in pieces(text, kind) {
-        let is_keyword = |word: Lexeme| word.class == Class::Word && is_keyword(word, text);
-        let follows_name = previous.is_some_and(|it| it.is_name() && !is_keyword(it));
-        let is_attached = match (previous.map(|it| it.class), piece.map(|it| it.class)) {
-            (Some(Class::Symbol(b'(' | b'[' | b'.')), _)
-            | (_, Some(Class::Symbol(b')' | b']' | b',' | b'.' | b';'))) => true,
-            (Some(Class::Symbol(b'<' | b'>' | b'!' | b'+' | b'-')), Some(Class::Symbol(b'='))) => true,
-            (_, Some(Class::Symbol(b'['))) => follows_name,
-            (_, Some(Class::Symbol(b'('))) => follows_name && kind != Kind::Insert,
-            _ => shown.is_empty(),
-        };
-        shown.push_str(if is_attached { "" } else { " " });
-        let source = piece.map_or("?", |piece| piece.source(text));
-        let source = &source[..source.floor_char_boundary(LONGEST_TEXT)];
-        match piece {
-            Some(word) if is_keyword(word) => shown.push_str(&source.to_ascii_uppercase()),
-            Some(word) if word.class == Class::Word => shown.push_str(&source.to_ascii_lowercase()),
-            _ => shown.push_str(source),
-        }
-        if shown.len() > LONGEST_TEXT {
-            shown.truncate(shown.floor_char_boundary(LONGEST_TEXT));
-            return shown + "…";
-        }
-        previous = piece;
-    }
-    if kind == Kind::Unknown { "(not CQL that the proxy knows)".into() } else { shown }
-}
-
-/// For looks only.
-fn is_keyword(word: Lexeme, text: &str) -> bool {
-    const UNRESERVED: [&str; 9] =
-        ["as", "contains", "distinct", "exists", "filtering", "group", "json", "ttl", "values"];
-    word.is_reserved(text) || UNRESERVED.iter().any(|keyword| word.is(text, keyword))
-}
-
 /// The lexemes that make a statement what it is, and `None` for each value.
-fn pieces(text: &str, kind: Kind) -> impl Iterator<Item = Option<Lexeme>> {
+pub(super) fn pieces(text: &str, kind: Kind) -> impl Iterator<Item = Option<Lexeme>> {
     let (mut cursor, mut previous, mut is_secret) = (Cursor::new(text), Lexeme::default(), kind == Kind::Unknown);
     let next = move || {
         // A password that was quoted wrongly, or not at all, would pass for a name.
@@ -163,7 +124,7 @@ fn opens_tuple(mut cursor: Cursor) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cql::Outline;
+    use crate::cql::{Outline, without_values};
     use proptest::prelude::*;
 
     fn read(text: &str) -> (Fingerprint, String) {

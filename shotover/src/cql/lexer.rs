@@ -4,6 +4,7 @@
 //! of the peers table, and has to be recognised as one.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use memchr::{memchr, memchr2, memmem};
 
@@ -62,8 +63,18 @@ impl Lexeme {
         matches!(self.class, Class::Word | Class::QuotedName)
     }
 
+    /// Whether this is one of `keywords`, which have spaces between them.
+    pub fn is_any(self, text: &str, keywords: &str) -> bool {
+        keywords.split(' ').any(|keyword| self.is(text, keyword))
+    }
+
     pub fn is_reserved(self, text: &str) -> bool {
-        RESERVED.split(' ').any(|keyword| self.is(text, keyword))
+        self.is_any(text, RESERVED)
+    }
+
+    /// Where it lies in the text.
+    pub fn span(self) -> Range<usize> {
+        self.start as usize..self.end as usize
     }
 
     /// The name that this stands for: folded to lower case, or unquoted.
@@ -118,6 +129,8 @@ const CONTINUES_WORD: [bool; 256] = {
 };
 
 const UUID_LENGTH: usize = 36;
+/// ISO 8601's other way to write a duration. Each 0 stands for a digit.
+const DATED_DURATION: &[u8] = b"P0000-00-00T00:00:00";
 
 #[derive(Clone)]
 pub(super) struct Lexer<'t> {
@@ -144,7 +157,7 @@ impl<'t> Lexer<'t> {
                 while self.bytes.get(end).is_some_and(|byte| CONTINUES_WORD[usize::from(*byte)]) {
                     end += 1;
                 }
-                // It may be the start of a UUID.
+                // It may be the start of a UUID or a duration.
                 if self.bytes.get(end) == Some(&b'-') {
                     return self.next_of_any_class();
                 }
@@ -170,6 +183,10 @@ impl<'t> Lexer<'t> {
                 [b' ' | b'\t' | b'\n' | b'\r', ..] => {
                     self.position += 1;
                     continue;
+                }
+                [b'P', ..] if starts_with_dated_duration(rest) => (Class::Duration, DATED_DURATION.len()),
+                [b'-', unsigned @ ..] if starts_with_dated_duration(unsigned) => {
+                    (Class::Duration, 1 + DATED_DURATION.len())
                 }
                 [b'a'..=b'z' | b'A'..=b'Z', ..] => {
                     let length = count(rest, |byte| CONTINUES_WORD[usize::from(byte)]);
@@ -247,6 +264,11 @@ fn starts_with_uuid(bytes: &[u8]) -> bool {
         [8, 13, 18, 23].iter().all(|dash| uuid[*dash] == b'-')
             && uuid.iter().filter(|byte| byte.is_ascii_hexdigit()).count() == 32
     })
+}
+
+fn starts_with_dated_duration(bytes: &[u8]) -> bool {
+    let fits = |(byte, model): (&u8, &u8)| byte == model || *model == b'0' && byte.is_ascii_digit();
+    bytes.len() >= DATED_DURATION.len() && bytes.iter().zip(DATED_DURATION).all(fits)
 }
 
 fn number(bytes: &[u8]) -> (Class, usize) {

@@ -4,6 +4,7 @@
 //! tokens fills an [`Outline`]. Judging syntax is left to the node: any text has an outline, and
 //! whatever is unclear yields "no key" rather than an error.
 
+mod batch;
 mod calendar;
 mod cursor;
 mod fingerprint;
@@ -11,14 +12,18 @@ mod key;
 mod lexer;
 mod literal;
 mod outline;
+mod redact;
+mod target;
 #[cfg(test)]
 pub(crate) mod tests;
 
+pub(crate) use batch::{BatchType, members};
 pub(crate) use calendar::timestamp;
 pub(crate) use cursor::{Cursor, Term};
 pub use fingerprint::Fingerprint;
-pub(crate) use fingerprint::without_values;
 pub(crate) use key::{Bound, KeyColumn, KeyPlan};
 pub(crate) use lexer::Class;
 pub(crate) use literal::KeyType;
 pub(crate) use outline::{Kind, Outline};
+pub(crate) use redact::without_values;
+pub(crate) use target::{Extent, Target, targets};

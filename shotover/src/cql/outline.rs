@@ -18,7 +18,7 @@ pub(crate) enum Kind {
     Use,
     Describe,
     List,
-    /// CREATE, ALTER, DROP, GRANT, REVOKE and ADD IDENTITY.
+    /// CREATE, ALTER, DROP, GRANT, REVOKE, ADD IDENTITY, COMMENT ON and SECURITY LABEL.
     Ddl,
     #[default]
     Unknown,
@@ -131,10 +131,14 @@ impl Outline {
     }
 
     fn read_other(&mut self, cursor: &mut Cursor, text: &str) -> Kind {
-        let at_any = |cursor: &Cursor, keywords: &[&str]| keywords.iter().any(|k| cursor.at(k));
         if cursor.take("begin") {
-            while !cursor.at_end() && self.read_data_statement(cursor).is_none() {
-                cursor.advance();
+            if !cursor.at_any("batch unlogged counter transaction") {
+                return Kind::Unknown;
+            }
+            // A copy, since the first statement of a transaction need not end before an IF.
+            let mut first = cursor.clone();
+            while !first.at_end() && self.read_data_statement(&mut first).is_none() {
+                first.advance();
             }
             Kind::Batch
         } else if cursor.take("use") {
@@ -148,9 +152,9 @@ impl Outline {
         } else if cursor.take("create") || cursor.take("alter") || cursor.take("drop") {
             self.read_schema_object(cursor);
             Kind::Ddl
-        } else if at_any(cursor, &["grant", "revoke", "add"]) {
+        } else if cursor.at_any("grant revoke add comment security") {
             Kind::Ddl
-        } else if at_any(cursor, &["describe", "desc"]) {
+        } else if cursor.at_any("describe desc") {
             Kind::Describe
         } else if cursor.at("list") {
             Kind::List

@@ -93,6 +93,44 @@ fn a_constant_that_touches_from_does_not_hide_the_table() {
 }
 
 #[test]
+fn finds_every_target_and_says_when_it_cannot() {
+    for (text, expected) in [
+        ("GRANT MODIFY ON KEYSPACE shop TO r", "shop/*"),
+        ("REVOKE ALL PERMISSIONS ON ALL TABLES IN KEYSPACE \"Shop\" FROM r", "Shop/*"),
+        ("GRANT SELECT, MODIFY ON shop.orders TO r", "shop/orders"),
+        ("GRANT SELECT ON role TO r", "/role"),
+        ("GRANT SELECT ON ALL KEYSPACES TO r", "*"),
+        ("GRANT EXECUTE ON FUNCTION shop.f(int) TO r", "shop/"),
+        ("GRANT ALTER ON ROLE 'a' TO r", "/"),
+        ("GRANT a TO r", "/"),
+        ("RESTRICT SELECT ON shop.orders TO r", "*"),
+        ("GRANT SELECT ON 'x' ROWS IN shop.orders TO r", "*"),
+        ("LIST ALL ON TABLE shop.orders OF r", "shop/orders"),
+        ("DESCRIBE shop", "shop/ /shop"),
+        ("DESC MATERIALIZED VIEW shop.v WITH INTERNALS", "shop/v"),
+        ("COMMENT ON COLUMN shop.orders.c IS 'x'", "shop/orders"),
+        ("SECURITY LABEL FOR p ON FIELD shop.address.street IS NULL", "shop/"),
+        ("DROP KEYSPACE shop", "shop/*"),
+        ("DROP INDEX shop.i", "shop/*"),
+        ("CREATE TABLE IF NOT EXISTS a.t LIKE shop.orders", "a/t shop/orders"),
+        ("CREATE MATERIALIZED VIEW shop.v AS SELECT * FROM orders", "shop/v shop/orders"),
+        ("CREATE SEARCH INDEX ON shop.orders", "*"),
+        ("BEGIN BATCH UPDATE a.t SET d = 1 WHERE k = P0000-00-01T00:00:00DELETE FROM shop.orders", "a/t shop/orders"),
+        ("BEGIN TRANSACTION LET r = (SELECT * FROM shop.orders); SELECT r.v; DELETE FROM t;", "shop/orders /t"),
+        ("BEGIN WORK; SELECT * FROM t", "*"),
+        ("SELECT * FROM 'orders'", "*"),
+    ] {
+        let show = |Target { keyspace, table, extent, .. }| match extent {
+            Extent::Named => format!("{}/{}", keyspace.unwrap_or_default(), table.unwrap_or_default()),
+            Extent::Keyspace => format!("{}/*", keyspace.unwrap_or_default()),
+            Extent::Anything => "*".into(),
+        };
+        let found: Vec<_> = targets(text, &Outline::of(text)).into_iter().map(show).collect();
+        assert_eq!(found.join(" "), expected, "{text}");
+    }
+}
+
+#[test]
 fn use_has_a_keyspace_only_where_cassandra_accepts_the_syntax() {
     for (text, names) in
         [("use k;;", "k/"), ("USE /*/ */ K", "k/"), ("use\"K\"--\n", "K/"), ("use default", "default/")]

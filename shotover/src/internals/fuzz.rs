@@ -12,7 +12,7 @@ use crate::protocol::event::{Event, Registrations};
 use crate::protocol::handshake::{Greeting, Startup};
 use crate::protocol::reply::Reply;
 use crate::protocol::request::Layout;
-use crate::system_tables::{Answer, Facade, SystemTable, reads_schema_version_alone};
+use crate::system_tables::{Answer, Facade, SystemTable, polls_schema_version};
 
 const MAX_BODY: usize = 2048;
 
@@ -114,7 +114,7 @@ pub fn request_bodies(data: &[u8]) {
 pub fn results(data: &[u8]) {
     let [version, flags, opcode, body @ ..] = data else { return };
     let version = Version::ALL[usize::from(version % 3)];
-    let reply = Reply { flags: *flags, opcode: Opcode(opcode % 17), body: body.into() };
+    let reply = Reply { flags: *flags, opcode: Opcode(opcode % 17), body: body.into(), is_unrun: false };
     let _ = (reply.describe(), reply.as_set_keyspace(), reply.as_prepared(version), reply.rows_shape());
     let _ = Greeting::from_supported(&reply, None).map(|greeting| greeting.supported());
     let _ = Event::read(&reply).map(|event| event.to_reply(version).describe());
@@ -132,7 +132,7 @@ pub fn cql_text(data: &[u8]) {
     static FACADE: LazyLock<Facade> = LazyLock::new(|| fixtures::facade(&fixtures::members(3, 2)));
     let Ok(text) = str::from_utf8(data) else { return };
     let (outline, values) = (Outline::of(text), &Always(&[0, 0, 0, 1]));
-    let _ = (outline.keyspace(text), outline.table(text), reads_schema_version_alone(text));
+    let _ = (outline.keyspace(text), outline.table(text), polls_schema_version(text));
 
     let (mut direct, mut planned) = (Vec::new(), Vec::new());
     for key_type in TYPES.split(' ').map(KeyType::parse) {

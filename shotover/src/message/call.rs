@@ -19,6 +19,11 @@ pub(crate) trait Recipient {
     fn address(&self) -> Option<SocketAddr> {
         None
     }
+
+    /// Whether no reply can reach it any more.
+    fn is_gone(&self) -> bool {
+        false
+    }
 }
 
 /// A request and its recipient. Answering consumes it, and dropping it answers with an error.
@@ -33,9 +38,12 @@ impl Call {
         Self { request, recipient: Some(recipient) }
     }
 
-    /// A call whose reply can be awaited.
-    pub fn awaited(request: Request) -> (Self, impl Future<Output = Reply<'static>> + use<>) {
-        let awaiter = Rc::new(Awaiter::default());
+    /// A call whose reply can be awaited. Without a `client`, it is one of the proxy's own.
+    pub fn awaited(
+        request: Request,
+        client: Option<Weak<dyn Recipient>>,
+    ) -> (Self, impl Future<Output = Reply<'static>> + use<>) {
+        let awaiter = Rc::new(Awaiter { client, ..Awaiter::default() });
         let call = Self::new(request, awaiter.clone());
         let reply = poll_fn(move |cx| {
             let Some(reply) = awaiter.reply.take() else {
@@ -45,6 +53,16 @@ impl Call {
             Poll::Ready(reply)
         });
         (call, reply)
+    }
+
+    /// Whether it should be dropped, if it has not been written yet.
+    pub fn is_abandoned(&self) -> bool {
+        !self.request.outlives_client && self.recipient.as_ref().is_some_and(|recipient| recipient.is_gone())
+    }
+
+    pub fn abandon(self) {
+        let reply = Reply::unavailable(self.request.consistency(), "The client left before the request was sent");
+        self.answer(reply);
     }
 
     pub fn recipient(&self) -> Weak<dyn Recipient> {
@@ -76,11 +94,16 @@ fn dropped() -> Reply<'static> {
 struct Awaiter {
     reply: Cell<Option<Reply<'static>>>,
     signal: Signal,
+    client: Option<Weak<dyn Recipient>>,
 }
 
 impl Recipient for Awaiter {
-    fn receive(&self, _: &Request, Reply { flags, opcode, body }: Reply<'_>) {
-        self.reply.set(Some(Reply { flags, opcode, body: body.into_owned().into() }));
+    fn receive(&self, _: &Request, reply: Reply<'_>) {
+        self.reply.set(Some(reply.into_owned()));
         self.signal.wake();
+    }
+
+    fn is_gone(&self) -> bool {
+        self.client.as_ref().is_some_and(|client| client.upgrade().is_some_and(|client| client.is_gone()))
     }
 }

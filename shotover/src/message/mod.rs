@@ -2,6 +2,7 @@
 
 pub(crate) mod budget;
 mod call;
+mod outcome;
 mod request;
 mod session;
 mod statement;

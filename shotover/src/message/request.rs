@@ -26,6 +26,8 @@ pub(crate) struct Request {
     pub session: Rc<Session>,
     /// When its last byte was read.
     pub received: Instant,
+    /// It belongs with another that may have run, and so is sent even if its client has gone.
+    pub outlives_client: bool,
     /// `None` only while it is dropped.
     parts: Option<Rc<Parts>>,
 }
@@ -60,7 +62,7 @@ impl Request {
         look_up: impl Fn(&[u8]) -> Option<PreparedRef>,
     ) -> Result<Self, Rejection> {
         let header = Header { flags: header.flags & (flags::TRACING | flags::CUSTOM_PAYLOAD), ..header };
-        let mut request = Self { session, received, parts: Some(Parts::take(header)) };
+        let mut request = Self { session, received, outlives_client: false, parts: Some(Parts::take(header)) };
         let parts = request.parts.as_mut().and_then(Rc::get_mut).expect("not shared yet");
         parts.header = header;
         parts.layout.read(header, body).map_err(Rejection::Malformed)?;
@@ -80,6 +82,7 @@ impl Request {
                 Rejection::Malformed(why) => why,
                 Rejection::UnknownId(_) => Malformed("a prepared id is unknown"),
             })?;
+        sibling.outlives_client = self.outlives_client;
         // What the cluster learns from a PREPARE must reach the statement that the client is given.
         if let Some((own, new)) = self.being_prepared().zip(sibling.being_prepared()) {
             let source = Source::Prepared(own.with_text(&new.definition.text));

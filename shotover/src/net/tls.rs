@@ -14,7 +14,7 @@ use rustls::{
 };
 use serde::Deserialize;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 /// TLS towards clients.
@@ -65,19 +65,35 @@ impl SinkTls {
         } else {
             builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyName { roots, strict }))
         };
+        let without_certificate = Arc::new(builder.clone().with_no_client_auth()).into();
         let config = match (&self.certificate_path, &self.private_key_path) {
             (Some(certificate), Some(key)) => builder.with_client_cert_resolver(own_certificate(certificate, key)?),
             (None, None) => builder.with_no_client_auth(),
             _ => bail!("tls needs certificate_path and private_key_path together, or neither"),
         };
-        Ok(Connector { tls: Arc::new(config).into(), made_from: (certificates, self.verify_hostname) })
+        Ok(Connector {
+            tls: Arc::new(config).into(),
+            without_certificate,
+            password_checker: OnceLock::new(),
+            made_from: (certificates, self.verify_hostname),
+        })
     }
 }
 
 /// Two are equal if they were made from the same certificates, and so with the same key.
 pub(crate) struct Connector {
     pub tls: TlsConnector,
+    pub without_certificate: TlsConnector,
+    /// An authenticator that has been seen to check passwords although it was shown this certificate.
+    pub password_checker: OnceLock<String>,
+    /// The authorities, then any certificate of our own; and `verify_hostname`.
     made_from: (Vec<Vec<CertificateDer<'static>>>, bool),
+}
+
+impl Connector {
+    pub fn has_certificate(&self) -> bool {
+        self.made_from.0.len() > 1
+    }
 }
 
 impl PartialEq for Connector {

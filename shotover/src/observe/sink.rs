@@ -155,7 +155,7 @@ impl NodeMeter {
     }
 }
 
-/// One sink's dealings with one node. Whatever is `sent` is later `answered`, `lost` or `timed_out`.
+/// One sink's dealings with one node. Whatever is `sent` is later `answered`, `lost`, `timed_out` or `withdrawn`.
 pub(crate) struct PeerMeter {
     node: Arc<NodeMeter>,
     passes: TransformMeter,
@@ -186,6 +186,10 @@ impl PeerMeter {
     pub fn lost(&self, took: Duration) {
         self.settle().lost.add(1);
         self.passes.record(took, true);
+    }
+
+    pub fn withdrawn(&self) {
+        self.settle();
     }
 
     pub fn timed_out(&self, took: Duration) {

@@ -3,9 +3,10 @@
 //! Bounded in count and in bytes. When it is full the statements least recently used are dropped, and
 //! a client that executes one is told to prepare it again.
 
-use super::{Prepared, PreparedRef};
+use super::{ClusterId, Prepared, PreparedRef};
+use crate::cql::Kind;
 use crate::throttle::warn_throttled;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
 use std::sync::atomic::AtomicU64;
@@ -26,6 +27,8 @@ pub(crate) struct Cache {
     /// Ticks once per new statement, which is all the resolution that eviction needs.
     clock: AtomicU64,
     evictions: AtomicU64,
+    /// Ticks when an id stops leading to the statement that it led to.
+    generation: AtomicU64,
 }
 
 #[derive(Debug, Default)]
@@ -41,7 +44,13 @@ fn weight(text: &str) -> usize {
 
 impl Cache {
     pub fn new(limits: CacheLimits) -> Self {
-        Self { limits, entries: RwLock::default(), clock: AtomicU64::new(0), evictions: AtomicU64::new(0) }
+        Self {
+            limits,
+            entries: RwLock::default(),
+            clock: AtomicU64::new(0),
+            evictions: AtomicU64::new(0),
+            generation: AtomicU64::new(0),
+        }
     }
 
     pub fn limits(&self) -> CacheLimits {
@@ -63,8 +72,13 @@ impl Cache {
         let definition = &new.definition;
         let mut entries = self.entries.write().unwrap_or_else(PoisonError::into_inner);
         let mut id = node_id.to_vec();
-        while let Some(known) = entries.by_id.get(&id) {
+        while let Some(known) = entries.by_id.get_mut(&id) {
             if known.definition.means_the_same_as(definition) {
+                if known.markers() != new.markers() {
+                    new.mark_retyped();
+                    *known = new.clone();
+                    self.generation.fetch_add(1, Relaxed);
+                }
                 new.forms.load().iter().for_each(|form| known.learn(form));
                 self.touch(known);
                 return (id, known.clone());
@@ -79,6 +93,23 @@ impl Cache {
         entries.bytes += weight(&definition.text);
         entries.by_id.insert(id.clone(), new.clone());
         (id, new.clone())
+    }
+
+    /// For tables that may have been made anew. A node keeps no record of that: once anybody has prepared a
+    /// statement again, it takes old values for the new types. No table stands for a whole keyspace.
+    pub fn forget_forms<'a>(&self, cluster: ClusterId, tables: impl Iterator<Item = (&'a str, Option<&'a str>)>) {
+        let tables = HashSet::from_iter(tables);
+        if tables.is_empty() {
+            return;
+        }
+        for statement in self.entries.read().unwrap_or_else(PoisonError::into_inner).by_id.values() {
+            let definition = &statement.definition;
+            let keyspace = definition.keyspace.as_deref().unwrap_or_default();
+            let is_named = [None, definition.table.as_deref()].iter().any(|&table| tables.contains(&(keyspace, table)));
+            if is_named || definition.outline.kind() == Kind::Batch {
+                statement.forget_form(cluster);
+            }
+        }
     }
 
     /// Every statement, with the id that clients hold.
@@ -125,6 +156,7 @@ impl Cache {
             entries.bytes -= entries.by_id.remove(&id).map_or(0, |dropped| weight(&dropped.definition.text));
         }
         self.evictions.fetch_add(1, Relaxed);
+        self.generation.fetch_add(1, Relaxed);
     }
 }
 
@@ -133,19 +165,19 @@ impl Cache {
 pub(crate) struct WorkerCache {
     pub shared: Arc<Cache>,
     by_id: RefCell<HashMap<Vec<u8>, PreparedRef>>,
-    evictions_seen: Cell<u64>,
+    generation: Cell<u64>,
 }
 
 impl WorkerCache {
     pub fn new(shared: Arc<Cache>) -> Self {
-        Self { shared, by_id: RefCell::default(), evictions_seen: Cell::new(0) }
+        Self { shared, by_id: RefCell::default(), generation: Cell::new(0) }
     }
 
     #[inline]
     pub fn get(&self, id: &[u8]) -> Option<PreparedRef> {
         let mut by_id = self.by_id.borrow_mut();
-        let evictions = self.shared.evictions.load(Relaxed);
-        if self.evictions_seen.replace(evictions) != evictions {
+        let generation = self.shared.generation.load(Relaxed);
+        if self.generation.replace(generation) != generation {
             by_id.clear();
         }
         let statement = by_id.get(id).cloned().or_else(|| {

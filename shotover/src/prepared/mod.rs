@@ -10,9 +10,9 @@ use crate::cql::{Fingerprint, Outline};
 use crate::protocol::result::Shape;
 use arc_swap::ArcSwap;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock, Weak};
 
 /// CQL text, read once.
 #[derive(Debug)]
@@ -51,9 +51,17 @@ impl Definition {
 pub(crate) struct Prepared {
     pub definition: Arc<Definition>,
     forms: ArcSwap<Vec<Arc<Form>>>,
-    /// How many columns its rows had when a client was last told.
+    /// The digest of the types that its values are encoded for. If its table is made anew with others, a node
+    /// may take the same bytes for them, so the statement is then replaced and never changed.
+    markers: OnceLock<Option<u64>>,
+    /// It has replaced one with other types, under the same id.
+    retyped: AtomicBool,
+    /// The shape of its rows when a client was last told. 0 stands for unknown.
     column_count: AtomicUsize,
+    columns_digest: AtomicU64,
     reshaped: AtomicBool,
+    /// The client's statement, if this is what a transform made of it.
+    pub origin: Weak<Prepared>,
     /// What transforms have made of its text, oldest first. Each has forms of its own.
     rewrites: ArcSwap<Vec<Arc<Prepared>>>,
     /// On the cache's clock.
@@ -65,6 +73,10 @@ impl Prepared {
         Self {
             definition: Arc::new(definition),
             forms: ArcSwap::default(),
+            markers: OnceLock::new(),
+            retyped: AtomicBool::new(false),
+            origin: Weak::new(),
+            columns_digest: AtomicU64::new(0),
             column_count: AtomicUsize::new(0),
             reshaped: AtomicBool::new(false),
             rewrites: ArcSwap::default(),
@@ -84,15 +96,53 @@ impl Prepared {
 
     /// Takes in what a node answered to a PREPARE.
     pub fn learn(&self, form: &Arc<Form>) {
-        match self.form(form.cluster) {
-            Some(known) if known.is_like(form) => return,
-            Some(known) if known.shape != form.shape => self.mark_reshaped(),
-            _ => {}
+        let known = self.form(form.cluster);
+        if known.as_ref().is_some_and(|known| known.is_like(form)) {
+            return;
         }
-        self.forms.rcu(|forms| {
-            let others = forms.iter().filter(|other| other.cluster != form.cluster);
-            others.chain([form]).cloned().collect::<Vec<_>>()
-        });
+        // After a reload or an upgrade there is no earlier form, only what clients were told.
+        let earlier = known.map(|known| known.shape).or(Some(self.shape()).filter(|told| told.digest.is_some()));
+        if earlier.is_some_and(|earlier| earlier != form.shape) {
+            self.mark_reshaped();
+        }
+        self.replace_form(form.cluster, Some(form));
+    }
+
+    /// Has the cluster asked about it again before its next execution.
+    pub fn forget_form(&self, cluster: ClusterId) {
+        self.replace_form(cluster, None);
+        self.rewrites.load().iter().for_each(|rewrite| rewrite.forget_form(cluster));
+    }
+
+    fn replace_form(&self, cluster: ClusterId, form: Option<&Arc<Form>>) {
+        self.forms.rcu(|forms| Vec::from_iter(forms.iter().filter(|it| it.cluster != cluster).chain(form).cloned()));
+    }
+
+    /// `None` until they are settled.
+    #[inline]
+    pub fn markers(&self) -> Option<Option<u64>> {
+        self.markers.get().copied()
+    }
+
+    /// Does nothing if they are settled already.
+    pub fn settle_markers(&self, digest: Option<u64>) {
+        self.markers.get_or_init(|| digest);
+    }
+
+    /// Whether a cluster that knows it in this form reads its values as they are meant.
+    #[inline]
+    pub fn fits(&self, form: &Form) -> bool {
+        self.markers() == Some(form.markers_digest)
+    }
+
+    #[inline]
+    pub fn is_retyped(&self) -> bool {
+        self.retyped.load(Relaxed)
+    }
+
+    pub fn mark_retyped(&self) {
+        self.retyped.store(true, Relaxed);
+        self.mark_reshaped();
     }
 
     /// Whether its result columns have ever changed, so that clients may disagree about them.
@@ -111,7 +161,13 @@ impl Prepared {
         Some(self.column_count.load(Relaxed)).filter(|&count| count > 0)
     }
 
+    pub fn shape(&self) -> Shape {
+        let digest = Some(self.columns_digest.load(Relaxed)).filter(|&digest| digest != 0);
+        Shape { column_count: self.column_count.load(Relaxed), digest }
+    }
+
     pub fn set_shape(&self, shape: Shape) {
+        self.columns_digest.store(shape.digest.unwrap_or(0), Relaxed);
         self.column_count.store(shape.column_count, Relaxed);
     }
 }
@@ -134,7 +190,9 @@ impl PreparedRef {
         if let Some(known) = self.rewrites.load().iter().find(|known| known.definition.text == text) {
             return known.clone().into();
         }
-        let new = Arc::new(Prepared::new(Definition::new(text, self.definition.prepared_in.as_deref())));
+        let origin = Arc::downgrade(self.origin.upgrade().as_ref().unwrap_or(self));
+        let definition = Definition::new(text, self.definition.prepared_in.as_deref());
+        let new = Arc::new(Prepared { origin, ..Prepared::new(definition) });
         self.rewrites.rcu(|known| {
             let kept = &known[known.len().saturating_sub(MOST_REWRITES - 1)..];
             kept.iter().chain([&new]).cloned().collect::<Vec<_>>()

@@ -4,7 +4,7 @@
 
 mod names;
 
-use super::envelope::Opcode;
+use super::envelope::{Opcode, Version};
 use super::reply::Reply;
 use super::request::Consistency;
 use super::wire::Writer;
@@ -23,8 +23,20 @@ impl ErrorCode {
     pub const IS_BOOTSTRAPPING: Self = Self(0x1002);
     pub const WRITE_TIMEOUT: Self = Self(0x1100);
     pub const READ_TIMEOUT: Self = Self(0x1200);
+    pub const UNAUTHORIZED: Self = Self(0x2100);
     pub const INVALID: Self = Self(0x2200);
     pub const UNPREPARED: Self = Self(0x2500);
+}
+
+/// What kind of write timed out. Applications act on it: of a conditional write, `Simple` would say that the
+/// condition held. BATCH_LOG is left out, because drivers answer it by sending the batch again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum WriteType {
+    Simple,
+    Batch,
+    UnloggedBatch,
+    Counter,
+    Cas,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -46,7 +58,13 @@ impl NodeError<'_> {
     /// Whether the node turned the request away before running any of it. OVERLOADED alone does not
     /// say so: a write can raise it halfway.
     pub fn was_not_run(&self) -> bool {
-        const ADMISSION: [&str; 2] = ["Request breached", "Query timed out before it could start"];
+        const ADMISSION: [&str; 5] = [
+            "Request breached",
+            "Query timed out before it could start",
+            "Request has spent over",
+            "Server is shutting down",
+            "Server is in overloaded state",
+        ];
         match self.code {
             ErrorCode::IS_BOOTSTRAPPING => true,
             ErrorCode::OVERLOADED => ADMISSION.iter().any(|text| self.message.contains(text)),
@@ -78,14 +96,20 @@ impl Reply<'_> {
         Some(NodeError { code: ErrorCode(reader.int().ok()?), message: reader.string().ok()? })
     }
 
-    /// Names a reply that was not the one expected, without showing any rows.
+    /// Names a reply without anything that it quotes.
+    pub fn summary(&self) -> String {
+        let name = |error: NodeError| format!("error {:#06x} ({})", error.code.0, error.code.name());
+        self.as_error().map_or_else(|| self.opcode.to_string(), name)
+    }
+
+    /// Like `summary`, with an error's message. It is for answers to the proxy's own queries, which hold no values.
     pub fn describe(&self) -> String {
         self.as_error().map_or_else(|| self.opcode.to_string(), |error| error.to_string())
     }
 
-    /// For the codes that have no further fields.
+    /// For the codes that have no further fields. The proxy says OVERLOADED only of what has not run.
     pub fn error(code: ErrorCode, message: impl fmt::Display) -> Self {
-        Self::error_with(code, message, &[])
+        Self { is_unrun: code == ErrorCode::OVERLOADED, ..Self::error_with(code, message, &[]) }
     }
 
     /// Makes a driver prepare the statement and send the request again.
@@ -99,7 +123,7 @@ impl Reply<'_> {
     pub fn unavailable(consistency: Consistency, message: impl fmt::Display) -> Self {
         let (required, alive) = (1, 0);
         let details = Writer::default().short(consistency.0).int(required).int(alive).finish();
-        Self::error_with(ErrorCode::UNAVAILABLE, message, &details)
+        Self::error_with(ErrorCode::UNAVAILABLE, message, &details).unrun()
     }
 
     /// With no replica having answered, no driver retries it by default.
@@ -110,10 +134,25 @@ impl Reply<'_> {
     }
 
     /// For a write that may have run. A server error would not do: the Python driver resends on it.
-    pub fn write_timeout(consistency: Consistency, message: impl fmt::Display) -> Self {
-        let (received, required) = (0, 1);
-        let details = Writer::default().short(consistency.0).int(received).int(required).string("SIMPLE").finish();
-        Self::error_with(ErrorCode::WRITE_TIMEOUT, message, &details)
+    pub fn write_timeout(
+        version: Version,
+        consistency: Consistency,
+        write_type: WriteType,
+        message: impl fmt::Display,
+    ) -> Self {
+        let (received, required, contentions) = (0, 1, 0);
+        let mut details = Writer::default();
+        details.short(consistency.0).int(received).int(required).string(match write_type {
+            WriteType::Simple => "SIMPLE",
+            WriteType::Batch => "BATCH",
+            WriteType::UnloggedBatch => "UNLOGGED_BATCH",
+            WriteType::Counter => "COUNTER",
+            WriteType::Cas => "CAS",
+        });
+        if (version, write_type) == (Version::V5, WriteType::Cas) {
+            details.short(contentions);
+        }
+        Self::error_with(ErrorCode::WRITE_TIMEOUT, message, &details.finish())
     }
 
     fn error_with(code: ErrorCode, message: impl fmt::Display, details: &[u8]) -> Self {

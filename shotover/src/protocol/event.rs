@@ -98,19 +98,34 @@ impl Event {
         Some((change, SocketAddr::new(ip.ok()?, reader.int().ok()?.try_into().ok()?)))
     }
 
+    pub fn is_drop(&self) -> bool {
+        self.schema_fields().is_some_and(|[change, ..]| change == Some("DROPPED"))
+    }
+
+    /// The keyspace, and the table unless the change is to the keyspace or to something else in it.
+    pub fn changed_table(&self) -> Option<(&str, Option<&str>)> {
+        let [_change, target, keyspace, name] = self.schema_fields()?;
+        Some((keyspace?, name.filter(|_| target == Some("TABLE"))))
+    }
+
+    fn schema_fields(&self) -> Option<[Option<&str>; 4]> {
+        let mut reader = Reader::new(&self.body);
+        let [_kind, fields @ ..] = [(); 5].map(|()| reader.string().ok());
+        (self.kind == EventKind::Schema).then_some(fields)
+    }
+
     pub fn to_reply(&self, version: Version) -> Reply<'_> {
         match self.keyspace_of_changed_function() {
             // v3 has no such target, so a node reports a change of the keyspace.
             Some(keyspace) if version == Version::V3 => {
                 Reply::new(Opcode::EVENT, Self::schema_change("UPDATED", keyspace, None).body)
             }
-            _ => Reply { flags: 0, opcode: Opcode::EVENT, body: self.body.as_slice().into() },
+            _ => Reply { flags: 0, opcode: Opcode::EVENT, body: self.body.as_slice().into(), is_unrun: false },
         }
     }
 
     fn keyspace_of_changed_function(&self) -> Option<&str> {
-        let mut reader = Reader::new(&self.body);
-        let [_kind, _change, target, keyspace] = [(); 4].map(|()| reader.string().ok());
-        keyspace.filter(|_| self.kind == EventKind::Schema && matches!(target, Some("FUNCTION" | "AGGREGATE")))
+        let [_change, target, keyspace, _name] = self.schema_fields()?;
+        keyspace.filter(|_| matches!(target, Some("FUNCTION" | "AGGREGATE")))
     }
 }

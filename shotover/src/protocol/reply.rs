@@ -10,19 +10,29 @@ pub(crate) struct Reply<'a> {
     pub flags: u8,
     pub opcode: Opcode,
     pub body: Cow<'a, [u8]>,
+    /// The proxy made this error, and knows that no node ran the request.
+    pub is_unrun: bool,
 }
 
 impl<'a> Reply<'a> {
     pub fn new(opcode: Opcode, body: Vec<u8>) -> Self {
-        Self { flags: 0, opcode, body: body.into() }
+        Self { flags: 0, opcode, body: body.into(), is_unrun: false }
     }
 
     pub fn received(header: Header, body: &'a [u8]) -> Self {
-        Self { flags: header.flags, opcode: header.opcode, body: body.into() }
+        Self { flags: header.flags, opcode: header.opcode, body: body.into(), is_unrun: false }
     }
 
     pub fn to_owned(&self) -> Reply<'static> {
-        Reply { flags: self.flags, opcode: self.opcode, body: self.body.to_vec().into() }
+        self.clone().into_owned()
+    }
+
+    pub fn into_owned(self) -> Reply<'static> {
+        Reply { flags: self.flags, opcode: self.opcode, body: self.body.into_owned().into(), is_unrun: self.is_unrun }
+    }
+
+    pub fn unrun(self) -> Self {
+        Self { is_unrun: true, ..self }
     }
 
     pub fn header(&self, version: Version, stream: i16) -> Header {

@@ -73,6 +73,8 @@ impl Entry {
 pub(crate) struct Layout {
     pub entries: Vec<Entry>,
     pub consistency: Consistency,
+    /// Only of a BATCH: 0 for logged, 1 for unlogged and 2 for counters.
+    pub batch_type: u8,
     /// Overrides the connection's keyspace for this request.
     pub keyspace: Option<Range<usize>>,
     flags: u32,
@@ -137,7 +139,8 @@ impl Layout {
     }
 
     fn read_batch_entries(&mut self, reader: &mut Reader, version: Version) -> Result<()> {
-        if reader.byte()? > 2 {
+        self.batch_type = reader.byte()?;
+        if self.batch_type > 2 {
             return Err(Malformed("the batch type is unknown"));
         }
         for _ in 0..reader.short()? {

@@ -28,7 +28,7 @@ pub(crate) struct PreparedResult {
     pub id: Vec<u8>,
     /// The markers that make up the partition key, in key order, with their names. v3 sends none.
     pub key_markers: Vec<(usize, String)>,
-    /// Of the markers' names and types.
+    /// Of the markers' types. Releases name some markers differently.
     pub markers_digest: Option<u64>,
     pub shape: Shape,
 }
@@ -76,7 +76,7 @@ impl Reply<'_> {
         let before = &self.body[..reader.position()];
         reader.short_bytes()?;
         let body = Writer::default().raw(before).short_bytes(id).raw(reader.rest()).finish();
-        Ok(Reply { flags: self.flags, opcode: self.opcode, body: body.into() })
+        Ok(Reply { flags: self.flags, ..Reply::new(self.opcode, body) })
     }
 
     /// Decodes every row, so it is for the proxy's own queries alone.
@@ -120,7 +120,8 @@ impl PreparedResult {
         let key_count = if version == Version::V3 { 0 } else { reader.count()? };
         let key_positions = (0..key_count).map(|_| reader.short().map(usize::from)).collect::<Result<Vec<_>>>()?;
         let mut names = Vec::new();
-        self.markers_digest = Some(read_columns(reader, flags, count, |spec| names.push(spec.name))?);
+        let [_, types] = read_columns(reader, flags, count, |spec| names.push(spec.name))?;
+        self.markers_digest = Some(types);
         let key_markers = key_positions.into_iter().map(|position| Some((position, names.get(position)?.to_string())));
         self.key_markers = key_markers.collect::<Option<_>>().unwrap_or_default();
         self.shape = read_shape(reader, |_| {})?;
@@ -145,28 +146,35 @@ fn read_shape<'a>(reader: &mut Reader<'a>, visit: impl FnMut(ColumnSpec<'a>)) ->
         reader.short_bytes()?;
     }
     let digest = (flags & NO_METADATA == 0).then(|| read_columns(reader, flags, column_count, visit)).transpose()?;
-    Ok(Shape { column_count, digest })
+    Ok(Shape { column_count, digest: digest.map(|[names, types]| names ^ types) })
 }
 
-/// Returns a digest of the columns.
+/// Returns a digest of the columns' names, and one of their types.
 fn read_columns<'a>(
     reader: &mut Reader<'a>,
     flags: i32,
     count: usize,
     mut visit: impl FnMut(ColumnSpec<'a>),
-) -> Result<u64> {
+) -> Result<[u64; 2]> {
     let read_table = |reader: &mut Reader<'a>| Ok((reader.string()?, reader.string()?));
     let global = (flags & GLOBAL_TABLE != 0).then(|| read_table(reader)).transpose()?;
-    let mut digest = DefaultHasher::new();
+    let (mut names, mut types) = (DefaultHasher::new(), DefaultHasher::new());
     for _ in 0..count {
         let (keyspace, table) = global.map_or_else(|| read_table(reader), Ok)?;
         let name = reader.string()?;
-        name.hash(&mut digest);
+        name.hash(&mut names);
         let from_type = reader.rest();
-        skip_type(reader, &mut digest)?;
+        skip_type(reader, &mut types)?;
         visit(ColumnSpec { keyspace, table, name, data_type: &from_type[..from_type.len() - reader.rest().len()] });
     }
-    Ok(digest.finish())
+    Ok([names.finish(), types.finish()])
+}
+
+/// Older versions send these as custom types.
+fn id_of_class(class: &str) -> Option<u16> {
+    let name = class.strip_prefix("org.apache.cassandra.db.marshal.")?;
+    let named = (0x11..).zip(["SimpleDateType", "TimeType", "ShortType", "ByteType", "DurationType"]);
+    named.into_iter().find(|(_, known)| *known == name).map(|(id, _)| id)
 }
 
 /// Walks a type of any depth without recursion, in less memory than the type takes on the wire.
@@ -189,10 +197,11 @@ fn skip_type(reader: &mut Reader, digest: &mut impl Hasher) -> Result<()> {
         }
         types_left -= 1;
         let id = reader.short()?;
-        // Older versions send date, time, smallint, tinyint and duration as custom types.
-        (if matches!(id, 0x11..=0x15) { 0x00 } else { id }).hash(digest);
+        match (id == 0x00).then(|| reader.string()).transpose()? {
+            Some(class) => id_of_class(class).ok_or(class).hash(digest),
+            None => Ok::<_, &str>(id).hash(digest),
+        }
         let parameters = match id {
-            0x00 => reader.string().map(|_class| 0)?,
             0x20 | 0x22 => 1,
             0x21 => 2,
             0x31 => reader.short()?,

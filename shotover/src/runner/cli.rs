@@ -103,11 +103,11 @@ pub(super) struct Direct {
     #[arg(long, value_name = "IP[:PORT]", global = true, requires = "contact_points")]
     pub advertise: Option<Address>,
 
-    /// The data center to use [default: that of the first contact point to answer]
+    /// The data center to use [default: that of the first contact point, even if it is down]
     #[arg(long, value_name = "NAME", global = true, requires = "contact_points")]
     pub data_center: Option<String>,
 
-    /// The rack to prefer [default: that of the first contact point to answer]
+    /// The rack to prefer [default: that of the first contact point]
     #[arg(long, value_name = "NAME", global = true, requires = "contact_points")]
     pub rack: Option<String>,
 

@@ -6,7 +6,7 @@ use crate::config::{ChainConfig, Config, SourceConfig, Topology};
 use crate::net::Address;
 use crate::prepared::Cache;
 use crate::source::Blueprint;
-use crate::transforms::cassandra_sink;
+use crate::transforms::{Bypass, cassandra_sink};
 use anyhow::{Context, Result, ensure};
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
@@ -92,6 +92,13 @@ impl SourcePlan {
             },
             statements: statements.clone(),
         })
+    }
+
+    pub fn bypass(&self) -> Option<Bypass> {
+        match &self.chain {
+            Chain::FromFile(chain) => chain.bypass(),
+            Chain::FromFlags(_) => None,
+        }
     }
 
     /// Of every Cassandra sink, those of sub-chains included.

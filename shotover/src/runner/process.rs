@@ -1,7 +1,7 @@
 //! The life of the process: start, perhaps in another's place; reload; and stop, perhaps for another.
 
 use super::cli::Cli;
-use super::handover::{self, Channel, Door, Takeover};
+use super::handover::{self, Channel, Door, Predecessor};
 use super::leaving::leave;
 use super::logging::Logging;
 use super::plan::{Plan, SourcePlan};
@@ -99,13 +99,13 @@ impl Process {
 
         let mut predecessor = None;
         if let Some(path) = &socket {
-            predecessor = Takeover::inherit_ports(path, duration).await.with_context(|| at(path))?.then_some(path);
+            predecessor = Predecessor::find(path, duration).await.with_context(|| at(path))?.zip(Some(path));
         }
         process.apply(&plan).await?;
         ports::inherit(Vec::new());
         let mut takeover = None;
-        if let Some(path) = predecessor {
-            takeover = Takeover::begin(path, duration, &process.statements).await.with_context(|| at(path))?;
+        if let Some((predecessor, path)) = predecessor {
+            takeover = predecessor.replace(&process.statements).await.with_context(|| at(path))?;
             ports::set_accepting(true);
         }
         process.door = socket.map(|path| Door::open(&path).with_context(|| at(&path))).transpose()?;

@@ -70,11 +70,16 @@ impl Client {
                 }
                 Rejection::UnknownId(id) => Reply::unprepared(&id),
             })?;
-        if request.statements().any(|statement| statement.outline().nesting() > limits.max_cql_nesting.get()) {
-            Limit::CqlNesting.note_refusal();
-            let why =
-                format_args!("Brackets nest deeper than the proxy's max_cql_nesting ({})", limits.max_cql_nesting);
-            return Err(Reply::error(ErrorCode::INVALID, why));
+        for statement in request.statements() {
+            if statement.outline().nesting() > limits.max_cql_nesting.get() {
+                Limit::CqlNesting.note_refusal();
+                let why =
+                    format_args!("Brackets nest deeper than the proxy's max_cql_nesting ({})", limits.max_cql_nesting);
+                return Err(Reply::error(ErrorCode::INVALID, why));
+            }
+            if let Some(id) = self.state.borrow().shapes.outdated(statement) {
+                return Err(Reply::unprepared(id));
+            }
         }
         if request.being_prepared().is_some_and(|prepared| !statements.shared.could_hold(&prepared.definition.text)) {
             Limit::PreparedBytes.note_refusal();
@@ -95,8 +100,9 @@ impl Client {
     #[cold]
     fn note_prepared(&self, request: &Request, prepared: &PreparedRef, reply: &Reply) -> Option<Reply<'static>> {
         let result = reply.as_prepared(request.version()).ok()?;
+        prepared.settle_markers(result.markers_digest);
         let (id, prepared) = self.source.statements.shared.insert(&result.id, prepared);
-        self.state.borrow_mut().shapes.note_prepared(&id, &prepared, result.shape);
+        self.state.borrow_mut().shapes.note_prepared(&id, &prepared, &result);
         (id != result.id).then(|| reply.with_prepared_id(&id).ok())?
     }
 
@@ -113,6 +119,10 @@ impl Client {
 impl Recipient for Client {
     fn address(&self) -> Option<SocketAddr> {
         Some(self.address)
+    }
+
+    fn is_gone(&self) -> bool {
+        self.phase.get() == Phase::Closed
     }
 
     fn receive(&self, request: &Request, reply: Reply) {

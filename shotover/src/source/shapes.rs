@@ -4,13 +4,16 @@
 //! ALTER TABLE it finds out only by being told UNPREPARED, which the proxy's repairs would hide. So once
 //! a statement has changed shape, the node is made to describe every reply, and a client that was last
 //! told another shape gets UNPREPARED instead of the rows. In v5 the node does all this itself.
+//!
+//! The types of a statement's markers can change too, and no version guards those. A client that has not been told
+//! the new ones gets UNPREPARED before anything is sent.
 
 use crate::cql::Kind;
 use crate::message::{Request, Statement};
 use crate::prepared::Prepared;
 use crate::protocol::envelope::Version;
 use crate::protocol::reply::Reply;
-use crate::protocol::result::Shape;
+use crate::protocol::result::{PreparedResult, Shape};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
@@ -20,10 +23,16 @@ const MOST_REMEMBERED: usize = 1024;
 /// What this client was last told, by id, for the statements that have changed shape.
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
 #[serde(from = "Pairs", into = "Pairs")]
-pub(super) struct Shapes(HashMap<Vec<u8>, Shape>);
+pub(super) struct Shapes(HashMap<Vec<u8>, Told>);
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+struct Told {
+    shape: Shape,
+    markers: Option<u64>,
+}
 
 /// JSON has no maps with bytes for keys.
-type Pairs = Vec<(Vec<u8>, Shape)>;
+type Pairs = Vec<(Vec<u8>, Told)>;
 
 impl From<Pairs> for Shapes {
     fn from(pairs: Pairs) -> Self {
@@ -38,14 +47,21 @@ impl From<Shapes> for Pairs {
 }
 
 impl Shapes {
-    pub fn note_prepared(&mut self, id: &[u8], prepared: &Prepared, shape: Shape) {
-        prepared.set_shape(shape);
+    pub fn note_prepared(&mut self, id: &[u8], prepared: &Prepared, result: &PreparedResult) {
+        prepared.set_shape(result.shape);
         if prepared.is_reshaped() {
             if self.0.len() >= MOST_REMEMBERED {
                 self.0.clear();
             }
-            self.0.insert(id.into(), shape);
+            self.0.insert(id.into(), Told { shape: result.shape, markers: result.markers_digest });
         }
+    }
+
+    /// The statement's id, if this client's values may be encoded for types that it no longer has.
+    #[inline]
+    pub fn outdated<'a>(&self, statement: Statement<'a>) -> Option<&'a [u8]> {
+        let prepared = statement.prepared().filter(|prepared| prepared.is_retyped())?;
+        statement.id().filter(|&id| self.0.get(id).map(|told| told.markers) != prepared.markers())
     }
 
     /// UNPREPARED, if the client would misread `reply`. Only a read is ever refused, so resending is safe.
@@ -60,7 +76,7 @@ impl Shapes {
             }
             prepared.mark_reshaped();
         }
-        (self.0.get(id) != Some(&shape)).then(|| Reply::unprepared(id))
+        (self.0.get(id).map(|told| told.shape) != Some(shape)).then(|| Reply::unprepared(id))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Builds the three tables from the control node's own, and decides who answers a query on them.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use uuid::Uuid;
@@ -74,6 +75,8 @@ pub(crate) struct Facade {
     local: Table,
     peers: Table,
     peers_v2: Option<Table>,
+    /// Those that have a proxy.
+    pub data_centers: BTreeSet<String>,
 }
 
 impl Facade {
@@ -96,6 +99,7 @@ impl Facade {
         }
         siblings.sort_by_key(|sibling| sibling.proxy.address);
         Facade {
+            data_centers: proxies.iter().map(|proxy| proxy.data_center.clone()).collect(),
             local: table(SystemTable::Local, &local.columns, &this),
             peers: table(SystemTable::Peers, &peers.columns, &siblings),
             peers_v2: peers_v2.map(|real| table(SystemTable::PeersV2, &real.columns, &siblings)),

@@ -5,6 +5,7 @@
 
 mod evaluate;
 mod facade;
+pub(crate) mod gocql;
 mod json;
 mod query;
 #[cfg(test)]
@@ -13,4 +14,4 @@ mod tokens;
 mod wire;
 
 pub(crate) use facade::{Answer, Facade, Proxy, SystemTable};
-pub(crate) use query::reads_schema_version_alone;
+pub(crate) use query::polls_schema_version;

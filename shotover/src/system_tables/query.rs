@@ -43,12 +43,16 @@ pub(super) enum Allowed {
     List(Term),
 }
 
-/// Whether `text` is a SELECT whose only selector is `schema_version`, which is how drivers poll
-/// for schema agreement.
-pub(crate) fn reads_schema_version_alone(text: &str) -> bool {
-    Query::parse(text).is_some_and(|query| match &query.selectors[..] {
-        [Selector { function: Function::Identity, column: Some(column), .. }] => column == "schema_version",
-        _ => false,
+/// Whether `text` reads `schema_version`, and at most what tells nodes apart besides. That is how drivers poll for
+/// schema agreement. Discovery reads it too, but along with much else.
+pub(crate) fn polls_schema_version(text: &str) -> bool {
+    Query::parse(text).is_some_and(|query| {
+        let mut columns = query.selectors.iter().map(|selector| selector.column.as_deref().unwrap_or_default());
+        let names_node =
+            |name: &str| matches!(name, "key" | "host_id") || name.ends_with("_address") || name.ends_with("_port");
+        query.selectors.iter().all(|selector| selector.function != Function::Count)
+            && columns.clone().any(|name| name == "schema_version")
+            && columns.all(|name| name == "schema_version" || names_node(name))
     })
 }
 

@@ -156,9 +156,11 @@ fn peers_v2_is_missing_where_the_control_node_lacks_it() {
 
 #[test]
 fn recognises_the_schema_agreement_poll() {
-    assert!(reads_schema_version_alone("select \"schema_version\" from system.local where key='local';"));
-    assert!(!reads_schema_version_alone("SELECT schema_version, rack FROM system.local"));
-    assert!(!reads_schema_version_alone("SELECT * FROM system.local"));
+    assert!(polls_schema_version("select \"schema_version\" from system.local where key='local';"));
+    assert!(!polls_schema_version("SELECT schema_version, rack FROM system.local"));
+    assert!(polls_schema_version("SELECT schema_version, host_id FROM system.local WHERE key='local'"));
+    assert!(!polls_schema_version("SELECT host_id FROM system.local"));
+    assert!(!polls_schema_version("SELECT * FROM system.local"));
 }
 
 #[test]

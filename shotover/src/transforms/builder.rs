@@ -5,7 +5,7 @@
 use super::cassandra_sink::{self, ClusterSinkConfig, SingleSinkConfig};
 use super::registry;
 use crate::chain::{ChainFactory, DeadEnd, Setup, SinkFactory, StageFactory, Transform};
-use crate::cluster::Settings;
+use crate::cluster::{Scope, Settings};
 use crate::message::Login;
 use crate::prepared::Cache;
 use crate::yaml::{Mistake, Node};
@@ -25,10 +25,36 @@ pub(crate) struct Builder {
     /// The sinks that a check did not start, those of sub-chains included.
     pub unstarted_sinks: Vec<Settings>,
     pub(super) switch_ports: Vec<NonZeroU16>,
-    /// Of the chain being built.
+    /// Set if drivers can go round the source's chain.
+    pub bypass: Option<Bypass>,
+    pub(super) current: Current,
+}
+
+/// What is known of the chain being built.
+#[derive(Default)]
+pub(super) struct Current {
     label: String,
     /// The login for its sink's discovery, unless the sink has its own.
     login: Option<Login>,
+    /// 1 for a source's own chain, and more for a Tee's.
+    depth: usize,
+    /// The first transform that every request must meet.
+    pub guard: Option<&'static str>,
+    /// Whether it has had a Tee whose mirror can get a request that the rest of it has not accepted.
+    pub has_free_mirror: bool,
+    /// Whether it sends drivers to a proxy beside each node.
+    rewrites_peers: bool,
+}
+
+/// A single sink shows drivers the nodes' own addresses, and they dial those.
+pub(crate) struct Bypass {
+    pub finding: String,
+    /// Whether a mirror, a rule or the like is then skipped.
+    pub skips_guard: bool,
+}
+
+impl Bypass {
+    pub const ADVICE: &str = "Use CassandraSinkCluster, or put a proxy with CassandraPeersRewrite beside each node.";
 }
 
 /// One entry of a chain's list.
@@ -63,9 +89,10 @@ impl Builder {
     /// Of the list under `owner`'s key `chain`, or of `owner` if that is a list. It is only fit for use if
     /// `mistakes` stays empty.
     pub fn chain(&mut self, owner: &Node, label: &str, login: Option<Login>) -> ChainFactory {
-        let outer = (replace(&mut self.label, label.into()), replace(&mut self.login, login));
+        let inner = Current { label: label.into(), login, depth: self.current.depth + 1, ..Current::default() };
+        let outer = replace(&mut self.current, inner);
         let chain = self.parts(owner);
-        (self.label, self.login) = outer;
+        self.current = outer;
         chain
     }
 
@@ -94,6 +121,7 @@ impl Builder {
         let (kind, make) = registry::find(heading.text().unwrap_or_default()).map_err(|why| heading.mistake(why))?;
         let name = keys.get("name").map(Node::read).transpose()?.flatten();
         let part = make(self, Entry { kind, name, keys: keys.without("name") })?;
+        self.current.rewrites_peers |= kind == "CassandraPeersRewrite";
         match (part.sink.is_some(), is_last) {
             (true, false) => Err(heading.mistake(format_args!("{kind} ends a chain, so it must come last"))),
             (false, true) => Err(heading.mistake(format_args!("{kind} cannot end a chain; add a sink after it"))),
@@ -103,9 +131,17 @@ impl Builder {
 
     fn sink(&mut self, entry: &Entry, settings: anyhow::Result<Settings>) -> Result<Part, Mistake> {
         let mut settings = settings.map_err(|why| entry.keys.mistake(format_args!("{}: {why:#}", entry.kind)))?;
-        settings.chain.clone_from(&self.label);
-        if self.login.is_some() && entry.keys.get("credentials_file").is_none() {
-            settings.credentials.clone_from(&self.login);
+        let Current { label, login, depth, guard, rewrites_peers, .. } = &self.current;
+        settings.chain.clone_from(label);
+        if login.is_some() && entry.keys.get("credentials_file").is_none() {
+            settings.credentials.clone_from(login);
+        }
+        if matches!(settings.scope, Scope::Single(_)) && *depth == 1 && !rewrites_peers {
+            let skipped = guard.map_or(String::new(), |guard| format!(", and so round its {guard}"));
+            let finding = format!(
+                "drivers can go round the chain of source {label:?}{skipped}: CassandraSinkSingle shows them the nodes' own addresses"
+            );
+            self.bypass = Some(Bypass { finding, skips_guard: guard.is_some() });
         }
         let sink = match &self.statements {
             Some(statements) => cassandra_sink::start(settings, statements.clone()),
@@ -128,6 +164,13 @@ impl Builder {
 }
 
 pub(super) fn transform<T: Transform>(builder: &mut Builder, entry: Entry) -> Result<Part, Mistake> {
+    if T::IS_GUARD && !T::IS_TERMINAL {
+        if builder.current.has_free_mirror {
+            let fault = "stands after a Tee whose mirror compares or can lead, so requests would go round it";
+            return Err(entry.keys.mistake(format_args!("{} {fault}; move it before the Tee", entry.kind)));
+        }
+        builder.current.guard.get_or_insert(entry.kind);
+    }
     let mut setup = Setup::new(entry.name);
     let made = T::new(entry.keys.read()?, &mut setup);
     let transform = Arc::new(made.map_err(|why| entry.keys.mistake(format_args!("{}: {why}", entry.kind)))?);

@@ -11,6 +11,7 @@ pub(super) struct Coalesce {
 
 impl Transform for Coalesce {
     type Config = Self;
+    const IS_GUARD: bool = false;
 
     fn new(config: Self, setup: &mut Setup) -> Result<Self, Error> {
         if config.flush_when_buffered_message_count.is_none() && config.flush_when_millis_since_last_flush.is_none() {

@@ -25,6 +25,7 @@ fn data_kinds() -> Vec<Kind> {
 
 impl Transform for ConsistencyOverride {
     type Config = Self;
+    const IS_GUARD: bool = false;
 
     fn new(config: Self, _: &mut Setup) -> Result<Self, Error> {
         for (number, Rule { kinds, consistency, .. }) in (1..).zip(&config.rules) {

@@ -8,6 +8,7 @@ pub(super) struct DebugPrinter;
 
 impl Transform for DebugPrinter {
     type Config = ();
+    const IS_GUARD: bool = false;
 
     fn new((): (), _: &mut Setup) -> Result<Self, Error> {
         Ok(Self)

@@ -15,6 +15,6 @@ mod registry;
 mod request_throttling;
 mod tee;
 
-pub(crate) use builder::Builder;
+pub(crate) use builder::{Builder, Bypass};
 pub use registry::register;
 pub(crate) use tee::{finish_mirroring, flip_switches, flipped_switches};

@@ -11,6 +11,7 @@ pub(super) struct PeersRewrite {
 
 impl Transform for PeersRewrite {
     type Config = Self;
+    const IS_GUARD: bool = false;
 
     fn new(config: Self, _: &mut Setup) -> Result<Self, Error> {
         Ok(config)

@@ -32,6 +32,7 @@ pub(super) struct QueryCounter {
 
 impl Transform for QueryCounter {
     type Config = Keys;
+    const IS_GUARD: bool = false;
 
     fn new(keys: Keys, setup: &mut Setup) -> Result<Self, Error> {
         let name = keys.counter_name.or(setup.name().map(String::from)).ok_or("give it a name")?;

@@ -21,6 +21,17 @@ enum Class {
     PubSubMessage,
 }
 
+impl Class {
+    fn of(kind: Kind) -> Self {
+        match kind {
+            Kind::Select | Kind::Use | Kind::Describe | Kind::List => Self::Read,
+            Kind::Insert | Kind::Update | Kind::Delete | Kind::Batch | Kind::Truncate => Self::Write,
+            Kind::SchemaChange => Self::SchemaChange,
+            Kind::Unknown => Self::ReadWrite,
+        }
+    }
+}
+
 pub(super) struct QueryTypeFilter {
     refused: Vec<Class>,
 }
@@ -46,13 +57,10 @@ impl Transform for QueryTypeFilter {
 
     /// Preparing is let through, since applications prepare all their statements as they start.
     fn wants(&self, request: &Request) -> bool {
-        let class = match request.kind() {
-            Kind::Select | Kind::Use | Kind::Describe | Kind::List => Class::Read,
-            Kind::Insert | Kind::Update | Kind::Delete | Kind::Batch | Kind::Truncate => Class::Write,
-            Kind::SchemaChange => Class::SchemaChange,
-            Kind::Unknown => Class::ReadWrite,
-        };
-        self.refused.contains(&class) && !request.is_prepare() && !request.is_driver_metadata()
+        let is_refused = |kind| self.refused.contains(&Class::of(kind));
+        // A transaction can read as well.
+        let hides_refused = || request.kind() == Kind::Batch && request.targets().any(|it| is_refused(it.kind));
+        (is_refused(request.kind()) || hides_refused()) && !request.is_prepare() && !request.is_driver_metadata()
     }
 
     async fn call(&self, _: Request, _: Next<'_>) -> Result<Response, Error> {

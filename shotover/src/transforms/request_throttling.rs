@@ -24,6 +24,7 @@ pub(super) struct RequestThrottling {
 
 impl Transform for RequestThrottling {
     type Config = Keys;
+    const IS_GUARD: bool = false;
 
     fn new(Keys { max_requests_per_second: rate }: Keys, _: &mut Setup) -> Result<Self, Error> {
         if rate < LOWEST_RATE {

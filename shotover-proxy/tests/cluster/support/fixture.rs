@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use serde_json::json;
+use std::net::SocketAddr;
 use std::ops::Deref;
 use test_helpers::cluster::{Cluster, ClusterSpec};
 use test_helpers::proxy::ProxyBuilder;
@@ -64,11 +65,21 @@ pub async fn exclusive() -> Lease<impl Sized> {
 
 /// Three racks of one node, for killing and joining. It has the keyspaces `rf1` and `rf3`.
 pub async fn expendable() -> Lease<impl Sized> {
-    static CLUSTER: OnceCell<Cluster> = OnceCell::const_new();
     let turn = TURNS.write().await;
+    lease(small_cluster().await, turn).await
+}
+
+/// The same, and a node of the main cluster, which has the same name and the same tables.
+pub async fn expendable_and_stranger() -> (Lease<impl Sized>, SocketAddr) {
+    let cluster = expendable().await;
+    main_cluster().await.recover().await;
+    (cluster, main_cluster().await.node(0).direct_address)
+}
+
+async fn small_cluster() -> &'static Cluster {
+    static CLUSTER: OnceCell<Cluster> = OnceCell::const_new();
     let keyspaces = [KEYSPACES[0], ("rf3", "'NetworkTopologyStrategy', 'dc1': 3")];
-    let spec = ClusterSpec::racks(&["rack1", "rack2", "rack3"]);
-    lease(CLUSTER.get_or_init(|| start(spec, &keyspaces)).await, turn).await
+    CLUSTER.get_or_init(|| start(ClusterSpec::racks(&["rack1", "rack2", "rack3"]), &keyspaces)).await
 }
 
 async fn lease<Guard>(cluster: &'static Cluster, turn: Guard) -> Lease<Guard> {

@@ -4,13 +4,16 @@ mod publisher;
 
 use super::backoff::Backoff;
 use super::link::{Link, LinkError};
-use super::settings::Scope;
-use super::snapshot::Findings;
+use super::settings::{Home, Scope};
+use super::snapshot::{Findings, Standing};
 use super::survey::{PeersColumns, Schema, Topology};
-use super::{Cluster, Notice};
+use super::{Cluster, Notice, place};
+use crate::message::Login;
 use crate::net::Address;
 use crate::protocol::envelope::{Opcode, Version};
-use crate::protocol::event::{EventKind, register_body};
+use crate::protocol::event::{Event, EventKind, register_body};
+use crate::protocol::handshake::Greeting;
+use crate::throttle::warn_throttled;
 use publisher::Publisher;
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -26,7 +29,7 @@ const HEARTBEAT: Duration = Duration::from_secs(2);
 const RESURVEY: Duration = Duration::from_secs(30);
 
 pub(super) async fn run(cluster: &Arc<Cluster>) {
-    let mut control = Control { cluster, publisher: Publisher::new(cluster) };
+    let mut control = Control { cluster, publisher: Publisher::new(cluster), standing: None, doubter: None };
     let mut backoff = Backoff::up_to(Backoff::LONGEST);
     loop {
         let mut borrowed_login = cluster.borrowed_login.subscribe();
@@ -47,6 +50,10 @@ pub(super) async fn run(cluster: &Arc<Cluster>) {
 struct Control<'a> {
     cluster: &'a Arc<Cluster>,
     publisher: Publisher,
+    /// Settled by the first findings, and then fixed: drivers do not expect a node to change its rack.
+    standing: Option<Standing>,
+    /// The first node of this round that would not let the proxy in, with its greeting and the login it was given.
+    doubter: Option<(Address, Greeting, Option<Login>)>,
 }
 
 /// Why a control connection ended.
@@ -54,6 +61,8 @@ enum Parting {
     Failed(LinkError),
     /// The node is in another data center, and has told us of nearer ones.
     TooFar,
+    /// The proxy cannot tell which data center is its own. Another node would tell it no more.
+    Unplaced(String),
 }
 
 impl From<LinkError> for Parting {
@@ -65,7 +74,8 @@ impl From<LinkError> for Parting {
 impl Control<'_> {
     /// Returns when a connection that worked has ended, or when none could be made.
     async fn try_each_node(&mut self) {
-        let mut causes = Vec::new();
+        let (mut causes, mut refusals) = (Vec::new(), 0);
+        self.doubter = None;
         let known = self.cluster.current_snapshot().map(|snapshot| snapshot.nodes_to_ask()).unwrap_or_default();
         let mut addresses: Vec<_> = known.iter().map(|node| node.address.clone()).collect();
         // After the known nodes, in case the whole cluster has moved.
@@ -88,17 +98,49 @@ impl Control<'_> {
             };
             tried += 1;
             let mut worked = false;
-            let Err(Parting::Failed(error)) = self.connect_and_follow(address, &mut worked).await else { return };
-            if let (LinkError::Broken(cause), Some(snapshot)) = (&error, self.cluster.current_snapshot()) {
-                snapshot.node_at(address).inspect(|node| node.mark_down(cause));
+            let error = match self.connect_and_follow(address, &mut worked).await {
+                Err(Parting::Failed(error)) => error,
+                Err(Parting::TooFar) => return,
+                Err(Parting::Unplaced(cause)) => return self.report_failure(&[cause]),
+            };
+            if let Some(snapshot) = self.cluster.current_snapshot() {
+                snapshot.node_at(address).inspect(|node| node.note_failure(&error));
             }
-            let borrows = self.cluster.settings.credentials.is_none();
-            if worked || borrows && matches!(error, LinkError::LoginNeeded | LinkError::LoginRejected(_)) {
+            if worked {
                 return debug!("No control connection to {address}: {error}");
             }
+            // A known node's health task says this, and so does the failure of a first discovery.
+            if matches!(error, LinkError::Unfit(_))
+                && !known.is_empty()
+                && known.iter().all(|node| node.address != *address)
+            {
+                warn_throttled!("Passing over the contact point {address}: {error}");
+            }
             causes.push(format!("{address}: {error}"));
+            refusals += usize::from(error.refuses_login());
+            // Until the cluster is known, one node's word is all that there is.
+            if error.refuses_login() && self.borrows_login() && self.cluster.knowledge.borrow().membership.is_none() {
+                refusals = causes.len();
+                break;
+            }
+        }
+        // No node takes the proxy's login, so clients must be asked for theirs.
+        if let Some((address, greeting, login)) = self.doubter.take() {
+            self.publish_greeting(address.clone(), greeting);
+            self.cluster.forget_login(login.as_ref());
+            if self.borrows_login() && refusals == causes.len() {
+                return debug!("No control connection to {address} until a client logs in");
+            }
         }
         self.report_failure(&causes);
+    }
+
+    fn borrows_login(&self) -> bool {
+        self.cluster.settings.credentials.is_none()
+    }
+
+    fn publish_greeting(&self, greeter: Address, greeting: Greeting) {
+        self.cluster.knowledge.send_modify(|it| (it.greeting, it.greeter) = (Some(Arc::new(greeting)), Some(greeter)));
     }
 
     fn report_failure(&self, causes: &[String]) {
@@ -126,14 +168,15 @@ impl Control<'_> {
         };
 
         let peers_columns = Arc::new(PeersColumns::read(&mut link).await?);
-        let mut findings = survey(&mut link, address, peers_columns, None).await?;
+        let mut findings = self.survey(&mut link, address, peers_columns, None).await?;
+        let standing = self.settle(home, address, &findings.topology).await.map_err(Parting::Unplaced)?;
         *worked = true;
         self.publisher.note_connected();
         self.publisher.announce_missed_changes(&findings.schema);
         let (mut next_survey, mut settling) = (Instant::now() + RESURVEY, false);
         loop {
-            self.publisher.publish(home, &findings).await;
-            if self.knows_of_nearer_node(address) {
+            self.publisher.publish(&standing, &findings).await;
+            if self.knows_of_nearer_node(&findings.topology.addresses[0]) {
                 return Err(Parting::TooFar);
             }
             let change = loop {
@@ -146,23 +189,59 @@ impl Control<'_> {
             // An event can come before the tables show it, so a change of nodes is read twice.
             (next_survey, settling) = (Instant::now() + RESURVEY, change.nodes);
             let previous = (!change.schema).then_some(&findings);
-            findings = survey(&mut link, address, findings.peers_columns.clone(), previous).await?;
+            findings = self.survey(&mut link, address, findings.peers_columns.clone(), previous).await?;
         }
     }
 
-    async fn connect(&self, address: &Address) -> Result<Link, LinkError> {
-        let mut link = Link::connect(address, &self.cluster.settings, Version::V4).await?;
-        let greeting = link.greet().await?;
-        let asks_for_login = greeting.authenticator.is_some();
-        self.cluster.knowledge.send_modify(|knowledge| {
-            (knowledge.greeting, knowledge.greeter) = (Some(Arc::new(greeting)), Some(address.clone()));
-        });
-        if asks_for_login {
-            let login = self.cluster.own_login();
-            let logged_in = link.log_in(login.as_ref()).await;
-            logged_in.inspect_err(|error| self.cluster.forget_if_rejected(login.as_ref(), error))?;
+    async fn connect(&mut self, address: &Address) -> Result<Link, LinkError> {
+        let (settings, login) = (&self.cluster.settings, self.cluster.own_login());
+        let mut link = Link::start(address, settings, Version::V4).await?;
+        if link.asks_for_login()
+            && let Err(error) = link.log_in(login.as_ref()).await
+        {
+            if error.refuses_login() && self.doubter.is_none() {
+                self.doubter = Some((address.clone(), link.greeting(address, settings).await?, login));
+            }
+            return Err(error);
         }
+        self.cluster.prove(&mut link, None).await?;
+        self.publish_greeting(address.clone(), link.greeting(address, settings).await?);
         Ok(link)
+    }
+
+    async fn settle(&mut self, home: &Home, dialled: &Address, topology: &Topology) -> Result<Standing, String> {
+        if let Some(standing) = &self.standing {
+            return Ok(standing.clone());
+        }
+        let inherited = self.cluster.knowledge.borrow().predecessor.as_ref().and_then(|it| it.neighbour_in(topology));
+        let deciding = match inherited {
+            Some(node) => node,
+            None => {
+                place::deciding_node(&self.cluster.settings, self.cluster.own_login().as_ref(), dialled, topology)
+                    .await?
+            }
+        };
+        Ok(self.standing.insert(Standing::settle(home, &topology.members, deciding)).clone())
+    }
+
+    /// Keeps the schema of `previous` if its version still holds.
+    async fn survey(
+        &self,
+        link: &mut Link,
+        dialled: &Address,
+        peers_columns: Arc<PeersColumns>,
+        previous: Option<&Findings>,
+    ) -> Result<Findings, LinkError> {
+        let login = self.cluster.own_login();
+        let way = (dialled, &self.cluster.settings, login.as_ref());
+        // The version is read first, so the schema is never older than it says.
+        let (topology, local) = Topology::read(link, &peers_columns, way, |id| self.publisher.address_of(id)).await?;
+        let mut findings = Findings { local, peers_columns, topology: Arc::new(topology), schema: Arc::default() };
+        findings.schema = match previous {
+            Some(previous) if previous.schema_version() == findings.schema_version() => previous.schema.clone(),
+            _ => Arc::new(Schema::read(link).await?),
+        };
+        Ok(findings)
     }
 
     fn knows_of_nearer_node(&self, address: &Address) -> bool {
@@ -194,6 +273,10 @@ impl Control<'_> {
 
     fn pass_events_on(&self, link: &mut Link, change: &mut Change) {
         let hides_nodes = matches!(self.cluster.settings.scope, Scope::Cluster { .. });
+        self.cluster.statements.forget_forms(
+            self.cluster.id,
+            link.events.iter().filter(|event| event.is_drop()).filter_map(Event::changed_table),
+        );
         for event in link.events.drain(..) {
             let is_schema = event.kind == EventKind::Schema;
             change.schema |= is_schema;
@@ -213,24 +296,4 @@ struct Change {
     nodes: bool,
     schema: bool,
     schema_version: Option<Vec<u8>>,
-}
-
-/// Keeps the schema of `previous` if its version still holds.
-async fn survey(
-    link: &mut Link,
-    address: &Address,
-    peers_columns: Arc<PeersColumns>,
-    previous: Option<&Findings>,
-) -> Result<Findings, LinkError> {
-    // The version is read first, so the schema is never older than it says.
-    let local = link.select("SELECT * FROM system.local").await?;
-    let peers = link.select(peers_columns.query()).await?;
-    let topology = Topology::from_tables(address, &local, &peers);
-    let topology = topology.ok_or_else(|| LinkError::Inconclusive("its system.local is incomplete".into()))?;
-    let mut findings = Findings { local, peers_columns, topology: Arc::new(topology), schema: Arc::default() };
-    findings.schema = match previous {
-        Some(previous) if previous.schema_version() == findings.schema_version() => previous.schema.clone(),
-        _ => Arc::new(Schema::read(link).await?),
-    };
-    Ok(findings)
 }

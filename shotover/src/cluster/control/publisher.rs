@@ -1,22 +1,24 @@
 //! Turns what the control node said into snapshots, and keeps each node's health task running.
 
 use crate::cluster::node::Node;
-use crate::cluster::settings::{Home, Scope};
+use crate::cluster::settings::Scope;
 use crate::cluster::snapshot::{Findings, Standing};
 use crate::cluster::survey::{Schema, Topology};
 use crate::cluster::{Cluster, Notice, Snapshot, health, missed_events};
 use crate::net::Address;
+use crate::protocol::event::Event;
 use foldhash::HashMap;
 use std::sync::Arc;
 use tokio::task::JoinSet;
 use tracing::{error, info};
+use uuid::Uuid;
 
 pub(super) struct Publisher {
     cluster: Arc<Cluster>,
-    nodes: HashMap<Address, Arc<Node>>,
+    /// By host id and address: a node that replaces another, or that moves, starts afresh.
+    nodes: HashMap<(Uuid, Address), Arc<Node>>,
     health_tasks: JoinSet<()>,
-    /// Settled by the first findings, and then fixed: drivers do not expect a node to change its rack.
-    standing: Option<Standing>,
+
     misplacement: Option<String>,
     published: Option<Findings>,
 }
@@ -27,12 +29,12 @@ impl Publisher {
             cluster: cluster.clone(),
             nodes: HashMap::default(),
             health_tasks: JoinSet::new(),
-            standing: None,
+
             misplacement: None,
             published: None,
         };
         if let Scope::Single(address) = &cluster.settings.scope {
-            cluster.publish(Arc::new(Snapshot::of_single(publisher.add_node(address))));
+            cluster.publish(Arc::new(Snapshot::of_single(publisher.add_node(address, None))));
         }
         publisher
     }
@@ -47,14 +49,21 @@ impl Publisher {
     }
 
     pub fn announce_missed_changes(&self, schema: &Schema) {
-        for event in self.published.iter().flat_map(|before| missed_events::between(&before.schema, schema)) {
+        let events =
+            Vec::from_iter(self.published.iter().flat_map(|before| missed_events::between(&before.schema, schema)));
+        self.cluster.statements.forget_forms(self.cluster.id, events.iter().filter_map(Event::changed_table));
+        for event in events {
             self.cluster.notify(Notice::Event(Arc::new(event)));
         }
     }
 
-    pub async fn publish(&mut self, home: &Home, findings: &Findings) {
+    /// Where a node that is in use is dialled.
+    pub fn address_of(&self, host_id: Uuid) -> Option<Address> {
+        self.nodes.values().find(|node| node.host_id == Some(host_id) && node.is_up()).map(|node| node.address.clone())
+    }
+
+    pub async fn publish(&mut self, standing: &Standing, findings: &Findings) {
         let members = &findings.topology.members;
-        let standing = self.standing.get_or_insert_with(|| Standing::settle(home, members));
         let standing = standing.without(self.cluster.siblings.absent());
         let misplacement = standing.misplacement(members);
         if let Some(news) = misplacement.as_ref().filter(|_| misplacement != self.misplacement) {
@@ -81,6 +90,7 @@ impl Publisher {
             let (count, data_center, rack) = (members.len(), &own.data_center, &own.rack);
             info!("Found {count} nodes; standing for rack {rack:?} of data center {data_center:?}");
         }
+        self.cluster.knowledge.send_modify(|knowledge| knowledge.membership = Some(findings.topology.membership()));
         let (nodes, departed) = self.reconcile(&findings.topology);
         let to_build = findings.clone();
         // Off this thread, which also accepts clients.
@@ -100,19 +110,19 @@ impl Publisher {
         while self.health_tasks.try_join_next().is_some() {}
         let mut before = std::mem::take(&mut self.nodes);
         let mut nodes = Vec::new();
-        for address in &topology.addresses {
-            let node = before.remove(address).unwrap_or_else(|| self.add_node(address));
-            self.nodes.insert(address.clone(), node.clone());
+        for key in topology.host_ids.iter().copied().zip(topology.addresses.iter().cloned()) {
+            let node = before.remove(&key).unwrap_or_else(|| self.add_node(&key.1, Some(key.0)));
+            self.nodes.insert(key, node.clone());
             nodes.push(node);
         }
         (nodes, before.into_values().collect())
     }
 
-    fn add_node(&mut self, address: &Address) -> Arc<Node> {
+    fn add_node(&mut self, address: &Address, host_id: Option<Uuid>) -> Arc<Node> {
         if self.published.is_some() {
             info!("Node {address} has joined the cluster");
         }
-        let node = Arc::new(Node::new(address.clone()));
+        let node = Arc::new(Node::new(address.clone(), host_id));
         self.health_tasks.spawn(health::watch(self.cluster.clone(), node.clone()));
         node
     }

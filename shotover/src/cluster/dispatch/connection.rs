@@ -1,7 +1,7 @@
 //! A connection to a node that many clients share, and the one task that drives its socket.
 
 use super::pool::Lane;
-use super::streams::{Stream, Streams};
+use super::streams::{MOST_REQUESTS, Stream, Streams};
 use super::view::Peer;
 use super::{Attempt, Dispatcher};
 use crate::cluster::link::{HEARTBEAT_AFTER, Link, LinkError, SILENCE_LIMIT};
@@ -15,6 +15,7 @@ use crate::protocol::error::ErrorCode;
 use crate::protocol::reply::Reply;
 use crate::throttle::warn_throttled;
 use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::ops::ControlFlow;
 use std::rc::Rc;
@@ -29,6 +30,11 @@ const IDLE_HEARTBEAT: Duration = Duration::from_secs(30);
 const IDLE_LIFETIME: Duration = Duration::from_secs(120);
 /// With this many, the connection is retired, which is the only way to get their ids back.
 const MOST_ORPHANS: usize = 256;
+/// What is in the output cannot be taken back, so no more than about this is put there ahead of the socket.
+const MOST_UNSENT: usize = 256 << 10;
+
+/// An attempt, and the body to send if that is not its request's own.
+type Outgoing = (Attempt, Option<Vec<u8>>);
 
 pub(super) struct Connection {
     dispatcher: Rc<Dispatcher>,
@@ -39,6 +45,10 @@ pub(super) struct Connection {
     pub retired: Cell<bool>,
     /// Its USE failed, so it is retired at the next sweep. Not at once: each request would cost a login.
     lacks_keyspace: Cell<bool>,
+    /// Until its handshake is done.
+    is_opening: Cell<bool>,
+    /// Held back by the handshake or by a full socket, where they can still be dropped. They count as streams.
+    waiting: RefCell<VecDeque<Outgoing>>,
     out: RefCell<Encoder>,
     streams: RefCell<Streams>,
     signal: Signal,
@@ -59,6 +69,8 @@ impl Connection {
             lane,
             retired: Cell::new(false),
             lacks_keyspace: Cell::new(false),
+            is_opening: Cell::new(true),
+            waiting: RefCell::default(),
             out: RefCell::new(out),
             streams: RefCell::default(),
             signal: Signal::default(),
@@ -69,25 +81,68 @@ impl Connection {
 
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.streams.borrow().is_full()
+        self.streams.borrow().len() + self.waiting.borrow().len() >= MOST_REQUESTS
     }
 
     /// Sends the attempt's request, or `rewritten` as its body.
     #[inline]
-    pub fn push(&self, attempt: Attempt, rewritten: Option<&[u8]>) {
+    pub fn push(&self, attempt: Attempt, rewritten: Option<Vec<u8>>) {
+        self.peer.meter.sent(attempt.call.request.received);
+        self.peer.load.begin();
+        self.idleness.take();
+        self.signal.wake();
+        if self.has_room() && self.waiting.borrow().is_empty() {
+            self.encode(attempt, rewritten.as_deref());
+        } else {
+            self.waiting.borrow_mut().push_back((attempt, rewritten));
+        }
+    }
+
+    #[inline]
+    fn has_room(&self) -> bool {
+        !self.is_opening.get() && self.out.borrow().unsent() < MOST_UNSENT
+    }
+
+    #[inline]
+    fn encode(&self, attempt: Attempt, rewritten: Option<&[u8]>) {
         let (mut out, mut streams) = (self.out.borrow_mut(), self.streams.borrow_mut());
-        let request = &attempt.call.request;
+        let (request, stream) = (&attempt.call.request, streams.next_id());
         let position = out.written() + out.unsent() as u64;
-        out.push(Header { stream: streams.next_id(), ..request.header() }, rewritten.unwrap_or(request.body()));
+        out.push(Header { stream, ..request.header() }, rewritten.unwrap_or(request.body()));
         // Only a node can tell a bad paging state, and it hangs up on two bad requests in one segment.
         if request.layout().has_paging_state() {
             out.end_segment();
         }
-        self.peer.meter.sent(request.received);
-        streams.insert(attempt, position);
-        self.peer.load.begin();
-        self.idleness.take();
-        self.signal.wake();
+        streams.insert(stream, Stream::Awaited { attempt, position });
+    }
+
+    #[cold]
+    fn encode_waiting(&self) {
+        let (now, next) = (Instant::now(), || self.waiting.borrow_mut().pop_front());
+        while self.has_room()
+            && let Some((attempt, rewritten)) = next()
+        {
+            if self.dispatcher.is_unwanted(&attempt, now) {
+                self.drop_unsent(attempt, now);
+            } else {
+                self.encode(attempt, rewritten.as_deref());
+            }
+        }
+    }
+
+    fn drop_unsent(&self, attempt: Attempt, now: Instant) {
+        self.peer.load.end();
+        if attempt.call.is_abandoned() {
+            self.peer.meter.withdrawn()
+        } else {
+            self.peer.meter.timed_out(now.duration_since(attempt.sent_at))
+        }
+        self.dispatcher.drop_unsent(attempt);
+    }
+
+    /// Whether nobody waits for a reply from it.
+    fn is_idle(&self) -> bool {
+        self.streams.borrow().awaited() == 0 && self.waiting.borrow().is_empty()
     }
 
     pub async fn run(self: Rc<Self>) {
@@ -95,9 +150,10 @@ impl Connection {
         let outcome = self.serve().await;
         self.dispatcher.retire(&self);
         let Err(error) = outcome else { return };
-        self.dispatcher.note_failure(&self, &error);
+        self.dispatcher.note_failure(&self.peer.node, self.identity.login(), &error);
         let written = self.out.take().written();
-        for (position, attempt) in self.streams.take().into_attempts() {
+        let waiting = self.waiting.take().into_iter().map(|(attempt, _)| (written, attempt));
+        for (position, attempt) in self.streams.take().into_attempts().into_iter().chain(waiting) {
             self.peer.load.end();
             self.peer.meter.lost(attempt.sent_at.elapsed());
             self.dispatcher.lost(attempt, &self.peer, &error, position < written);
@@ -109,19 +165,22 @@ impl Connection {
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
         // Boxed, so that an open connection does not carry the handshake's state around.
         let mut handshake = Box::pin(self.handshake());
-        let (mut socket, mut decoder) = loop {
+        let (mut socket, mut decoder, last_stream) = loop {
             tokio::select! {
                 link = &mut handshake => break link?.into_parts(),
                 _ = sweeps.tick() => self.expire_overdue(),
             }
         };
         drop(handshake);
+        self.streams.replace(Streams::after(last_stream));
+        self.is_opening.set(false);
         poll_fn(|cx| self.poll_turn(cx, &mut socket, &mut decoder, &mut sweeps)).await
     }
 
     async fn handshake(&self) -> Result<Link, LinkError> {
-        let (address, settings) = (&self.peer.node.address, &self.dispatcher.cluster.settings);
-        let mut link = Link::open(address, settings, self.identity.version(), self.identity.login()).await?;
+        let (cluster, node, login) = (&self.dispatcher.cluster, &self.peer.node, self.identity.login());
+        let mut link = cluster.open_link(node, self.identity.version(), login).await?;
+        cluster.borrow_login_if_needed(login);
         let Some(keyspace) = self.identity.keyspace() else { return Ok(link) };
         match link.use_keyspace(keyspace).await {
             // The keyspace is gone, or has yet to reach this node. As on a client's own connection,
@@ -153,10 +212,12 @@ impl Connection {
         while sweeps.poll_tick(cx).is_ready() {
             self.sweep()?;
         }
-        if self.retired.get() && self.streams.borrow().awaited() == 0 {
+        while socket.poll_send(cx, &mut self.out.borrow_mut())?.is_ready() && !self.waiting.borrow().is_empty() {
+            self.encode_waiting();
+        }
+        if self.retired.get() && self.is_idle() {
             return Poll::Ready(Ok(()));
         }
-        let _blocked = socket.poll_send(cx, &mut self.out.borrow_mut())?;
         self.signal.register(cx);
         Poll::Pending
     }
@@ -205,7 +266,7 @@ impl Connection {
             Some(Stream::Orphan | Stream::Heartbeat) => {}
             // It does not say which request it is about. That one will meet its deadline.
             None if header.stream == 0 && reply.opcode == Opcode::ERROR => {
-                warn_throttled!("Node {} sent {} about no request", self.peer.node.address, reply.describe());
+                warn_throttled!("Node {} sent {} about no request", self.peer.node.address, reply.summary());
             }
             None => return Err(LinkError::garbage("a reply to nothing")),
         }
@@ -218,9 +279,9 @@ impl Connection {
 
     fn sweep(&self) -> Result<(), LinkError> {
         self.expire_overdue();
+        self.idleness.set(if self.is_idle() { self.idleness.get() + SWEEP } else { Duration::ZERO });
         let mut streams = self.streams.borrow_mut();
         self.silence.set(if streams.is_empty() { Duration::ZERO } else { self.silence.get() + SWEEP });
-        self.idleness.set(if streams.awaited() > 0 { Duration::ZERO } else { self.idleness.get() + SWEEP });
         let (silence, idleness) = (self.silence.get(), self.idleness.get());
         if silence > SILENCE_LIMIT {
             return Err(LinkError::silent());
@@ -241,6 +302,11 @@ impl Connection {
 
     fn expire_overdue(&self) {
         let now = Instant::now();
+        let (unwanted, wanted) =
+            self.waiting.take().into_iter().partition(|(attempt, _)| self.dispatcher.is_unwanted(attempt, now));
+        self.waiting.replace(wanted);
+        unwanted.into_iter().for_each(|(attempt, _)| self.drop_unsent(attempt, now));
+
         let overdue = self.streams.borrow_mut().orphan(|attempt| self.dispatcher.is_overdue(attempt, now));
         for attempt in overdue {
             self.peer.load.end();

@@ -35,12 +35,12 @@ impl Dispatcher {
         const UNROUTABLE: &str = "the statement cannot be routed";
         let (snapshot, settings) = (self.cluster.snapshot(None).await?, &self.cluster.settings);
         let probes = snapshot.nodes_to_ask().into_iter().map(async |node| {
-            settings.try_node(&node.address).await.unwrap_or_else(|trouble| node.mark_down(trouble));
+            settings.try_node(&node.address, node.host_id).await.unwrap_or_else(|trouble| node.mark_down(trouble));
         });
         join_all(probes).await;
 
         let view = self.view().ok_or(UNROUTABLE)?;
-        let attempt = Attempt { call: Call::awaited(request).0, sent_at: Instant::now(), history: None };
+        let attempt = Attempt { call: Call::awaited(request, None).0, sent_at: Instant::now(), history: None };
         let (snapshot, request) = (&view.snapshot, &attempt.call.request);
         let wish = self.route(request, &view).ok_or(UNROUTABLE)?.wish;
         let trials = 0..TRIALS_PER_NODE * view.peers.len();

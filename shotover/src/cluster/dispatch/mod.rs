@@ -96,13 +96,18 @@ impl Dispatcher {
         }
     }
 
-    /// Sends an attempt again, unless its time is up.
+    /// Sends an attempt again, if it is still wanted.
     fn redispatch(self: &Rc<Self>, attempt: Attempt) {
         let now = Instant::now();
-        if self.is_overdue(&attempt, now) {
-            return self.time_out(attempt);
+        if self.is_unwanted(&attempt, now) {
+            return self.drop_unsent(attempt);
         }
         self.dispatch(Attempt { sent_at: now, ..attempt });
+    }
+
+    /// Of an attempt that is not yet written. Its sender has moved on, and must not see it run later.
+    fn is_unwanted(&self, attempt: &Attempt, now: Instant) -> bool {
+        self.is_overdue(attempt, now) || attempt.call.is_abandoned()
     }
 
     fn is_overdue(&self, attempt: &Attempt, now: Instant) -> bool {

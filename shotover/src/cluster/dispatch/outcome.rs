@@ -2,17 +2,18 @@
 //!
 //! One rule governs all of it. A request that may have run is never sent again, unless it is a plain read.
 
-use super::connection::Connection;
 use super::view::Peer;
 use super::{Attempt, Dispatcher};
 use crate::cluster::Notice;
 use crate::cluster::link::LinkError;
-use crate::message::Request;
+use crate::cluster::node::Node;
+use crate::message::{Login, Request};
 use crate::protocol::error::ErrorCode;
 use crate::protocol::reply::Reply;
 use crate::throttle::warn_throttled;
 use std::fmt::Display;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Instant;
 
 /// A node can forget a statement just after preparing it, so one repair is not always enough.
@@ -66,28 +67,39 @@ impl Dispatcher {
         if was_written && (is_suspect || !request.is_plain_read()) {
             let address = &peer.node.address;
             let message = format_args!("The proxy lost node {address} ({error}). The request may or may not have run");
-            let reply = outcome_unknown(request, message);
+            let reply = request.outcome_unknown(message);
             return attempt.call.answer(reply);
         }
-        let failure = not_run(request, peer, error);
-        match error {
-            LinkError::LoginRejected(_) | LinkError::LoginNeeded => attempt.call.answer(failure),
-            LinkError::Broken(_) => self.move_on(attempt, peer, failure),
-            LinkError::Declined(_) | LinkError::Inconclusive(_) => self.refused(attempt, peer, failure),
-        }
+        let failure = match error {
+            // The role may not use this data center, which the node would have said of the request too.
+            LinkError::Declined(reply) if reply.as_error().is_some_and(|it| it.code == ErrorCode::UNAUTHORIZED) => {
+                reply.clone()
+            }
+            _ => not_run(request, peer, error),
+        };
+        if error.takes_node_out() { self.move_on(attempt, peer, failure) } else { self.refused(attempt, peer, failure) }
     }
 
-    pub(super) fn note_failure(&self, connection: &Connection, error: &LinkError) {
-        let (node, login) = (&connection.peer.node, connection.identity.login());
+    pub(super) fn note_failure(&self, node: &Arc<Node>, login: Option<&Login>, error: &LinkError) {
         match error {
-            LinkError::Broken(cause) => node.mark_down(cause),
+            LinkError::Broken(_) | LinkError::Unfit(_) => node.mark_down(error),
             LinkError::LoginRejected(_) | LinkError::LoginNeeded => {
-                let role = login.map_or("with no login".into(), |login| format!("of role {login:?}"));
-                warn_throttled!("Closing the clients {role}, whose login is stale on node {}: {error}", node.address);
-                self.cluster.forget_if_rejected(login, error);
-                self.cluster.notify(Notice::StaleLogin(login.cloned()));
+                let (cluster, node, login, cause) =
+                    (self.cluster.clone(), node.clone(), login.cloned(), error.to_string());
+                tokio::task::spawn_local(async move {
+                    if cluster.others_accept(login.as_ref(), &node).await != Some(false) {
+                        return node.suspected.notify_one();
+                    }
+                    let role = login.as_ref().map_or("with no login".into(), |login| format!("of role {login:?}"));
+                    warn_throttled!(
+                        "Closing the clients {role}, whose login is stale on node {}: {cause}",
+                        node.address
+                    );
+                    cluster.forget_login(login.as_ref());
+                    cluster.notify(Notice::StaleLogin(login));
+                });
             }
-            LinkError::Declined(_) | LinkError::Inconclusive(_) => {
+            LinkError::Declined(_) | LinkError::LoginUndecided(_) | LinkError::Inconclusive(_) => {
                 warn_throttled!("Cannot use a connection to node {}: {error}", node.address);
             }
         }
@@ -112,20 +124,21 @@ impl Dispatcher {
     pub(super) fn time_out(&self, attempt: Attempt) {
         let limit = self.cluster.settings.read_timeout.as_secs();
         let message = format_args!("No node answered within the proxy's read_timeout ({limit} s)");
-        let reply = outcome_unknown(&attempt.call.request, message);
+        let reply = attempt.call.request.outcome_unknown(message);
+        attempt.call.answer(reply);
+    }
+
+    pub(super) fn drop_unsent(&self, attempt: Attempt) {
+        if attempt.call.is_abandoned() {
+            return attempt.call.abandon();
+        }
+        let limit = self.cluster.settings.read_timeout.as_secs();
+        let message = format_args!("No node took the request within the proxy's read_timeout ({limit} s)");
+        let reply = attempt.call.request.outcome_unknown(message).unrun();
         attempt.call.answer(reply);
     }
 }
 
 pub(super) fn not_run(request: &Request, peer: &Peer, cause: impl Display) -> Reply<'static> {
     Reply::unavailable(request.consistency(), format_args!("The proxy cannot use node {}: {cause}", peer.node.address))
-}
-
-/// An error that no driver answers by sending the request again.
-fn outcome_unknown(request: &Request, message: impl Display) -> Reply<'static> {
-    if request.may_write() {
-        Reply::write_timeout(request.consistency(), message)
-    } else {
-        Reply::read_timeout(request.consistency(), message)
-    }
 }

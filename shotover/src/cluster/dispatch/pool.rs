@@ -65,7 +65,7 @@ impl Dispatcher {
         }
         let cluster = self.cluster.id;
         let rewritten = ids_differ.then(|| request.body_with_ids(|it| it.with_form(cluster, |form| form.id.clone())));
-        connection.push(attempt, rewritten.as_deref());
+        connection.push(attempt, rewritten);
     }
 
     /// The connection takes requests at once, and sends them when its handshake is done.

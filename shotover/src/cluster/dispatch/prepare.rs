@@ -6,7 +6,7 @@
 use super::outcome::not_run;
 use super::view::Peer;
 use super::{Attempt, Dispatcher, History};
-use crate::message::{Call, Request, Statement, budget};
+use crate::message::{Call, Request, budget};
 use crate::prepared::{Definition, Form, Prepared, PreparedRef};
 use crate::protocol::envelope::Version;
 use crate::protocol::error::ErrorCode;
@@ -62,69 +62,81 @@ impl Dispatcher {
 
     /// Sends a request of the dispatcher's own to `peer`, or with none, to any node that will take it.
     fn ask(self: &Rc<Self>, request: Request, peer: Option<&Rc<Peer>>) -> impl Future<Output = Reply<'static>> + use<> {
-        let (call, reply) = Call::awaited(request);
+        let (call, reply) = Call::awaited(request, None);
         let history = History { pinned: peer.cloned(), ..History::default() };
         self.redispatch(Attempt { call, sent_at: Instant::now(), history: Some(Box::new(history)) });
         reply
     }
 
-    /// Records the form that a node gave a statement, or returns the error to answer with.
+    /// Records the form that a node gave a statement. Returns the digest of its markers, or the error to answer with.
     fn learn(
         &self,
         prepared: &Prepared,
         definition: Arc<Definition>,
         reply: &Reply<'static>,
         version: Version,
-    ) -> Result<(), Reply<'static>> {
+    ) -> Result<Option<u64>, Reply<'static>> {
         let result = reply.as_prepared(version).map_err(|error| match reply.as_error() {
             Some(_) => reply.clone(),
             None => Reply::error(ErrorCode::SERVER, format_args!("A node's answer to PREPARE is unreadable: {error}")),
         })?;
-        prepared.learn(&Form::new(self.cluster.id, definition, result));
+        let form = Form::new(self.cluster.id, definition, result);
+        prepared.learn(&form);
+        Ok(form.markers_digest)
+    }
+
+    /// For statements that this cluster is not known to have with the types that the client has.
+    pub(super) async fn dispatch_once_prepared(self: Rc<Self>, attempt: Attempt) {
+        let request = &attempt.call.request;
+        let fits = |prepared: &Prepared| prepared.with_form(self.cluster.id, |form| prepared.fits(form));
+        let unknown = executed_statements(request).into_iter().filter(|it| fits(it) != Some(true));
+        let outcome = try_join_all(unknown.map(|prepared| self.introduce(prepared, request))).await;
+        match outcome.map(|_| self.retyped(request)) {
+            Ok(None) => self.redispatch(attempt),
+            Ok(Some(failure)) | Err(failure) => attempt.call.answer(failure),
+        }
+    }
+
+    async fn introduce(self: &Rc<Self>, prepared: &Prepared, request: &Request) -> Result<(), Reply<'static>> {
+        let reply = self.ask(request.preparing(&prepared.definition), None).await;
+        let markers = self.learn(prepared, prepared.definition.clone(), &reply, request.version())?;
+        // A transform's text can have markers of its own. Then the client's text shows whether the table has changed.
+        if let Some(origin) = prepared.origin.upgrade().filter(|_| prepared.markers().is_none())
+            && origin.markers().is_some_and(|told| told != markers)
+            && let Ok(now) = self.ask(request.preparing(&origin.definition), None).await.as_prepared(request.version())
+            && origin.markers() != Some(now.markers_digest)
+        {
+            return Ok(());
+        }
+        prepared.settle_markers(markers);
         Ok(())
     }
 
-    /// For statements that this cluster has not been asked to prepare: the PREPARE went to another.
-    pub(super) async fn dispatch_once_prepared(self: Rc<Self>, attempt: Attempt) {
-        let request = &attempt.call.request;
-        let unknown = executed_statements(request).into_iter().filter(|it| it.form(self.cluster.id).is_none());
-        let outcome = try_join_all(unknown.map(async |prepared| {
-            let reply = self.ask(request.preparing(&prepared.definition), None).await;
-            self.learn(prepared, prepared.definition.clone(), &reply, request.version())
-        }));
-        match outcome.await {
-            Ok(_) => self.redispatch(attempt),
-            Err(failure) => attempt.call.answer(failure),
-        }
+    /// UNPREPARED, if a node could take the request's values for other types than they were encoded as.
+    fn retyped(&self, request: &Request) -> Option<Reply<'static>> {
+        let is_retyped = |it: &PreparedRef| it.with_form(self.cluster.id, |form| !it.fits(form)) == Some(true);
+        request.statements().find(|it| it.prepared().is_some_and(is_retyped))?.id().map(Reply::unprepared)
     }
 
     /// Prepares the attempt's statements on the node that forgot one, and sends it there again. A node
     /// names only the first unknown id of a batch, so all of them are prepared.
     pub(super) async fn repair(self: Rc<Self>, attempt: Attempt, peer: Rc<Peer>) {
         let request = &attempt.call.request;
-        let (statements, markers_before) = (executed_statements(request), self.markers(request));
-        let outcome = try_join_all(statements.into_iter().map(|it| self.prepare_again(it, &attempt, &peer))).await;
-        let now = Instant::now();
-        // Its table was made anew, and values encoded for the old types could be accepted as the new ones.
-        let markers = request.statements().zip(markers_before).zip(self.markers(request));
-        let retyped = markers.filter(|((_, before), after)| before != after).find_map(|((it, _), _)| it.id());
-        if let Some(reply) = retyped.map(Reply::unprepared) {
+        let repairs = executed_statements(request).into_iter().map(|it| self.prepare_again(it, &attempt, &peer));
+        let (outcome, now) = (try_join_all(repairs).await, Instant::now());
+        if let Some(reply) = self.retyped(request) {
             return attempt.call.answer(reply);
         }
+        let is_known = executed_statements(request).iter().all(|it| it.form(self.cluster.id).is_some());
         match outcome {
-            _ if self.is_overdue(&attempt, now) => self.time_out(attempt),
+            _ if self.is_unwanted(&attempt, now) => self.drop_unsent(attempt),
+            Ok(_) if !is_known => self.redispatch(attempt),
             // Preparing may have changed an id.
             Ok(_) => self.send(Attempt { sent_at: now, ..attempt }, &peer, true),
             // Its table may only be too new for this node.
             Err(failure) if peer.node.is_up() => self.refused(attempt, &peer, failure),
             Err(failure) => self.move_on(attempt, &peer, failure),
         }
-    }
-
-    /// For each statement of the request, a digest of its markers' names and types.
-    fn markers(&self, request: &Request) -> Vec<Option<u64>> {
-        let digest = |it: Statement| it.prepared()?.with_form(self.cluster.id, |form| form.markers_digest)?;
-        request.statements().map(digest).collect()
     }
 
     /// One PREPARE serves every request, of any worker, that was sent before it was answered.

@@ -20,7 +20,7 @@ pub(super) struct Route<'a> {
 }
 
 impl Dispatcher {
-    /// `None` if one of its statements has yet to be prepared on this cluster.
+    /// `None` if one of its statements has yet to be prepared on this cluster, or had other types there.
     #[inline]
     pub(super) fn route<'a>(&self, request: &Request, view: &'a View) -> Option<Route<'a>> {
         let snapshot = &*view.snapshot;
@@ -38,8 +38,8 @@ impl Dispatcher {
                 (Some(id), Some(prepared)) => {
                     route.ids_differ |= prepared.with_form(self.cluster.id, |form| {
                         consider(Some(form));
-                        form.id != id
-                    })?;
+                        prepared.fits(form).then(|| form.id != id)
+                    })??;
                 }
                 (None, None) => consider(None),
                 _being_prepared => {}

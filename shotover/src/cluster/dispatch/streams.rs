@@ -3,12 +3,15 @@
 //! Stream 0 is never used: 4.1 answers on it for requests that it sheds, whichever stream they came on.
 //! An *orphan* is a stream whose request has timed out. The protocol cannot cancel a request, so the id
 //! stays reserved until its reply comes or the connection closes.
+//!
+//! Ids are taken in turn, and not as they come free. A second reply to one request then finds its stream
+//! empty, where it would otherwise be given to the next client.
 
 use super::Attempt;
-use slab::Slab;
 
 /// One id is kept back, so that there is always room for a heartbeat.
-const MOST_REQUESTS: usize = i16::MAX as usize - 1;
+pub(super) const MOST_REQUESTS: usize = i16::MAX as usize - 1;
+const MOST_SLOTS: usize = 1 << 15;
 
 pub(super) enum Stream {
     /// `position` is how many bytes the connection's output held before it.
@@ -22,54 +25,88 @@ pub(super) enum Stream {
 
 #[derive(Default)]
 pub(super) struct Streams {
-    slab: Slab<Stream>,
+    /// Each stream with its id, whose low bits are its index. The length is a power of two.
+    slots: Vec<Option<(i16, Stream)>>,
+    used: usize,
+    last_id: i16,
     orphans: usize,
     has_heartbeat: bool,
 }
 
 impl Streams {
+    /// For a connection whose handshake used the ids up to `last_id`.
+    pub fn after(last_id: i16) -> Self {
+        Self { last_id, ..Self::default() }
+    }
+
     #[inline]
-    pub fn is_full(&self) -> bool {
-        self.slab.len() >= MOST_REQUESTS
+    pub fn len(&self) -> usize {
+        self.used
     }
 
     /// Whether the node owes nothing at all.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.slab.is_empty()
+        self.used == 0
     }
 
     /// How many requests somebody is waiting on.
     #[inline]
     pub fn awaited(&self) -> usize {
-        self.slab.len() - self.orphans - usize::from(self.has_heartbeat)
+        self.used - self.orphans - usize::from(self.has_heartbeat)
     }
 
     pub fn orphans(&self) -> usize {
         self.orphans
     }
 
+    /// Finds the id that `insert` will take.
     #[inline]
-    pub fn next_id(&self) -> i16 {
-        self.slab.vacant_key() as i16 + 1
+    pub fn next_id(&mut self) -> i16 {
+        if self.used * 2 >= self.slots.len() && self.slots.len() < MOST_SLOTS {
+            self.grow();
+        }
+        loop {
+            self.last_id = self.last_id.checked_add(1).unwrap_or(1);
+            if self.slot(self.last_id).is_none() {
+                return self.last_id;
+            }
+        }
     }
 
-    /// Takes `next_id`.
     #[inline]
-    pub fn insert(&mut self, attempt: Attempt, position: u64) {
-        self.slab.insert(Stream::Awaited { attempt, position });
+    pub fn insert(&mut self, id: i16, stream: Stream) {
+        *self.slot(id) = Some((id, stream));
+        self.used += 1;
+    }
+
+    #[inline]
+    fn slot(&mut self, id: i16) -> &mut Option<(i16, Stream)> {
+        let index = id as usize & (self.slots.len() - 1);
+        &mut self.slots[index]
+    }
+
+    /// Ids that differ in their low bits still do with one bit more.
+    #[cold]
+    fn grow(&mut self) {
+        let larger = std::iter::repeat_with(|| None).take((self.slots.len() * 2).max(4)).collect();
+        for (id, stream) in std::mem::replace(&mut self.slots, larger).into_iter().flatten() {
+            *self.slot(id) = Some((id, stream));
+        }
     }
 
     /// `None` if one is already out.
     pub fn reserve_heartbeat(&mut self) -> Option<i16> {
-        let id = self.next_id();
-        (!std::mem::replace(&mut self.has_heartbeat, true)).then(|| self.slab.insert(Stream::Heartbeat)).map(|_| id)
+        let id = (!std::mem::replace(&mut self.has_heartbeat, true)).then(|| self.next_id())?;
+        self.insert(id, Stream::Heartbeat);
+        Some(id)
     }
 
     /// `None` if the id is not in use.
     #[inline]
     pub fn remove(&mut self, id: i16) -> Option<Stream> {
-        let stream = self.slab.try_remove(usize::try_from(id).ok()?.checked_sub(1)?)?;
+        let (_, stream) = (self.used > 0).then(|| self.slot(id))?.take_if(|(held, _)| *held == id)?;
+        self.used -= 1;
         match stream {
             Stream::Awaited { .. } => {}
             Stream::Orphan => self.orphans -= 1,
@@ -81,7 +118,7 @@ impl Streams {
     /// Makes orphans of the streams whose attempts are overdue, and returns those attempts.
     pub fn orphan(&mut self, is_overdue: impl Fn(&Attempt) -> bool) -> Vec<Attempt> {
         let mut overdue = Vec::new();
-        for (_, stream) in &mut self.slab {
+        for (_, stream) in self.slots.iter_mut().flatten() {
             if matches!(stream, Stream::Awaited { attempt, .. } if is_overdue(attempt))
                 && let Stream::Awaited { attempt, .. } = std::mem::replace(stream, Stream::Orphan)
             {
@@ -94,12 +131,47 @@ impl Streams {
 
     /// The attempts with their positions, in the order in which they were sent.
     pub fn into_attempts(self) -> Vec<(u64, Attempt)> {
-        let awaited = self.slab.into_iter().filter_map(|(_, stream)| match stream {
+        let awaited = self.slots.into_iter().flatten().filter_map(|(_, stream)| match stream {
             Stream::Awaited { attempt, position } => Some((position, attempt)),
             Stream::Orphan | Stream::Heartbeat => None,
         });
         let mut attempts: Vec<_> = awaited.collect();
         attempts.sort_by_key(|(position, _)| *position);
         attempts
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn take(streams: &mut Streams) -> i16 {
+        let id = streams.next_id();
+        streams.insert(id, Stream::Orphan);
+        streams.orphans += 1;
+        id
+    }
+
+    #[test]
+    fn ids_go_round_before_one_is_used_again() {
+        let mut streams = Streams::after(5);
+        let held = take(&mut streams);
+        let mut ids = Vec::new();
+        for _ in 0..20_000 {
+            ids.push(take(&mut streams));
+            assert!(streams.remove(ids[ids.len() - 1]).is_some() && streams.remove(ids[ids.len() - 1]).is_none());
+        }
+        assert!(held == 6 && ids[0] == 7 && ids.is_sorted_by(|a, b| a < b));
+    }
+
+    #[test]
+    fn every_id_but_zero_can_be_in_use_at_once() {
+        let mut streams = Streams::after(20_000);
+        let mut ids = Vec::from_iter((0..MOST_REQUESTS).map(|_| take(&mut streams)));
+        ids.extend(streams.reserve_heartbeat());
+        ids.sort();
+        assert!(ids.iter().copied().eq(1..=i16::MAX));
+        assert!([0, -1].iter().all(|&id| streams.remove(id).is_none()));
+        assert!(ids.iter().all(|&id| streams.remove(id).is_some()) && streams.is_empty());
     }
 }

@@ -145,7 +145,7 @@ fn they_read_our_errors() {
             matches!(read(Reply::read_timeout(quorum, "why")), ErrorType::ReadTimeout(e) if e.received < e.block_for)
         );
         assert!(
-            matches!(read(Reply::write_timeout(quorum, "why")), ErrorType::WriteTimeout(e) if e.write_type == WriteType::Simple)
+            matches!(read(Reply::write_timeout(Version::V4, quorum, crate::protocol::error::WriteType::Simple, "why")), ErrorType::WriteTimeout(e) if e.write_type == WriteType::Simple)
         );
         assert!(
             matches!(read(Reply::unprepared(b"id")), ErrorType::Unprepared(e) if e.id == CBytesShort::new(b"id".into()))

@@ -3,6 +3,7 @@
 use super::{Cli, Plan, say};
 use crate::cluster::{Home, Scope, Settings, Survey, Trouble};
 use crate::system_tables::Proxy;
+use crate::transforms::Bypass;
 use anyhow::{Result, ensure};
 use futures_util::future::join_all;
 use rustls::client::verify_server_cert_signed_by_trust_anchor;
@@ -30,6 +31,9 @@ pub(super) async fn run(cli: &Cli, arguments: &Arguments) -> Result<()> {
     let report = &mut Report::default();
     for source in &plan.sources {
         report.ok(format_args!("source {:?} is valid, and would listen on {}", source.name, source.address));
+        if let Some(bypass) = source.bypass() {
+            report.warning(bypass.finding, Bypass::ADVICE);
+        }
         for sink in source.sink_settings()?.iter().filter(|_| arguments.connect) {
             try_sink(sink, report).await;
         }
@@ -77,7 +81,7 @@ impl Report {
 async fn try_sink(settings: &Settings, report: &mut Report) {
     let Scope::Cluster { contact_points, home } = &settings.scope else {
         for address in settings.contact_points() {
-            match settings.try_node(address).await {
+            match settings.try_node(address, None).await {
                 Ok(()) => report.ok(format_args!("node {address} answers{}", how(settings))),
                 Err(trouble) => report.trouble("node", &trouble),
             }
@@ -90,7 +94,7 @@ async fn try_sink(settings: &Settings, report: &mut Report) {
     {
         match (outcome, &first) {
             (Err(trouble), _) => report.trouble("contact point", &trouble),
-            (Ok(survey), Some(first)) if !share_a_node(&survey, first) => report.problem(
+            (Ok(survey), Some(first)) if !survey.is_same_cluster(first) => report.problem(
                 format_args!("contact point {address} belongs to another cluster than the one before it"),
                 "List only nodes of one cluster.",
             ),
@@ -101,8 +105,12 @@ async fn try_sink(settings: &Settings, report: &mut Report) {
         }
     }
     if let Some(survey) = first {
-        try_nodes(settings, &survey, &survey.standing(home), report).await;
-        compare_racks(&survey, home, report);
+        let own = match survey.standing(home) {
+            Ok(own) => own,
+            Err(cause) => return report.problem(cause, "Until then the proxy serves no client."),
+        };
+        try_nodes(settings, &survey, &own, report).await;
+        compare_racks(&survey, home, &own, report);
         if !survey.partitioner().ends_with("Murmur3Partitioner") {
             let finding = format_args!("the partitioner is {:?}", survey.partitioner());
             report.warning(finding, "Only Murmur3Partitioner is routed by token. Requests will go to any node.");
@@ -110,13 +118,9 @@ async fn try_sink(settings: &Settings, report: &mut Report) {
     }
 }
 
-/// By token, since one node may be known by several addresses.
-fn share_a_node(one: &Survey, other: &Survey) -> bool {
-    one.nodes().any(|(_, member)| other.nodes().any(|(_, other)| other.tokens == member.tokens))
-}
-
 async fn try_nodes(settings: &Settings, survey: &Survey, own: &Proxy, report: &mut Report) {
-    let outcomes = join_all(survey.nodes().map(|(address, _)| settings.try_node(address))).await;
+    let nodes = survey.nodes().zip(survey.host_ids());
+    let outcomes = join_all(nodes.map(|((address, _), host_id)| settings.try_node(address, Some(*host_id)))).await;
     for ((address, member), outcome) in survey.nodes().zip(outcomes) {
         let place = format!("{:?} of {:?}", member.rack, member.data_center);
         match outcome {
@@ -135,10 +139,10 @@ fn how(settings: &Settings) -> String {
     settings.credentials.as_ref().map_or(tls.into(), |login| format!("{tls} as role {login:?}"))
 }
 
-fn compare_racks(survey: &Survey, home: &Home, report: &mut Report) {
+fn compare_racks(survey: &Survey, home: &Home, own: &Proxy, report: &mut Report) {
     let proxies = match home {
         Home::Listed { proxies, .. } => proxies.clone(),
-        Home::Discovered { .. } => vec![survey.standing(home)],
+        Home::Discovered { .. } => vec![own.clone()],
     };
     for proxy in &proxies {
         let Proxy { address, data_center, rack, .. } = proxy;

@@ -32,7 +32,7 @@ pub(super) async fn run(cli: &Cli, arguments: &Arguments) -> Result<()> {
     let settings = primary_settings(cli, arguments.source.as_deref()).await?;
     let survey = survey(&settings).await?;
     let own = match &settings.scope {
-        Scope::Cluster { home, .. } => Some(survey.standing(home)),
+        Scope::Cluster { home, .. } => Some(survey.standing(home).map_err(anyhow::Error::msg)?),
         Scope::Single(_) => None,
     };
     let session = Session::new(Identity::new(Version::V4, None, arguments.keyspace.as_deref().map(Into::into)));

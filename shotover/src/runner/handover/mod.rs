@@ -3,7 +3,7 @@
 //! ```text
 //! successor                       predecessor
 //! SendListeningSockets       ->   the ports. It keeps accepting, so a failed start changes nothing
-//! TakeOver { format }        ->   Offer: the logins that discovery has borrowed, and Tee's switches
+//! TakeOver { format }        ->   Offer: what it knows of each cluster, and Tee's switches
 //! Commit, once it hears events    stops accepting, and brings each client to rest
 //!                            <-   Batch of statements and clients
 //! Receipt                    ->   lets go of those clients; and so on, until Done
@@ -18,8 +18,10 @@ mod successor;
 
 pub(super) use channel::{Channel, Door};
 pub(super) use predecessor::answer;
-pub(super) use successor::Takeover;
+pub(super) use successor::Predecessor;
 
+use crate::cluster::Memory;
+use crate::protocol::result::Shape;
 use crate::source::Baggage;
 use serde::{Deserialize, Serialize};
 use std::net::SocketAddr;
@@ -27,7 +29,7 @@ use std::num::NonZeroU16;
 use std::time::Duration;
 
 /// Raise it with any change to what follows `TakeOver`, [`Baggage`] included.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 /// The first message on each connection.
 #[derive(Serialize, Deserialize)]
@@ -41,15 +43,8 @@ enum Request {
 enum Response {
     SendListeningSockets,
     GradualShutdown,
-    Offer { clusters: Vec<FollowedCluster>, flipped_switches: Vec<(NonZeroU16, bool)> },
+    Offer { clusters: Vec<Memory>, flipped_switches: Vec<(NonZeroU16, bool)> },
     Error(String),
-}
-
-#[derive(Serialize, Deserialize)]
-struct FollowedCluster {
-    name: String,
-    borrowed_login: Option<Vec<u8>>,
-    is_connected: bool,
 }
 
 /// `duration` is how long clients may take to move, or else to be closed.
@@ -60,7 +55,7 @@ struct Commit {
 
 #[derive(Serialize, Deserialize)]
 enum Shipment {
-    /// With one socket for each client. Its statements are those that no earlier batch had.
+    /// With one socket for each client. Its statements are those that no earlier batch had as they are now.
     Batch {
         statements: Vec<Statement>,
         clients: Vec<(SocketAddr, Baggage)>,
@@ -73,7 +68,9 @@ struct Statement {
     id: Vec<u8>,
     text: String,
     prepared_in: Option<String>,
-    column_count: Option<usize>,
+    markers: Option<u64>,
+    is_retyped: bool,
+    shape: Shape,
     is_reshaped: bool,
 }
 

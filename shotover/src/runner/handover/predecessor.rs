@@ -1,7 +1,7 @@
 //! The old process's side of an upgrade.
 
 use super::channel::{Channel, PATIENCE};
-use super::{Commit, FORMAT, FollowedCluster, Receipt, Request, Response, Shipment, Statement};
+use super::{Commit, FORMAT, Receipt, Request, Response, Shipment, Statement};
 use crate::cluster::Running;
 use crate::net::ports;
 use crate::prepared::Cache;
@@ -53,12 +53,7 @@ fn after(duration: Duration) -> Instant {
 }
 
 async fn hand_over(channel: &Channel, workers: &Workers, statements: &Cache) -> Result<Instant> {
-    let clusters = Running::all().into_iter().map(|running| FollowedCluster {
-        name: running.cluster.name(),
-        borrowed_login: running.cluster.lent_login().map(|login| login.token().into()),
-        is_connected: running.cluster.is_connected(),
-    });
-    channel.say(&Response::Offer { clusters: clusters.collect(), flipped_switches: flipped_switches() }).await?;
+    channel.say(&Response::Offer { clusters: Running::memories(), flipped_switches: flipped_switches() }).await?;
     let (Commit { duration }, _) = channel.receive(PATIENCE).await?;
 
     info!("Handing over to a new process");
@@ -123,13 +118,16 @@ fn fill_batch(first: Parcel, waiting: &mut mpsc::UnboundedReceiver<Parcel>) -> V
     batch
 }
 
-fn unsent_statements(statements: &Cache, sent_ids: &mut HashSet<Vec<u8>>) -> Vec<Statement> {
-    let unsent = statements.entries().into_iter().filter(|(id, _)| sent_ids.insert(id.clone()));
+fn unsent_statements(statements: &Cache, sent_ids: &mut HashSet<(Vec<u8>, Option<u64>)>) -> Vec<Statement> {
+    let unsent =
+        statements.entries().into_iter().filter(|(id, it)| sent_ids.insert((id.clone(), it.markers().flatten())));
     let statements = unsent.map(|(id, prepared)| Statement {
         id,
         text: prepared.definition.text.clone(),
         prepared_in: prepared.definition.prepared_in.as_deref().map(String::from),
-        column_count: prepared.column_count(),
+        markers: prepared.markers().flatten(),
+        is_retyped: prepared.is_retyped(),
+        shape: prepared.shape(),
         is_reshaped: prepared.is_reshaped(),
     });
     statements.collect()

@@ -1,16 +1,16 @@
 //! The new process's side of an upgrade.
 
 use super::channel::{Channel, Door, PATIENCE};
-use super::{Commit, FORMAT, FollowedCluster, Receipt, Request, Response, Shipment, Statement};
-use crate::cluster::Running;
-use crate::message::Login;
+use super::{Commit, FORMAT, Receipt, Request, Response, Shipment, Statement};
+use crate::cluster::{Memory, Running};
 use crate::net::ports;
 use crate::prepared::{Cache, Definition, Prepared};
-use crate::protocol::result::Shape;
+
 use crate::runner::sources::Sources;
 use crate::transforms::flip_switches;
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::try_join_all;
+use std::num::NonZeroU16;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,18 +20,32 @@ use tracing::{info, warn};
 /// How long to wait for a control connection to a cluster that the predecessor has one to.
 const WARM_UP: Duration = Duration::from_secs(10);
 
+/// The process that this one is to replace. It serves on until `replace` is called.
+pub(crate) struct Predecessor<'a> {
+    path: &'a Path,
+    duration: Duration,
+    /// Or why its clients cannot be moved.
+    offer: Result<Offer, String>,
+}
+
+struct Offer {
+    channel: Channel,
+    clusters: Vec<Memory>,
+    flipped_switches: Vec<(NonZeroU16, bool)>,
+}
+
 /// An upgrade in which the predecessor has stopped accepting, and is about to send its clients.
 pub(crate) struct Takeover {
     channel: Channel,
     duration: Duration,
 }
 
-impl Takeover {
-    /// Gets the predecessor's ports, and says whether there is one. It may still be busy with an upgrade
-    /// of its own, which can take `duration`.
-    pub async fn inherit_ports(path: &Path, duration: Duration) -> Result<bool> {
+impl<'a> Predecessor<'a> {
+    /// Inherits its ports and what it knows of its clusters, if there is one. It may still be busy with an
+    /// upgrade of its own, which can take `duration`.
+    pub async fn find(path: &'a Path, duration: Duration) -> Result<Option<Self>> {
         Door::check(path)?;
-        let Some(channel) = Channel::connect(path)? else { return Ok(false) };
+        let Some(channel) = Channel::connect(path)? else { return Ok(None) };
         channel.say(&Request::SendListeningSockets).await?;
         match channel.receive(PATIENCE.saturating_add(duration)).await? {
             (Response::SendListeningSockets, sockets) => ports::inherit(sockets),
@@ -39,24 +53,34 @@ impl Takeover {
             _ => bail!("the running process answered something else"),
         }
         ports::set_accepting(false);
-        Ok(true)
+        let Some(channel) = Channel::connect(path)? else {
+            ports::set_accepting(true);
+            return Ok(None);
+        };
+        channel.say(&Request::TakeOver { format: FORMAT }).await?;
+        let offer = match channel.receive(PATIENCE).await {
+            Ok((Response::Offer { clusters, flipped_switches }, _)) => {
+                Running::inherit(clusters.clone());
+                Ok(Offer { channel, clusters, flipped_switches })
+            }
+            Ok((Response::Error(why), _)) => Err(why),
+            _ => Err("it cannot move them".into()),
+        };
+        Ok(Some(Self { path, duration, offer }))
     }
 
     /// Call it when ready to serve. `None` if the predecessor keeps its clients, to close them gradually.
-    pub async fn begin(path: &Path, duration: Duration, statements: &Cache) -> Result<Option<Self>> {
-        let Some(channel) = Channel::connect(path)? else { return Ok(None) };
-        channel.say(&Request::TakeOver { format: FORMAT }).await?;
-        let clusters = match channel.receive(PATIENCE).await {
-            Ok((Response::Offer { clusters, flipped_switches }, _)) => {
-                flip_switches(&flipped_switches);
-                clusters
-            }
-            refusal => {
-                let why = if let Ok((Response::Error(why), _)) = refusal { why } else { "it cannot move them".into() };
+    pub async fn replace(self, statements: &Cache) -> Result<Option<Takeover>> {
+        let Self { path, duration, offer } = self;
+        Running::inherit(Vec::new());
+        let Offer { channel, clusters, flipped_switches } = match offer {
+            Ok(offer) => offer,
+            Err(why) => {
                 warn!("Taking over the ports but not the clients of the running process: {why}");
                 return request_gradual_shutdown(path, duration).await.map(|()| None);
             }
         };
+        flip_switches(&flipped_switches);
         warm_up(&clusters).await?;
         channel.say(&Commit { duration }).await?;
         let (Shipment::Batch { statements: first, .. }, _) = channel.receive(PATIENCE).await? else {
@@ -64,9 +88,11 @@ impl Takeover {
         };
         first.into_iter().for_each(|statement| remember(statement, statements));
         channel.say(&Receipt(Vec::new())).await?;
-        Ok(Some(Self { channel, duration }))
+        Ok(Some(Takeover { channel, duration }))
     }
+}
 
+impl Takeover {
     /// Serves each client as it arrives, and returns when the last has.
     pub async fn adopt_clients(self, sources: &Sources, statements: &Cache) -> Result<()> {
         let mut adopted = 0;
@@ -97,11 +123,11 @@ async fn request_gradual_shutdown(path: &Path, duration: Duration) -> Result<()>
 
 /// No client moves before this process hears events itself, or one could fall between the two. And if it
 /// cannot reach a cluster that its predecessor can, taking over would turn a mistake into an outage.
-async fn warm_up(followed: &[FollowedCluster]) -> Result<()> {
+async fn warm_up(followed: &[Memory]) -> Result<()> {
     let warming = Running::all().into_iter().map(async |running| {
         let (cluster, name) = (&running.cluster, running.cluster.name());
         let Some(before) = followed.iter().find(|followed| followed.name == name) else { return Ok(()) };
-        cluster.inherit_login(&name, before.borrowed_login.as_deref().map(Login::from_token));
+
         let is_connected = !before.is_connected || timeout(WARM_UP, cluster.until_connected()).await.is_ok();
         // A borrowed login may have gone stale under the predecessor's open connection.
         ensure!(is_connected || cluster.awaits_login(), "cannot reach {name}, although the running process can");
@@ -113,7 +139,11 @@ async fn warm_up(followed: &[FollowedCluster]) -> Result<()> {
 /// Each cluster is asked to prepare it when it is first executed.
 fn remember(statement: Statement, statements: &Cache) {
     let prepared = Prepared::new(Definition::new(&statement.text, statement.prepared_in.as_deref()));
-    prepared.set_shape(Shape { column_count: statement.column_count.unwrap_or(0), digest: None });
+    prepared.set_shape(statement.shape);
+    prepared.settle_markers(statement.markers);
+    if statement.is_retyped {
+        prepared.mark_retyped();
+    }
     if statement.is_reshaped {
         prepared.mark_reshaped();
     }

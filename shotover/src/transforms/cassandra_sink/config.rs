@@ -2,7 +2,7 @@
 
 use crate::cluster::{Home, PrepareOn, Scope, Settings};
 use crate::net::Address;
-use crate::net::tls::SinkTls;
+use crate::net::tls::{Connector, SinkTls};
 use crate::system_tables::Proxy;
 use crate::transforms::credentials;
 use anyhow::{Context, Result, ensure};
@@ -25,6 +25,8 @@ pub(crate) struct ClusterSinkConfig {
     tls: Option<SinkTls>,
     credentials_file: Option<PathBuf>,
     max_pools: Option<NonZeroUsize>,
+    #[serde(default)]
+    clients_use_certificate_role: bool,
     prepare_on: Option<PrepareOn>,
     leave_slow_rack: Option<bool>,
 }
@@ -48,6 +50,8 @@ pub(crate) struct SingleSinkConfig {
     tls: Option<SinkTls>,
     credentials_file: Option<PathBuf>,
     max_pools: Option<NonZeroUsize>,
+    #[serde(default)]
+    clients_use_certificate_role: bool,
 }
 
 impl ClusterSinkConfig {
@@ -58,6 +62,7 @@ impl ClusterSinkConfig {
         Settings {
             prepare_on: self.prepare_on.unwrap_or(base.prepare_on),
             leave_slow_rack: self.leave_slow_rack.unwrap_or(base.leave_slow_rack),
+            clients_use_certificate_role: self.clients_use_certificate_role,
             ..base
         }
         .with(self.connect_timeout_ms, self.read_timeout, self.max_pools, self.tls.as_ref())
@@ -82,7 +87,12 @@ impl ClusterSinkConfig {
 impl SingleSinkConfig {
     pub fn settings(&self) -> Result<Settings> {
         let base = Settings::new(Scope::Single(self.remote_address.clone()), self.credentials_file.as_deref())?;
-        base.with(self.connect_timeout_ms, self.read_timeout, self.max_pools, self.tls.as_ref())
+        Settings { clients_use_certificate_role: self.clients_use_certificate_role, ..base }.with(
+            self.connect_timeout_ms,
+            self.read_timeout,
+            self.max_pools,
+            self.tls.as_ref(),
+        )
     }
 }
 
@@ -96,6 +106,7 @@ impl Settings {
             // Long enough for a TRUNCATE or a count.
             read_timeout: Duration::from_secs(120),
             tls: None,
+            clients_use_certificate_role: false,
             credentials: credentials::load(credentials_file)?,
             prepare_on: PrepareOn::All,
             leave_slow_rack: true,
@@ -110,11 +121,16 @@ impl Settings {
         max_pools: Option<NonZeroUsize>,
         tls: Option<&SinkTls>,
     ) -> Result<Self> {
+        let tls = tls.map(SinkTls::load).transpose()?;
+        ensure!(
+            !self.clients_use_certificate_role || tls.as_ref().is_some_and(Connector::has_certificate),
+            "clients_use_certificate_role needs tls with a certificate_path"
+        );
         Ok(Self {
             connect_timeout: connect_timeout_ms.map_or(self.connect_timeout, |it| Duration::from_millis(it.get())),
             read_timeout: read_timeout.map_or(self.read_timeout, |it| Duration::from_secs(it.get())),
             max_pools: max_pools.map_or(self.max_pools, NonZeroUsize::get),
-            tls: tls.map(SinkTls::load).transpose()?,
+            tls,
             ..self
         })
     }

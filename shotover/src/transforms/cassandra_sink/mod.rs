@@ -15,7 +15,7 @@ use crate::prepared::Cache;
 use crate::protocol::error::ErrorCode;
 use crate::protocol::handshake::Greeting;
 use crate::protocol::reply::Reply;
-use crate::system_tables::{Answer, SystemTable, reads_schema_version_alone};
+use crate::system_tables::{Answer, SystemTable, gocql, polls_schema_version};
 use futures_util::future::{FutureExt, LocalBoxFuture};
 use std::cell::RefCell;
 use std::rc::{Rc, Weak};
@@ -63,10 +63,14 @@ impl Drop for CassandraSink {
 
 impl Sink for CassandraSink {
     fn submit(&self, call: Call, now: Instant) {
-        if self.hides_nodes && discovery_query(&call.request).is_some() {
-            tokio::task::spawn_local(answer_discovery(self.dispatcher.clone(), call));
-        } else {
-            self.dispatcher.submit(call, now);
+        match call.request.executed().filter(|it| self.hides_nodes && it.kind() == Kind::Select) {
+            Some(select) if discovery_table(select).is_some() => {
+                drop(tokio::task::spawn_local(answer_discovery(self.dispatcher.clone(), call)))
+            }
+            Some(select) if gocql::is_keyspace_query(select.text()) => {
+                drop(tokio::task::spawn_local(answer_gocql(self.dispatcher.clone(), call)))
+            }
+            _ => self.dispatcher.submit(call, now),
         }
     }
 
@@ -85,10 +89,21 @@ impl Sink for CassandraSink {
 
 /// A read of `system.local` or of a peers table. Its PREPARE is the node's to answer: that shows no rows.
 #[inline]
-fn discovery_query(request: &Request) -> Option<(Statement<'_>, SystemTable)> {
-    let statement = request.executed().filter(|statement| statement.kind() == Kind::Select)?;
-    let keyspace = statement.keyspace().filter(|keyspace| keyspace == "system")?;
-    Some((statement, SystemTable::named(&keyspace, &statement.table()?)?))
+fn discovery_table(select: Statement) -> Option<SystemTable> {
+    let keyspace = select.keyspace().filter(|keyspace| keyspace == "system")?;
+    SystemTable::named(&keyspace, &select.table()?)
+}
+
+async fn answer_gocql(dispatcher: Rc<Dispatcher>, call: Call) {
+    let mut described = call.request.clone();
+    described.ask_for_metadata();
+    let (asking, reply) = Call::awaited(described, None);
+    dispatcher.submit(asking, Instant::now());
+    let (reply, request) = (reply.await, &call.request);
+    let Ok(table) = reply.to_table() else { return call.answer(reply) };
+    let snapshot = dispatcher.cluster.snapshot(request.session.identity.login()).await.ok();
+    let changed = snapshot.and_then(|it| gocql::safe_answer(table, &it.facade.as_ref()?.data_centers));
+    call.answer(changed.map_or(reply, |table| Reply::rows(&table, false)));
 }
 
 async fn answer_discovery(dispatcher: Rc<Dispatcher>, call: Call) {
@@ -100,11 +115,16 @@ async fn answer_discovery(dispatcher: Rc<Dispatcher>, call: Call) {
 
 /// `None` if it is safe for a node to answer.
 async fn evaluate(cluster: &Cluster, request: &Request) -> Option<Reply<'static>> {
-    let (statement, table) = discovery_query(request)?;
-    if table == SystemTable::Local && reads_schema_version_alone(statement.text()) {
-        cluster.schema_agreement(request.session.identity.login()).await;
+    let (statement, login) = (request.executed()?, request.session.identity.login());
+    let table = discovery_table(statement)?;
+    let mut snapshot = cluster.snapshot(login).await;
+    if snapshot.is_ok() && table == SystemTable::Local && polls_schema_version(statement.text()) {
+        if let Err(cause) = cluster.schema_agreement(login).await {
+            return Some(Reply::read_timeout(request.consistency(), cause));
+        }
+        snapshot = cluster.snapshot(login).await;
     }
-    let snapshot = match cluster.snapshot(request.session.identity.login()).await {
+    let snapshot = match snapshot {
         Ok(snapshot) => snapshot,
         Err(cause) => return Some(Reply::unavailable(request.consistency(), cause)),
     };

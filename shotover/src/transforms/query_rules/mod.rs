@@ -5,6 +5,7 @@ mod partition_keys;
 mod rate;
 mod text;
 
+use crate::cql;
 use crate::observe::RULE_MATCHES;
 use crate::{Counter, Error, Kind, Next, Request, Response, Setup, Transform};
 use config::{Action, Conditions, Config};
@@ -62,7 +63,9 @@ impl Transform for QueryRules {
         let is_exempt = || request.is_prepare() || request.is_driver_metadata();
         let may_match = |rule: &Rule| {
             rule.matches_but_for_key(request)
-                && (!rule.conditions.no_partition_key || self.partition_keys.is_missing_from(request) != Some(false))
+                && (!rule.conditions.no_partition_key
+                    || is_unreadable(request)
+                    || self.partition_keys.is_missing_from(request) != Some(false))
         };
         self.rules.iter().any(may_match) && !is_exempt()
     }
@@ -73,10 +76,18 @@ impl Transform for QueryRules {
 
     async fn call(&self, request: Request, next: Next<'_>) -> Result<Response, Error> {
         for rule in self.rules.iter().filter(|rule| rule.matches_but_for_key(&request)) {
-            if rule.conditions.no_partition_key && !self.partition_keys.look_up_and_judge(&request, next).await {
-                continue;
-            }
-            if let Some(refusal) = rule.apply() {
+            let doubt = if is_unreadable(&request) {
+                " (the proxy cannot read this statement, so it may match)"
+            } else if rule.conditions.no_partition_key {
+                match self.partition_keys.look_up_and_judge(&request, next).await {
+                    Some(false) => continue,
+                    Some(true) => "",
+                    None => " (the proxy cannot find the table's partition key, so the read may lack it)",
+                }
+            } else {
+                ""
+            };
+            if let Some(refusal) = rule.apply(doubt) {
                 rule.refused.increment();
                 return Ok(refusal);
             }
@@ -84,42 +95,53 @@ impl Transform for QueryRules {
         }
         next.run(request).await
     }
+
+    fn on_schema_change(&self) {
+        self.partition_keys.expire();
+    }
+}
+
+fn is_unreadable(request: &Request) -> bool {
+    request.inner.statements().any(|statement| statement.kind() == cql::Kind::Unknown)
 }
 
 impl Rule {
-    /// The conditions that read the text come last, since they cost most.
+    /// Text that cannot be read meets every condition on text.
     fn matches_but_for_key(&self, request: &Request) -> bool {
         let Conditions { fingerprint, kind, keyspace, table, role, client_network, allow_filtering, no_partition_key } =
             &self.conditions;
         let has_target = || {
             request.targets().any(|target| {
                 kind.is_none_or(|kind| kind == target.kind || kind == request.kind())
-                    && keyspace.as_deref().is_none_or(|name| target.keyspace.as_deref() == Some(name))
-                    && table.as_deref().is_none_or(|name| target.table.as_deref() == Some(name))
+                    && keyspace.as_deref().is_none_or(|name| target.may_touch_keyspace(name))
+                    && table.as_deref().is_none_or(|name| target.may_touch_table(name))
             })
         };
-        (!(*allow_filtering || *no_partition_key) || request.kind() == Kind::Select)
-            && role.as_deref().is_none_or(|role| request.role() == Some(role))
+        let text_matches = || {
+            (!(*allow_filtering || *no_partition_key) || request.kind() == Kind::Select)
+                && (kind.is_none() && keyspace.is_none() && table.is_none() || has_target())
+                && fingerprint.is_none_or(|wanted| request.statements().any(|it| text::has_fingerprint(it, wanted)))
+                && (!allow_filtering || text::allows_filtering(request.text()))
+        };
+        role.as_deref().is_none_or(|role| request.role() == Some(role))
             && client_network.is_none_or(|network| request.client_address().is_some_and(|it| network.contains(it.ip())))
-            && (kind.is_none() && keyspace.is_none() && table.is_none() || has_target())
-            && fingerprint.is_none_or(|wanted| request.statements().any(|it| text::has_fingerprint(it, wanted)))
-            && (!allow_filtering || text::allows_filtering(request.text()))
+            && (is_unreadable(request) || text_matches())
             && self.expires.is_none_or(|expiry| SystemTime::now() < expiry)
     }
 
     /// The answer, if it refuses a request that it matched.
-    fn apply(&self) -> Option<Response> {
+    fn apply(&self, doubt: &str) -> Option<Response> {
         let name = &self.name;
         match &self.effect {
             Effect::Count => None,
             // No driver retries an invalid request.
-            Effect::Deny(None) => Some(Response::invalid(format_args!("Denied by the proxy's rule {name:?}"))),
+            Effect::Deny(None) => Some(Response::invalid(format_args!("Denied by the proxy's rule {name:?}{doubt}"))),
             Effect::Deny(Some(why)) => {
-                Some(Response::invalid(format_args!("Denied by the proxy's rule {name:?}: {why}")))
+                Some(Response::invalid(format_args!("Denied by the proxy's rule {name:?}: {why}{doubt}")))
             }
             Effect::Limit(rate) => (!rate.admits(Instant::now())).then(|| {
                 Response::overloaded(format_args!(
-                    "Limited by the proxy's rule {name:?} to {} a second",
+                    "Limited by the proxy's rule {name:?} to {} a second{doubt}",
                     rate.per_second
                 ))
             }),

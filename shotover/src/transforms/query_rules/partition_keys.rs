@@ -6,18 +6,19 @@ use arc_swap::ArcSwap;
 use foldhash::HashMap;
 use std::hash::BuildHasher;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
+use tokio::time::timeout_at;
 use tracing::debug;
 
-/// A table can be dropped and made again with another key.
+/// In case the event is missed when a table is dropped and made again with another key.
 const KNOWN_FOR: Duration = Duration::from_secs(60);
-const UNKNOWN_FOR: Duration = Duration::from_secs(5);
+/// How soon a look-up that failed or found nothing is repeated.
+const UNKNOWN_FOR: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(2);
 /// Beyond this all are forgotten.
 const MOST_TABLES: usize = 1024;
-
-const COLUMNS: &str = "SELECT keyspace_name, table_name, column_name, kind FROM system_schema.columns \
-                       WHERE keyspace_name = ? AND table_name = ?";
 
 #[derive(Default)]
 pub(super) struct PartitionKeys {
@@ -26,40 +27,62 @@ pub(super) struct PartitionKeys {
     names: foldhash::fast::RandomState,
     /// One look-up serves all the requests that wait for it.
     looking: tokio::sync::Mutex<()>,
+    schema_changes: AtomicU64,
 }
 
 struct Key {
-    /// None if there is no such table, or no node would say. Its reads then pass.
+    /// Empty if there is no such table, or no node has said.
     columns: Vec<String>,
     good_until: Instant,
+    /// How many there had been when the look-up began.
+    schema_changes: u64,
+}
+
+impl Key {
+    fn is_missing_from(&self, select: &Request) -> Option<bool> {
+        (!self.columns.is_empty()).then(|| !text::restricts_all(select.text(), &self.columns))
+    }
 }
 
 impl PartitionKeys {
-    /// `None` if the table has to be looked up first.
+    /// `None` if the table's key is not known, or has to be looked up again.
     pub fn is_missing_from(&self, select: &Request) -> Option<bool> {
-        let tables = self.tables.load();
-        let key = tables.get(&self.table_of(select)).filter(|key| Instant::now() < key.good_until)?;
-        Some(!text::restricts_all(select.text(), &key.columns))
+        self.tables.load().get(&self.table_of(select)).filter(|key| self.is_fresh(key))?.is_missing_from(select)
     }
 
-    pub async fn look_up_and_judge(&self, select: &Request, next: Next<'_>) -> bool {
-        if self.is_missing_from(select).is_none() {
-            let deadline = tokio::time::Instant::now() + PATIENCE;
-            let Ok(_turn) = tokio::time::timeout_at(deadline, self.looking.lock()).await else { return false };
-            if self.is_missing_from(select).is_none() {
-                let asked =
-                    tokio::time::timeout_at(deadline, ask(select, next)).await.unwrap_or_else(|late| Err(late.into()));
-                self.remember(select, asked.inspect_err(|why| debug!("No partition key: {why}")).unwrap_or_default());
-            }
+    /// `None` if the key cannot be learnt. While no node will say, the last key that one gave stands.
+    pub async fn look_up_and_judge(&self, select: &Request, next: Next<'_>) -> Option<bool> {
+        let known = || self.tables.load().get(&self.table_of(select)).cloned();
+        let is_stale = || known().is_none_or(|key| !self.is_fresh(&key));
+        let deadline = tokio::time::Instant::now() + PATIENCE;
+        if is_stale()
+            && let Ok(_turn) = timeout_at(deadline, self.looking.lock()).await
+            && is_stale()
+        {
+            let schema_changes = self.schema_changes.load(Relaxed);
+            let asked = timeout_at(deadline, ask(select, next)).await.unwrap_or_else(|late| Err(late.into()));
+            let lasts = if asked.as_ref().is_ok_and(|columns| !columns.is_empty()) { KNOWN_FOR } else { UNKNOWN_FOR };
+            let columns = asked.unwrap_or_else(|why| {
+                debug!("No partition key: {why}");
+                known().map(|key| key.columns.clone()).unwrap_or_default()
+            });
+            self.remember(select, Key { columns, good_until: Instant::now() + lasts, schema_changes });
         }
-        self.is_missing_from(select) == Some(true)
+        known()?.is_missing_from(select)
     }
 
-    fn remember(&self, select: &Request, columns: Vec<String>) {
-        let good_until = Instant::now() + if columns.is_empty() { UNKNOWN_FOR } else { KNOWN_FOR };
+    pub fn expire(&self) {
+        self.schema_changes.fetch_add(1, Relaxed);
+    }
+
+    fn is_fresh(&self, key: &Key) -> bool {
+        key.schema_changes == self.schema_changes.load(Relaxed) && Instant::now() < key.good_until
+    }
+
+    fn remember(&self, select: &Request, key: Key) {
         let known = self.tables.load();
         let mut tables = if known.len() < MOST_TABLES { HashMap::clone(&known) } else { HashMap::default() };
-        tables.insert(self.table_of(select), Arc::new(Key { columns, good_until }));
+        tables.insert(self.table_of(select), Arc::new(key));
         self.tables.store(tables.into());
     }
 
@@ -70,7 +93,13 @@ impl PartitionKeys {
 
 async fn ask(select: &Request, next: Next<'_>) -> Result<Vec<String>, Error> {
     let (keyspace, table) = select.keyspace().zip(select.table()).ok_or("the statement names no table")?;
-    let mut query = select.new_query(COLUMNS, [(*keyspace).into(), (*table).into()])?;
+    let is_virtual = matches!(&*keyspace, "system_views" | "system_metrics");
+    let schema = if is_virtual { "system_virtual_schema" } else { "system_schema" };
+    let columns = format!(
+        "SELECT keyspace_name, table_name, column_name, kind FROM {schema}.columns \
+         WHERE keyspace_name = ? AND table_name = ?"
+    );
+    let mut query = select.new_query(&columns, [(*keyspace).into(), (*table).into()])?;
     query.edit(|draft| draft.consistency = Consistency::One)?;
     let response = next.run(query).await?;
     let rows = response.rows()?.ok_or_else(|| format!("{response:?}"))?.rows;

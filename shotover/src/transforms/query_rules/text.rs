@@ -1,29 +1,18 @@
 //! What the rules need to know of a statement's text.
 
-use crate::cql::{Cursor, Fingerprint, Outline};
+use crate::cql::{Cursor, Fingerprint, Outline, members};
 use crate::{Kind, Statement};
 
-/// Its own, or that of a statement between its BEGIN BATCH and APPLY BATCH.
+/// Its own, or that of a statement in its batch or transaction.
 pub(super) fn has_fingerprint(statement: Statement, wanted: Fingerprint) -> bool {
-    let is_wanted = |text: &str| {
+    let is_wanted = |span| {
+        let text = &statement.text()[span];
         let outline = Outline::of(text);
         let keyspace = outline.keyspace(text);
         Fingerprint::of(text, outline.kind(), keyspace.as_deref().or(statement.inner.current_keyspace())) == wanted
     };
     statement.fingerprint() == wanted
         || statement.kind() == Kind::Batch && members(statement.text()).into_iter().any(is_wanted)
-}
-
-/// The four words are reserved, so each ends the statement before it.
-fn members(batch: &str) -> Vec<&str> {
-    let (mut cursor, mut bounds) = (Cursor::new(batch), Vec::new());
-    while !cursor.at_end() {
-        if ["insert", "update", "delete", "apply"].iter().any(|keyword| cursor.at(keyword)) {
-            bounds.push(cursor.current().source(batch).as_ptr().addr() - batch.as_ptr().addr());
-        }
-        cursor.advance();
-    }
-    bounds.windows(2).map(|pair| &batch[pair[0]..pair[1]]).collect()
 }
 
 pub(super) fn allows_filtering(text: &str) -> bool {

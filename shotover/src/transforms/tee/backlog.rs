@@ -82,7 +82,7 @@ impl Backlog {
         let (backlog, way, request) = (self.clone(), follower.clone(), request.clone());
         follower.chain.detach(async move {
             let response = backlog.in_turn(&request, &way).await;
-            if Outcome::of(&response) != Outcome::Took {
+            if Outcome::of(&request, &response) != Outcome::Took {
                 backlog.dropped.increment();
                 backlog.note_loss(&request, Loss::Failed, &response);
             }

@@ -63,6 +63,9 @@ pub(in crate::transforms) fn make(
     if matches!(behavior, Behavior::SubchainOnMismatch(_)) && subchain.is_none() {
         return Err(blame("behavior", "SubchainOnMismatch needs a list of transforms".into()));
     }
+    let can_lead = keys.switch_port.is_some() || keys.result_source == Some(Side::Tee);
+    builder.current.has_free_mirror |= can_lead || !matches!(behavior, Behavior::Ignore);
+    builder.current.guard.get_or_insert(kind);
     if let Some(port) = keys.switch_port {
         if builder.switch_ports.contains(&port) {
             return Err(blame("switch_port", format!("another Tee has the switch_port {port}")));

@@ -3,9 +3,11 @@
 //! The *leader* is the side that the result source names, and the *follower* the other. A write is first
 //! made to mean the same on both (`pin`). Under `Ignore` the follower gets it from a bounded queue
 //! (`backlog`) once the leader has; otherwise both are awaited and their answers compared (`outcome`).
+//! A conditional write is the leader's alone to judge (`effect`).
 
 mod backlog;
 mod config;
+mod effect;
 mod outcome;
 mod pin;
 mod switch;
@@ -18,7 +20,9 @@ use crate::chain::{Onward, Sink, Stage, relay};
 use crate::cluster::Notice;
 use crate::message::{Identity, Login, Session};
 use crate::protocol::envelope::Opcode;
+use crate::protocol::error::WriteType;
 use crate::protocol::event::EventKind;
+use crate::system_tables::{gocql, polls_schema_version};
 use crate::{Counter, Error, Kind, Next, Request, Response};
 use backlog::{Backlog, Loss};
 use futures_util::future::{LocalBoxFuture, join};
@@ -33,7 +37,7 @@ use tracing::warn;
 /// What all workers share.
 struct Shared {
     writes_only: bool,
-    /// The mirror's own. It may do more than the client's, so the regular chain is always asked first.
+    /// The mirror's own. It may do more than the client's, so it only repeats what the regular chain has accepted.
     login: Option<Login>,
     switch: Switch,
     backlog: Arc<Backlog>,
@@ -100,7 +104,11 @@ impl Stage for Tee {
     fn wants(&self, request: &Request) -> bool {
         match request.kind() {
             Kind::Use => false,
-            Kind::Select if request.keyspace().as_deref() == Some("system") => false,
+            Kind::Select if request.keyspace().as_deref() == Some("system") => {
+                self.shared.switch.leader() == Side::Tee && polls_for_agreement(request)
+            }
+            // gocql holds a keyspace's data centers against those that it sees.
+            Kind::Select if gocql::is_keyspace_query(request.text()) => false,
             _ => self.is_for_both(request) || self.shared.switch.leader() == Side::Tee,
         }
     }
@@ -124,12 +132,25 @@ impl Stage for Tee {
             let leads = side == shared.switch.leader();
             let is_for_clients = match &notice {
                 Notice::Event(event) if event.kind == EventKind::Schema => leads,
-                Notice::StaleLogin(_) if side == Side::Tee => leads && shared.login.is_none(),
+                Notice::StaleLogin(_) if side == Side::Tee => leads,
                 _ => side == Side::Regular,
             };
             is_for_clients.then_some(notice)
         })
     }
+}
+
+fn polls_for_agreement(request: &Request) -> bool {
+    request.kind() == Kind::Select
+        && !request.is_prepare()
+        && (request.keyspace().as_deref(), request.table().as_deref()) == (Some("system"), Some("local"))
+        && polls_schema_version(request.text())
+}
+
+/// Once one side may have run a write, the other must get it whatever becomes of the client.
+fn outliving_client(mut request: Request) -> Request {
+    request.inner.outlives_client = true;
+    request
 }
 
 impl Tee {
@@ -152,9 +173,7 @@ impl Tee {
 
     fn made_repeatable(&self, mut request: Request) -> Result<Request, Error> {
         if request.may_write() && matches!(request.kind(), Kind::Insert | Kind::Update | Kind::Delete | Kind::Batch) {
-            if request.statements().any(|statement| statement.is_conditional()) {
-                self.shared.conditional_writes.increment();
-            } else if request.statements().any(pin::updates_a_counter) {
+            if request.inner.write_type() == WriteType::Counter {
                 self.shared.counter_writes.increment();
             }
             pin::to_this_moment(&mut request)?;
@@ -163,65 +182,74 @@ impl Tee {
     }
 
     async fn answer(&self, request: &Request, regular: &Way) -> Response {
-        let (shared, mirror_leads) = (&self.shared, self.shared.switch.leader() == Side::Tee);
-        let (leader, follower) = if mirror_leads { (&self.mirror, regular) } else { (regular, &self.mirror) };
-        let is_awaited = self.on_mismatch.is_some() && !request.is_prepare();
-        let lead = async || match mirror_leads {
-            true => leader.follow(request.clone()).await,
-            false => leader.answer(request.clone()).await,
-        };
-        if shared.login.is_some() {
-            let permit = regular.answer(request.clone()).await;
-            return match Outcome::of(&permit) {
-                // What a LIST shows depends on who asks.
-                Outcome::Took if request.kind() == Kind::List => permit,
-                Outcome::Took if mirror_leads => self.settle(request, lead().await, permit).await,
-                Outcome::Took if is_awaited => {
-                    self.settle(request, permit, follower.follow(request.clone()).await).await
-                }
-                Outcome::Took => self.queue(request, follower, permit),
-                Outcome::Refused => permit,
-                Outcome::Unknown => {
-                    shared.backlog.note_loss(request, Loss::Unconfirmed, &permit);
-                    outcome::without_inviting_a_resend(request, permit)
-                }
-            };
+        let mirror_leads = self.shared.switch.leader() == Side::Tee;
+        // What the leader answers reaches the client, and so must be read with the client's own rights.
+        let is_own_login_needed = mirror_leads && request.inner.session.identity.login().is_some();
+        let mirror = &Way { login: self.mirror.login.clone().filter(|_| !is_own_login_needed), ..self.mirror.clone() };
+        let (leader, follower) = if mirror_leads { (mirror, regular) } else { (regular, mirror) };
+        let lead =
+            async |request| if mirror_leads { leader.follow(request).await } else { leader.answer(request).await };
+
+        if polls_for_agreement(request) {
+            let verdict = mirror.answer(request.clone()).await;
+            return if verdict.error().is_some() { verdict } else { regular.answer(request.clone()).await };
         }
         if !self.is_for_both(request) {
-            lead().await
-        } else if is_awaited {
-            let (response, other) = join(lead(), follower.follow(request.clone())).await;
-            self.settle(request, response, other).await
-        } else {
-            let response = lead().await;
-            match Outcome::of(&response) {
-                // It goes no further, so the clusters stay alike and a resend is safe.
-                Outcome::Refused => return response,
-                Outcome::Unknown => shared.backlog.note_loss(request, Loss::Unconfirmed, &response),
-                Outcome::Took => {}
-            }
-            self.queue(request, follower, response)
+            return lead(request.clone()).await;
         }
-    }
+        let is_awaited = self.on_mismatch.is_some() && !request.is_prepare();
+        let judged_at = effect::needs_judging(request).then(pin::unique_micros);
+        let needs_consent = judged_at.is_some() || !mirror_leads && mirror.login.is_some();
+        let mut copy = outliving_client(request.clone());
+        if is_awaited && !needs_consent {
+            let (response, other) = join(lead(copy.clone()), follower.follow(copy.clone())).await;
+            return self.settle(request, response, &copy, other).await;
+        }
 
-    fn queue(&self, request: &Request, follower: &Way, response: Response) -> Response {
-        if self.is_for_both(request) {
-            self.shared.backlog.push(request, follower);
+        let response = lead(request.clone()).await;
+        match Outcome::of(request, &response) {
+            // It goes no further, so the clusters stay alike and a resend is safe.
+            Outcome::Refused => return response,
+            Outcome::Unknown => self.shared.backlog.note_loss(request, Loss::Unconfirmed, &response),
+            Outcome::Took => {}
         }
+        if needs_consent && response.error().is_some() {
+            return outcome::without_inviting_a_resend(request, response);
+        }
+        if let Some(timestamp) = judged_at {
+            let Some(effect) = self.effect(&copy, &response, timestamp) else { return response };
+            copy = effect;
+        }
+        if is_awaited {
+            let other = follower.follow(copy.clone()).await;
+            return self.settle(request, response, &copy, other).await;
+        }
+        self.shared.backlog.push(&copy, follower);
         outcome::without_inviting_a_resend(request, response)
     }
 
-    /// What the client gets, now that both sides have answered.
-    async fn settle(&self, request: &Request, mut response: Response, other: Response) -> Response {
-        let outcomes = [Outcome::of(&response), Outcome::of(&other)];
+    fn effect(&self, request: &Request, verdict: &Response, timestamp: i64) -> Option<Request> {
+        let note_loss = |cause: &Error| self.shared.backlog.note_loss(request, Loss::Unconfirmed, cause);
+        let effect = effect::of(request, verdict, timestamp).inspect_err(note_loss).ok()??;
+        self.shared.conditional_writes.increment();
+        Some(effect)
+    }
+
+    /// What the client gets, now that the leader has answered `request` and the follower `copy`.
+    async fn settle(&self, request: &Request, mut response: Response, copy: &Request, other: Response) -> Response {
+        let outcomes = [Outcome::of(request, &response), Outcome::of(copy, &other)];
         let may_have_run = outcomes != [Outcome::Refused; 2];
-        if may_have_run && let Some(failed) = outcomes.iter().position(|outcome| *outcome != Outcome::Took) {
-            self.shared.backlog.note_loss(request, Loss::Failed, [&response, &other][failed]);
+        match outcomes {
+            [Outcome::Took, Outcome::Took] | [Outcome::Refused, Outcome::Refused] => {}
+            [Outcome::Unknown, _] => self.shared.backlog.note_loss(request, Loss::Unconfirmed, &response),
+            [Outcome::Refused, _] => self.shared.backlog.note_loss(request, Loss::Failed, &response),
+            [Outcome::Took, _] => self.shared.backlog.note_loss(request, Loss::Failed, &other),
         }
-        let on_mismatch = self.on_mismatch.as_ref().filter(|_| self.is_for_both(request) && !request.is_prepare());
-        if let Some((on_mismatch, difference)) =
-            on_mismatch.and_then(|it| Some((it, outcome::difference(&response, &other)?)))
-        {
+        let difference = match effect::needs_judging(request) {
+            true => outcome::difference(&Response::void(), &other),
+            false => outcome::difference(&response, &other),
+        };
+        if let Some((on_mismatch, difference)) = self.on_mismatch.as_ref().zip(difference) {
             self.shared.mismatches.increment();
             match on_mismatch {
                 OnMismatch::Log => warn!("Tee mismatch: {difference}, for {request:?}"),
@@ -229,7 +257,7 @@ impl Tee {
                     response = Response::server_error(format_args!("Tee mismatch: {difference}"));
                 }
                 OnMismatch::Fail => {}
-                OnMismatch::Run(chain) => drop(chain.answer(request.clone()).await),
+                OnMismatch::Run(chain) => drop(chain.answer(copy.clone()).await),
             }
         }
         if may_have_run { outcome::without_inviting_a_resend(request, response) } else { response }

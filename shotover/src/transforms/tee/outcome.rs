@@ -1,17 +1,12 @@
 //! What a response means: whether the request ran, and whether another response says the same.
 
-use crate::protocol::reply::Reply;
 use crate::{Request, Response};
 
 const SERVER_ERROR: i32 = 0x0000;
-const PROTOCOL_ERROR: i32 = 0x000A;
-const BAD_CREDENTIALS: i32 = 0x0100;
 const UNAVAILABLE: i32 = 0x1000;
-const OVERLOADED: i32 = 0x1001;
-const IS_BOOTSTRAPPING: i32 = 0x1002;
 const TRUNCATE_ERROR: i32 = 0x1003;
 const READ_TIMEOUT: i32 = 0x1200;
-const SYNTAX_ERROR: i32 = 0x2000;
+
 const UNPREPARED: i32 = 0x2500;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,14 +18,11 @@ pub(super) enum Outcome {
 }
 
 impl Outcome {
-    pub fn of(response: &Response) -> Self {
+    pub fn of(request: &Request, response: &Response) -> Self {
         match response.error() {
             None => Self::Took,
-            // The one overload that a node reports halfway through a write.
-            Some((OVERLOADED, message)) if message.contains("in flight hints") => Self::Unknown,
-            Some((PROTOCOL_ERROR | BAD_CREDENTIALS | UNAVAILABLE | OVERLOADED | IS_BOOTSTRAPPING, _)) => Self::Refused,
-            Some((SYNTAX_ERROR..=UNPREPARED, _)) => Self::Refused,
-            Some(_) => Self::Unknown,
+            Some(_) if request.inner.may_have_run(&response.reply) => Self::Unknown,
+            Some(_) => Self::Refused,
         }
     }
 }
@@ -43,7 +35,7 @@ pub(super) fn without_inviting_a_resend(request: &Request, response: Response) -
             if request.may_write() =>
         {
             let message = format_args!("The write may have run on one of Tee's two sides: {message}");
-            Response::new(Reply::write_timeout(request.inner.consistency(), message))
+            Response::new(request.inner.outcome_unknown(message))
         }
         _ => response,
     }
@@ -77,5 +69,11 @@ fn difference_in_rows(page: &crate::Rows, other: &crate::Rows) -> Option<String>
     }
     let (number, (row, other_row)) = (1..).zip(page.rows.iter().zip(&other.rows)).find(|(_, (a, b))| a != b)?;
     let column = row.iter().zip(other_row).position(|(a, b)| a != b)?;
-    Some(format!("row {number} differs in column {:?}", page.columns()[column].name()))
+    // The name of a selector such as `m['key']` holds its literal.
+    let name = page.columns()[column].name();
+    let is_plain = name.chars().all(|c| c.is_alphanumeric() || c == '_');
+    Some(format!(
+        "row {number} differs in column {}",
+        if is_plain { format!("{name:?}") } else { (column + 1).to_string() }
+    ))
 }

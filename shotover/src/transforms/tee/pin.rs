@@ -3,17 +3,17 @@
 //! A node gives a write without a timestamp its own time, and evaluates `now()` and its kin by itself. Here
 //! the proxy does both, once. A function's value goes in with a type hint, so that overloads resolve as before.
 
-use crate::chain::offset_in;
-use crate::cql::{Bound, Class, Cursor, Term};
-use crate::{DraftStatement, Error, Kind, Request, Statement, Value};
+use crate::cql::{Class, Cursor, Term};
+use crate::{DraftStatement, Error, Request, Statement, Value};
 use std::ops::Range;
-use std::sync::LazyLock;
+
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{SystemTime, UNIX_EPOCH};
 use uuid::Uuid;
 
 const MICROS_PER_DAY: i64 = 86_400_000_000;
+const MOST_MICROS_AHEAD: i64 = 100_000;
 
 #[derive(Clone, Copy)]
 enum Function {
@@ -53,12 +53,21 @@ pub(super) fn to_this_moment(request: &mut Request) -> Result<(), Error> {
     })
 }
 
-/// Microseconds since 1970, and never the same twice, so that writes keep the order that they came in.
-fn unique_micros() -> i64 {
+/// Microseconds since 1970. They rise with each call, so that writes keep the order that they came in.
+pub(super) fn unique_micros() -> i64 {
     static LAST: AtomicI64 = AtomicI64::new(0);
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_micros() as i64);
-    let after = |last: i64| now.max(last + 1);
-    after(LAST.fetch_update(Relaxed, Relaxed, |last| Some(after(last))).unwrap_or_default())
+    let mut micros = 0;
+    LAST.update(Relaxed, Relaxed, |last| {
+        micros = next_micros(last, SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |it| it.as_micros() as i64));
+        micros
+    });
+    micros
+}
+
+/// A clock that is set back by more than a moment was wrong before. Staying ahead of it would make each write
+/// hide the later ones of every other writer.
+fn next_micros(last: i64, now: i64) -> i64 {
+    if (now..now + MOST_MICROS_AHEAD).contains(&last) { last + 1 } else { now }
 }
 
 impl Function {
@@ -104,9 +113,8 @@ impl Function {
 fn timeuuid(micros: i64) -> Uuid {
     /// From 1582 to 1970, in tenths of a microsecond.
     const EPOCH: u64 = 0x01B2_1DD2_1381_4000;
-    /// Keeps two proxies from making the same value.
-    static PROCESS: LazyLock<[u8; 16]> = LazyLock::new(|| Uuid::new_v4().into_bytes());
-    let [high, low, .., a, b, c, d, e, f] = *PROCESS;
+    // Random, so that neither two proxies nor a clock that is set back make the same value twice.
+    let [high, low, a, b, c, d, e, f] = fastrand::u64(..).to_be_bytes();
     let (ticks, node) = (EPOCH + micros as u64 * 10, [a | 1, b, c, d, e, f]);
     uuid::Builder::from_gregorian_timestamp(ticks, u16::from_be_bytes([high, low]), &node).into_uuid()
 }
@@ -127,7 +135,7 @@ fn calls(text: &str) -> Vec<Call> {
             && cursor.take_symbol(b'(')
             && cursor.at_symbol(b')')
         {
-            let span = offset_in(text, first.source(text))..offset_in(text, cursor.advance().source(text)) + 1;
+            let span = first.span().start..cursor.advance().span().end;
             calls.push(Call { function, span, is_in_collection: collections > 0 });
         }
     }
@@ -154,7 +162,7 @@ fn bind(statement: &mut DraftStatement, calls: &[Call]) {
     let (text, starts) = replace(&statement.text, calls, marker);
     let mut cursor = Cursor::new(&text);
     for (number, (call, start)) in calls.iter().zip(starts).enumerate() {
-        while !cursor.at_end() && offset_in(&text, cursor.current().source(&text)) < start {
+        while !cursor.at_end() && cursor.current().span().start < start {
             cursor.advance();
         }
         // With too few values the node refuses the statement, as it would have.
@@ -170,36 +178,18 @@ fn bind(statement: &mut DraftStatement, calls: &[Call]) {
     statement.text = text;
 }
 
-/// Whether it has `c = c + n` or `c += n`, or the same with `-`. Of a bound `n`, only the length tells a
-/// number from a collection.
-pub(super) fn updates_a_counter(statement: Statement) -> bool {
-    let text = statement.text();
-    let mut cursor = Cursor::new(text);
-    while matches!(statement.kind(), Kind::Update | Kind::Batch) && !cursor.at_end() {
-        let lexeme = cursor.advance();
-        // `c = c -1` has no minus of its own.
-        let subtracts = cursor.current().class == Class::Integer && cursor.current().source(text).starts_with('-');
-        if lexeme.is_name()
-            && !lexeme.is(text, "timestamp")
-            && (subtracts || adds_a_number(&mut cursor, statement, &lexeme.name(text)))
-        {
-            return true;
-        }
-    }
-    false
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-fn adds_a_number(cursor: &mut Cursor, statement: Statement, column: &str) -> bool {
-    if !cursor.take_symbol(b'+') && !cursor.take_symbol(b'-') {
-        return false;
-    }
-    cursor.take_symbol(b'=');
-    match cursor.take_term() {
-        Some(Term::Literal(literal)) => literal.class == Class::Integer,
-        Some(Term::Marker { position, name }) => {
-            let name = name.map_or(column.into(), |name| name.name(statement.text()));
-            statement.inner.value(position as usize, &name).is_some_and(|value| value.len() == size_of::<i64>())
-        }
-        None => false,
+    #[test]
+    fn timestamps_rise_through_a_small_step_back_and_follow_a_large_one() {
+        const HOUR: i64 = 3_600_000_000;
+        let mut last = 0;
+        let stamps = [5_000, 5_000, 4_000, 6_000, HOUR, 7_000, 7_000].map(|clock| {
+            last = next_micros(last, clock);
+            last
+        });
+        assert_eq!(stamps, [5_000, 5_001, 5_002, 6_000, HOUR, 7_000, 7_001]);
     }
 }

@@ -1,0 +1,78 @@
+//! Requests that have not been written when their client goes, or their deadline passes.
+
+use crate::rig::{MIB, Rig, is_error, one_node, served, write};
+use anyhow::Result;
+use serde_json::json;
+use test_helpers::scripted::{Gate, KEYSPACE, Received, WRITE};
+use test_helpers::wait;
+use test_helpers::wire::{Connector, Request, code};
+
+/// The proxy opens a connection in the keyspace at such a client's first request.
+fn in_keyspace(rig: &Rig) -> Connector {
+    rig.connector().keyspace(KEYSPACE)
+}
+
+/// That connection stays in its handshake until the gate opens.
+fn slow_handshake(rig: &Rig) -> Gate {
+    rig.cluster.take_received();
+    let gate = Gate::default();
+    rig.cluster.inject(gate.hold().when(is_handshake));
+    gate
+}
+
+fn is_handshake(received: &Received) -> bool {
+    received.is_query_containing("USE")
+}
+
+#[tokio::test]
+async fn a_write_behind_a_handshake_is_dropped_when_its_client_resets() -> Result<()> {
+    for transforms in [None, Some(json!("DebugPrinter"))] {
+        let rig =
+            Rig::start_with(one_node(), |proxy| transforms.into_iter().fold(proxy, |proxy, it| proxy.transform(it)))
+                .await;
+        let (mut patient, mut gone) =
+            (in_keyspace(&rig).connect().await?, in_keyspace(&rig).resetting().connect().await?);
+        let gate = slow_handshake(&rig);
+        gone.send(write("abandoned")).await?;
+        wait::until("the handshake", async || rig.cluster.count(is_handshake) > 0).await;
+        patient.send(write("awaited")).await?;
+
+        let descriptors = rig.proxy.descriptors();
+        drop(gone);
+        wait::until("the proxy to notice", async || rig.proxy.descriptors() < descriptors).await;
+        gate.open();
+        patient.receive().await?.void()?;
+        assert!(rig.cluster.nodes_that_received("abandoned").is_empty());
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_write_behind_a_handshake_is_dropped_at_its_deadline() -> Result<()> {
+    let rig = Rig::start_with(one_node(), |proxy| proxy.sink_key("read_timeout", json!(1))).await;
+    let (mut client, gate) = (in_keyspace(&rig).connect().await?, slow_handshake(&rig));
+    is_error(&client.call(write("late")).await?, code::WRITE_TIMEOUT, "read_timeout")?;
+    gate.open();
+    served(&mut client).await?;
+    assert!(rig.cluster.nodes_that_received("late").is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn writes_behind_a_full_socket_are_dropped_at_their_deadline() -> Result<()> {
+    const WRITES: usize = 48;
+    let rig = Rig::start_with(one_node(), |proxy| proxy.sink_key("read_timeout", json!(1))).await;
+    let mut client = rig.client().await?;
+    let large = |key| Request::query(WRITE).value(key).value(vec![0; MIB]);
+    client.call(large("opens the connection")).await?.void()?;
+
+    rig.cluster.node(0).freeze();
+    for reply in client.pipeline((0..WRITES).map(|_| large("late"))).await? {
+        is_error(&reply, code::WRITE_TIMEOUT, "read_timeout")?;
+    }
+    rig.cluster.node(0).thaw();
+    wait::until_ok("the backlog to clear", async || client.call(large("after")).await?.void()).await;
+    let sent = rig.cluster.nodes_that_received("late").len();
+    assert!(sent < WRITES / 2, "{sent} were sent, which is more than the kernel holds");
+    Ok(())
+}

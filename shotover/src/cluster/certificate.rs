@@ -1,0 +1,99 @@
+//! Keeps the sink's client certificate from logging clients in.
+//!
+//! A node may take a certificate as a login. It then accepts any password, or after 5.0 asks for none, which
+//! looks like a cluster without logins. So each connection that shows one first finds out what it did.
+
+use super::Settings;
+use super::link::{Link, LinkError};
+use crate::message::Login;
+use crate::net::Address;
+use crate::net::tls::Connector;
+use crate::protocol::envelope::Version;
+use crate::protocol::error::ErrorCode;
+use uuid::Uuid;
+
+/// See [`Link::start`].
+pub(super) async fn start(
+    connector: &Connector,
+    address: &Address,
+    settings: &Settings,
+    version: Version,
+) -> Result<Link, LinkError> {
+    let start = async |tls| Link::connect_with(Some(tls), address, settings, version).await?.started().await;
+    let effect = match start(&connector.tls).await {
+        Ok(mut link) => match find_effect(&mut link, connector, settings).await? {
+            Effect::None => return Ok(link),
+            // Some nodes hang up after a failed login.
+            Effect::RejectedDecoy => return start(&connector.tls).await,
+            Effect::LoggedIn if settings.clients_use_certificate_role => {
+                link.authenticator = None;
+                return Ok(link);
+            }
+            effect => effect,
+        },
+        Err(LinkError::LoginRejected(_)) => Effect::NoRole,
+        Err(error) => return Err(error),
+    };
+    if settings.clients_use_certificate_role {
+        return Err(LinkError::Unfit("it has no role for the sink's certificate; see ADD IDENTITY".into()));
+    }
+    start(&connector.without_certificate).await.map_err(|error| {
+        if !error.takes_node_out() {
+            return error;
+        }
+        let takes = if matches!(effect, Effect::Unclear) { "may take" } else { "takes" };
+        LinkError::Unfit(format!(
+            "it {takes} the sink's certificate as a login, which would give every client that role, and it refuses \
+             connections without the certificate ({error}). Let the nodes take those, or if all clients are to have \
+             the role, set clients_use_certificate_role: true on the sink"
+        ))
+    })
+}
+
+enum Effect {
+    /// The certificate only opens the connection.
+    None,
+    /// The same, as a made-up login has just shown.
+    RejectedDecoy,
+    LoggedIn,
+    /// The node goes by certificates, and this one has not logged in.
+    NoRole,
+    Unclear,
+}
+
+async fn find_effect(link: &mut Link, connector: &Connector, settings: &Settings) -> Result<Effect, LinkError> {
+    let Some(class) = link.authenticator.clone() else {
+        return if settings.clients_use_certificate_role { Ok(Effect::None) } else { ask_for_roles(link).await };
+    };
+    if connector.password_checker.get() == Some(&class) {
+        return Ok(Effect::None);
+    }
+    let role = format!("shotover-probe-{}", Uuid::new_v4().simple());
+    match link.log_in(Some(&Login::plain(&role, &role))).await {
+        Ok(_) => Ok(Effect::LoggedIn),
+        // It could be given a role at any moment.
+        Err(LinkError::LoginRejected(_)) if class.contains("MutualTls") => Ok(Effect::NoRole),
+        Err(LinkError::LoginRejected(reply)) => {
+            // It has read the login, so its audit log is spared further decoys.
+            if reply.as_error().is_some_and(|error| error.message.contains(&role)) {
+                connector.password_checker.get_or_init(|| class);
+            }
+            Ok(Effect::RejectedDecoy)
+        }
+        Err(error) => Err(error),
+    }
+}
+
+/// Every role may list its own roles, and an anonymous connection is told that it is one.
+async fn ask_for_roles(link: &mut Link) -> Result<Effect, LinkError> {
+    let reply = match link.select("LIST ROLES").await {
+        Ok(_) => return Ok(Effect::LoggedIn),
+        Err(LinkError::Declined(reply)) => reply,
+        Err(error) => return Err(error),
+    };
+    match reply.as_error() {
+        Some(error) if error.code == ErrorCode::UNAUTHORIZED && error.message.contains("anonymous") => Ok(Effect::None),
+        Some(error) if error.blames_statement() => Ok(Effect::Unclear),
+        _ => Err(LinkError::Declined(reply)),
+    }
+}

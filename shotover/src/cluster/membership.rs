@@ -1,0 +1,115 @@
+//! Which cluster this is, and the proof that a new connection has reached it.
+//!
+//! An address is only a way to a node: pods swap theirs, and a service address leads to a different node each
+//! time. Names repeat too ("Test Cluster"), so a cluster is known by its name and its nodes' host ids.
+
+use super::Cluster;
+use super::link::{Link, LinkError};
+use super::node::Node;
+use crate::message::Login;
+use crate::protocol::envelope::Version;
+use crate::protocol::table::Record;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+use uuid::Uuid;
+
+const MOST_OTHERS_ASKED: usize = 3;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Membership {
+    pub cluster_name: String,
+    pub host_ids: BTreeSet<Uuid>,
+}
+
+impl Membership {
+    /// Nodes come and go, so one in common is enough.
+    pub fn is_same_cluster(&self, other: &Self) -> bool {
+        self.cluster_name == other.cluster_name && !self.host_ids.is_disjoint(&other.host_ids)
+    }
+}
+
+pub(super) fn host_id(row: Record) -> Option<Uuid> {
+    Uuid::from_slice(row.bytes("host_id")?).ok()
+}
+
+/// What a node says of itself.
+pub(super) struct Reached {
+    pub cluster_name: String,
+    pub host_id: Uuid,
+    pub data_center: String,
+}
+
+impl Link {
+    pub async fn identify(&mut self) -> Result<Reached, LinkError> {
+        let local =
+            self.select("SELECT cluster_name, host_id, data_center FROM system.local WHERE key='local'").await?;
+        let row = local.records().next().ok_or_else(|| LinkError::Inconclusive("its system.local is empty".into()))?;
+        let [cluster_name, data_center] =
+            ["cluster_name", "data_center"].map(|it| row.text(it).unwrap_or_default().into());
+        Ok(Reached { cluster_name, host_id: host_id(row).unwrap_or_default(), data_center })
+    }
+}
+
+impl Reached {
+    pub fn must_be(&self, expected: Uuid) -> Result<(), LinkError> {
+        let Self { cluster_name, host_id, .. } = self;
+        let mistake =
+            || format!("it has host id {host_id}, of cluster {cluster_name:?}, and so is not node {expected}");
+        if *host_id == expected { Ok(()) } else { Err(LinkError::Unfit(mistake())) }
+    }
+}
+
+impl Cluster {
+    /// A link that is ready for queries, and has been shown to lead to `node`.
+    pub(super) async fn open_link(
+        &self,
+        node: &Node,
+        version: Version,
+        login: Option<&Login>,
+    ) -> Result<Link, LinkError> {
+        let mut link = Link::open(&node.address, &self.settings, version, login).await?;
+        self.prove(&mut link, node.host_id).await.map(|()| link)
+    }
+
+    /// Without an `expected` node, any of this cluster will do. The first to be asked says which cluster that is.
+    pub(super) async fn prove(&self, link: &mut Link, expected: Option<Uuid>) -> Result<(), LinkError> {
+        let reached = link.identify().await?;
+        expected.map(|host_id| reached.must_be(host_id)).transpose()?;
+        let Reached { cluster_name, host_id: own_id, .. } = reached;
+        let mut theirs = Membership { cluster_name, host_ids: [own_id].into() };
+        if self.knowledge.borrow().membership.as_ref().is_some_and(|ours| ours.is_same_cluster(&theirs)) {
+            return Ok(());
+        }
+        // It may have joined while nobody was looking.
+        theirs.host_ids.extend(link.select("SELECT host_id FROM system.peers").await?.records().filter_map(host_id));
+        let mut verdict = Ok(());
+        self.knowledge.send_modify(|knowledge| match &knowledge.membership {
+            Some(ours) if !ours.is_same_cluster(&theirs) => {
+                verdict = Err(LinkError::Unfit(format!(
+                    "it is a node of another cluster: it has host id {own_id} and cluster name {:?}, and knows no \
+                     node of this proxy's cluster, {:?}. To serve that one instead, restart the proxy",
+                    theirs.cluster_name, ours.cluster_name
+                )));
+            }
+            _ => knowledge.membership = Some(theirs),
+        });
+        verdict
+    }
+
+    /// Whether the cluster accepts a login that `doubter` refused. Until a login succeeds, a node cannot show that it
+    /// belongs to the cluster, so its word counts only if there is no other. `None` if no other answers.
+    pub(super) async fn others_accept(&self, login: Option<&Login>, doubter: &Node) -> Option<bool> {
+        let mut others = self.current_snapshot().map(|snapshot| snapshot.nodes_to_ask()).unwrap_or_default();
+        others.retain(|node| node.id != doubter.id);
+        let mut verdict = others.is_empty().then_some(false);
+        for node in others.iter().take(MOST_OTHERS_ASKED) {
+            let _turn = self.login_checks.acquire().await;
+            match self.open_link(node, Version::V4, login).await {
+                Ok(_) => return Some(true),
+                Err(error) if error.refuses_login() => verdict = Some(false),
+                Err(error) => node.note_failure(&error),
+            }
+        }
+        verdict
+    }
+}

@@ -1,0 +1,53 @@
+//! Where a proxy stands that was given no data center: where its first contact point does, up or down.
+//!
+//! Going by whichever contact point answers would move LOCAL_QUORUM to another data center at a restart.
+
+use super::link::Link;
+use super::survey::Topology;
+use super::{Home, Scope, Settings};
+use crate::message::Login;
+use crate::net::Address;
+use crate::protocol::envelope::Version;
+use futures_util::future::join_all;
+use std::collections::BTreeSet;
+
+/// How often an address that is no node's own is dialled, to see whether it spans data centers.
+const SAMPLES: usize = 8;
+
+/// The index of the node whose data center and rack stand in for those that were not given.
+/// `topology` was read through the address `dialled`.
+pub(super) async fn deciding_node(
+    settings: &Settings,
+    login: Option<&Login>,
+    dialled: &Address,
+    topology: &Topology,
+) -> Result<usize, String> {
+    let Scope::Cluster { contact_points, home: Home::Discovered { data_center, .. } } = &settings.scope else {
+        return Ok(0);
+    };
+    let (first, members) = (&contact_points[0], &topology.members);
+    let resolved: Vec<_> = first.resolve().await.into_iter().flatten().collect();
+    let mut nodes: Vec<_> =
+        (0..members.len()).filter(|&it| resolved.iter().any(|&at| topology.is_at(it, at))).collect();
+    let is_indirect = nodes.is_empty() && resolved.iter().any(|&address| Address::from(address) == *dialled);
+    nodes.extend(is_indirect.then_some(0));
+
+    let all = BTreeSet::from_iter(members.iter().map(|member| &member.data_center));
+    if data_center.is_some() || all.len() == 1 {
+        return Ok(nodes.first().copied().unwrap_or(0));
+    }
+    let mut found = BTreeSet::from_iter(nodes.iter().map(|&node| members[node].data_center.clone()));
+    if is_indirect {
+        let sample = async |_| Link::open(dialled, settings, Version::V4, login).await?.identify().await;
+        found.extend(join_all((0..SAMPLES).map(sample)).await.into_iter().flatten().map(|it| it.data_center));
+    }
+    let cause = match found.len() {
+        0 => "does not answer, and is not among the nodes that the others list",
+        1 => return Ok(nodes[0]),
+        _ => "leads to several",
+    };
+    Err(format!(
+        "cannot tell which of the data centers {:?} to use: the first contact point, {first}, {cause}. Give --data-center",
+        Vec::from_iter(all)
+    ))
+}

@@ -1,0 +1,99 @@
+//! Whether a request may have run, and how its client is told so.
+
+use super::{Request, Statement};
+use crate::cql::{BatchType, Bound, Class, Cursor, Kind, Term};
+use crate::protocol::envelope::Opcode;
+use crate::protocol::error::{ErrorCode, WriteType};
+use crate::protocol::reply::Reply;
+use std::fmt::Display;
+
+impl Request {
+    /// Whether any of it may have taken effect, given its reply.
+    pub fn may_have_run(&self, reply: &Reply) -> bool {
+        let Some(error) = reply.as_error() else { return true };
+        match error.code {
+            _ if reply.is_unrun || error.was_not_run() || error.blames_statement() => false,
+            ErrorCode::PROTOCOL | ErrorCode::BAD_CREDENTIALS | ErrorCode::UNPREPARED => false,
+            ErrorCode::UNAVAILABLE => self.runs_in_steps(),
+            _ => true,
+        }
+    }
+
+    /// An error that no driver answers by sending the request again.
+    pub fn outcome_unknown(&self, message: impl Display) -> Reply<'static> {
+        if self.may_write() {
+            Reply::write_timeout(self.version(), self.consistency(), self.write_type(), message)
+        } else {
+            Reply::read_timeout(self.consistency(), message)
+        }
+    }
+
+    pub fn write_type(&self) -> WriteType {
+        match self.batch_type() {
+            _ if self.statements().any(|statement| statement.outline().is_conditional()) => WriteType::Cas,
+            Some(BatchType::Transaction) => WriteType::Cas,
+            Some(BatchType::Counter) => WriteType::Counter,
+            _ if self.statements().any(updates_a_counter) => WriteType::Counter,
+            Some(BatchType::Logged) => WriteType::Batch,
+            Some(BatchType::Unlogged) => WriteType::UnloggedBatch,
+            None => WriteType::Simple,
+        }
+    }
+
+    pub fn batch_type(&self) -> Option<BatchType> {
+        if self.header().opcode != Opcode::BATCH {
+            return self.executed().filter(|it| it.kind() == Kind::Batch).map(|it| BatchType::of(it.text()));
+        }
+        [BatchType::Logged, BatchType::Unlogged, BatchType::Counter].get(usize::from(self.layout().batch_type)).copied()
+    }
+
+    /// A node looks for live replicas before each round of Paxos and before each partition's mutation, so it can
+    /// find too few after it has applied some. A logged batch is checked as a whole.
+    fn runs_in_steps(&self) -> bool {
+        let names_several_rows = |statement: Statement| {
+            let mut cursor = Cursor::new(statement.text());
+            cursor.skip_past("in");
+            matches!(statement.kind(), Kind::Update | Kind::Delete) && !cursor.at_end()
+        };
+        self.may_write()
+            && match self.batch_type() {
+                _ if self.write_type() == WriteType::Cas => true,
+                Some(batch_type) => batch_type != BatchType::Logged,
+                None => self.statements().any(names_several_rows),
+            }
+    }
+}
+
+/// Whether it has `c = c + n` or `c += n`, or the same with `-`. Of a bound `n`, only the length tells a
+/// number from a collection.
+fn updates_a_counter(statement: Statement) -> bool {
+    let text = statement.text();
+    let mut cursor = Cursor::new(text);
+    while matches!(statement.kind(), Kind::Update | Kind::Batch) && !cursor.at_end() {
+        let lexeme = cursor.advance();
+        // `c = c -1` has no minus of its own.
+        let subtracts = cursor.current().class == Class::Integer && cursor.current().source(text).starts_with('-');
+        if lexeme.is_name()
+            && !lexeme.is(text, "timestamp")
+            && (subtracts || adds_a_number(&mut cursor, statement, &lexeme.name(text)))
+        {
+            return true;
+        }
+    }
+    false
+}
+
+fn adds_a_number(cursor: &mut Cursor, statement: Statement, column: &str) -> bool {
+    if !cursor.take_symbol(b'+') && !cursor.take_symbol(b'-') {
+        return false;
+    }
+    cursor.take_symbol(b'=');
+    match cursor.take_term() {
+        Some(Term::Literal(literal)) => literal.class == Class::Integer,
+        Some(Term::Marker { position, name }) => {
+            let name = name.map_or(column.into(), |name| name.name(statement.text()));
+            statement.value(position as usize, &name).is_some_and(|value| value.len() == size_of::<i64>())
+        }
+        None => false,
+    }
+}

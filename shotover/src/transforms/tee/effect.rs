@@ -1,0 +1,97 @@
+//! What the follower gets of a write that depends on the data it meets.
+//!
+//! Only the leader judges a condition. The follower's rows may be missing or behind, and a write that it
+//! wrongly applied would carry a write time too late for any copy to undo.
+
+use crate::cql::{BatchType, Cursor};
+use crate::{DraftStatement, Error, Kind, Request, Response};
+
+pub(super) fn needs_judging(request: &Request) -> bool {
+    let reads_and_writes =
+        || [true, false].iter().all(|&reads| request.targets().any(|it| (it.kind == Kind::Select) == reads));
+    request.may_write()
+        && (request.statements().any(|statement| statement.is_conditional())
+            || is_transaction(request) && reads_and_writes())
+}
+
+fn is_transaction(request: &Request) -> bool {
+    request.inner.batch_type() == Some(BatchType::Transaction)
+}
+
+/// The write without its conditions, or `None` if `verdict` says that they did not hold.
+///
+/// `timestamp` must be from before the leader was asked. The leader's own write time is then the later one, so a
+/// copy from there wins over this, and so does whatever the client writes next.
+pub(super) fn of(request: &Request, verdict: &Response, timestamp: i64) -> Result<Option<Request>, Error> {
+    if is_transaction(request) {
+        return Err("a transaction does not say what it wrote".into());
+    }
+    let page = verdict.rows()?.filter(|page| page.columns()[0].name() == "[applied]");
+    if !page.and_then(|page| page.rows.first()?[0].as_bool()).ok_or("the answer does not say whether it was applied")? {
+        return Ok(None);
+    }
+    let mut effect = request.clone();
+    effect.edit(|draft| {
+        (draft.timestamp, draft.serial_consistency) = (Some(timestamp), None);
+        draft.statements.iter_mut().for_each(remove_conditions);
+    })?;
+    Ok(Some(effect))
+}
+
+fn remove_conditions(statement: &mut DraftStatement) {
+    let text = &statement.text;
+    let (mut cursor, mut kept, mut copied, mut unused) = (Cursor::new(text), String::new(), 0, Vec::new());
+    while !cursor.at_end() {
+        let first = cursor.advance();
+        if !first.is(text, "if") {
+            continue;
+        }
+        kept.extend([&text[copied..first.span().start], " "]);
+        let first_marker = cursor.markers();
+        copied = first.span().end;
+        while !(cursor.at_end() || cursor.at_symbol(b';') || cursor.at_any("using insert update delete apply")) {
+            copied = cursor.advance().span().end;
+        }
+        unused.push(first_marker..cursor.markers());
+    }
+    statement.text = kept + &text[copied..];
+    // A node passes over names that no marker has.
+    if statement.names.is_empty() {
+        let (mut unused, mut positions) = (unused.into_iter().flatten().peekable(), 0..);
+        statement.values.retain(|_| positions.next().and_then(|position| unused.next_if_eq(&position)).is_none());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn conditions_go_with_their_values() {
+        for (text, count, expected, kept) in [
+            (
+                "INSERT INTO t (k) VALUES (?)IF NOT EXISTS USING TTL ?",
+                2,
+                "INSERT INTO t (k) VALUES (?)  USING TTL ?",
+                &[0, 1][..],
+            ),
+            (
+                "UPDATE t SET v = 'if' WHERE k = ? if m[?] = :a AND v IN ?; -- c\n",
+                4,
+                "UPDATE t SET v = 'if' WHERE k = ?  ; -- c\n",
+                &[0],
+            ),
+            (
+                "BEGIN BATCH DELETE FROM t WHERE k = ? IF v = ? DELETE FROM t WHERE k = ? IF EXISTS APPLY BATCH",
+                3,
+                "BEGIN BATCH DELETE FROM t WHERE k = ?   DELETE FROM t WHERE k = ?   APPLY BATCH",
+                &[0, 2],
+            ),
+        ] {
+            let mut statement = DraftStatement::new(text, (0..count).map(Into::into));
+            remove_conditions(&mut statement);
+            assert_eq!(statement.text, expected);
+            assert!(statement.values.iter().flat_map(|value| value.as_i32()).eq(kept.iter().copied()), "{text}");
+        }
+    }
+}
