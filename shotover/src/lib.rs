@@ -22,7 +22,7 @@
 //!     }
 //!
 //!     async fn call(&self, request: Request, next: Next<'_>) -> Result<Response, Error> {
-//!         if request.targets().any(|target| target.keyspace.as_deref() == Some(&self.keyspace)) {
+//!         if request.targets().any(|target| target.may_touch_keyspace(&self.keyspace)) {
 //!             return Ok(Response::unauthorized("this keyspace is read-only"));
 //!         }
 //!         next.run(request).await

@@ -12,7 +12,7 @@ sources:
             # tee-chain serves from the new cluster, and mirrors to the old one.
             result_source: regular-chain
             switch_port: 9002
-            # If the clients' logins do not work on the new cluster:
+            # Until the clients' logins work on the new cluster, which they must before it leads:
             # credentials_file: new-cluster-login.yaml
             chain:
               - CassandraSinkCluster:
