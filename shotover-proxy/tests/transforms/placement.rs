@@ -40,6 +40,13 @@ async fn a_rule_or_a_filter_holds_in_every_mode_or_its_file_is_refused() {
             proxy.shutdown().await;
         }
     }
+    let by_fingerprint = json!({"name": "stop", "match": {"fingerprint": "q3718697c48f7"}, "action": {"Deny": {}}});
+    let exit = base()
+        .transform(tee(json!({})))
+        .transform(json!({"QueryRules": {"rules": [by_fingerprint]}}))
+        .run_to_exit()
+        .await;
+    assert!(exit.code == Some(1) && exit.output.contains("move it before the Tee"), "{exit:?}");
     assert_eq!([primary, mirror].map(|side| side.count(Received::touches_items)), [0, 0]);
 }
 

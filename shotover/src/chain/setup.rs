@@ -5,12 +5,14 @@ use futures_util::future::BoxFuture;
 /// The proxy's services to a transform, handed to [`Transform::new`](super::Transform::new).
 pub struct Setup {
     pub(crate) name: Option<String>,
+    /// Whether a Tee stands before it, which gives it writes with their functions evaluated.
+    pub(crate) follows_tee: bool,
     pub(crate) tasks: Vec<BoxFuture<'static, ()>>,
 }
 
 impl Setup {
     pub(crate) fn new(name: Option<String>) -> Self {
-        Self { name, tasks: Vec::new() }
+        Self { name, follows_tee: false, tasks: Vec::new() }
     }
 
     /// The `name` that the topology file gives this transform, if any.

@@ -180,7 +180,9 @@ impl Outline {
         }
         let (keyspace, name) = if cursor.at("on") { (None, None) } else { cursor.take_qualified_name() };
         (self.keyspace, self.table) = if cursor.take("on") {
-            cursor.take_qualified_name()
+            // A table that is given no keyspace takes its index's.
+            let (own_keyspace, table) = cursor.take_qualified_name();
+            (own_keyspace.or(keyspace), table)
         } else if is_keyspace {
             (name, None)
         } else {

@@ -8,6 +8,8 @@ use super::lexer::{Class, Lexeme};
 use super::outline::Kind;
 
 const LONGEST_TEXT: usize = 1000;
+/// Bounds the cost of looking for a name among the earlier ones.
+const LONGEST_COLUMN: usize = 64;
 
 const ENDS_VALUE: &str = "and where if using order group limit allow per with primary from select insert update delete apply then end commit";
 /// Types, for hints and casts, and the keywords that can stand among values.
@@ -100,8 +102,11 @@ fn stray_value(pieces: &[Option<Lexeme>], text: &str, kind: Kind) -> Option<usiz
             _ if lexeme.is_name() && (value.is_some() || index > relations && is_odd(lexeme)) => {
                 let is_function =
                     is_symbol(index + 1, b'(') || is_symbol(index + 1, b'.') && is_symbol(index + 3, b'(');
-                let name = lexeme.name(text);
-                let is_column = || pieces[..index].iter().flatten().any(|it| it.is_name() && it.names(text, &name));
+                let name = lexeme.source(text);
+                let is_column = || {
+                    name.len() <= LONGEST_COLUMN
+                        && pieces[..index].iter().flatten().any(|it| it.source(text).eq_ignore_ascii_case(name))
+                };
                 if !(is_function || is_keyword(lexeme, text) || lexeme.is_any(text, AMONG_VALUES) || is_column()) {
                     return Some(index);
                 }

@@ -112,6 +112,7 @@ fn finds_every_target_and_says_when_it_cannot() {
         ("SECURITY LABEL FOR p ON FIELD shop.address.street IS NULL", "shop/"),
         ("DROP KEYSPACE shop", "shop/*"),
         ("DROP INDEX shop.i", "shop/*"),
+        ("CREATE INDEX shop.i ON orders (c)", "shop/orders"),
         ("CREATE TABLE IF NOT EXISTS a.t LIKE shop.orders", "a/t shop/orders"),
         ("CREATE MATERIALIZED VIEW shop.v AS SELECT * FROM orders", "shop/v shop/orders"),
         ("CREATE SEARCH INDEX ON shop.orders", "*"),

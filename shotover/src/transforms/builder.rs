@@ -40,6 +40,7 @@ pub(super) struct Current {
     depth: usize,
     /// The first transform that every request must meet.
     pub guard: Option<&'static str>,
+    pub has_tee: bool,
     /// Whether it has had a Tee whose mirror can get a request that the rest of it has not accepted.
     pub has_free_mirror: bool,
     /// Whether it sends drivers to a proxy beside each node.
@@ -171,7 +172,7 @@ pub(super) fn transform<T: Transform>(builder: &mut Builder, entry: Entry) -> Re
         }
         builder.current.guard.get_or_insert(entry.kind);
     }
-    let mut setup = Setup::new(entry.name);
+    let mut setup = Setup { follows_tee: builder.current.has_tee, ..Setup::new(entry.name) };
     let made = T::new(entry.keys.read()?, &mut setup);
     let transform = Arc::new(made.map_err(|why| entry.keys.mistake(format_args!("{}: {why}", entry.kind)))?);
     Ok(Part {

@@ -36,13 +36,19 @@ enum Effect {
 impl Transform for QueryRules {
     type Config = Config;
 
-    fn new(config: Config, _: &mut Setup) -> Result<Self, Error> {
+    fn new(config: Config, setup: &mut Setup) -> Result<Self, Error> {
         let mut rules = Vec::<Rule>::new();
         for config::Rule { name, conditions, action, expires } in config.rules {
             if rules.iter().any(|rule| rule.name == name) {
                 return Err(format!("two rules are named {name:?}").into());
             }
             conditions.check().map_err(|fault| format!("rule {name:?} {fault}"))?;
+            if setup.follows_tee && conditions.fingerprint.is_some() {
+                return Err(format!(
+                    "rule {name:?} goes by a fingerprint, which a Tee can change; move it before the Tee"
+                )
+                .into());
+            }
             let (effect, passed, refused) = match action {
                 Action::Count => (Effect::Count, "counted", "counted"),
                 Action::Deny { message } => (Effect::Deny(message), "denied", "denied"),

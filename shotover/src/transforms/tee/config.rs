@@ -65,6 +65,7 @@ pub(in crate::transforms) fn make(
     }
     let can_lead = keys.switch_port.is_some() || keys.result_source == Some(Side::Tee);
     builder.current.has_free_mirror |= can_lead || !matches!(behavior, Behavior::Ignore);
+    builder.current.has_tee = true;
     builder.current.guard.get_or_insert(kind);
     if let Some(port) = keys.switch_port {
         if builder.switch_ports.contains(&port) {
