@@ -43,7 +43,7 @@ async fn one_side_judges_and_the_other_gets_the_effect_or_nothing() {
             (change.execute().named("old", 2).named("c", 1).named("k", k).named("new", 3), true),
             (change.execute().values([9, k, 1, 2]), false),
             (claim.execute().values([k, 2, 4, 9999]), true),
-            (Request::query(in_text).values([5, k, 4, k]), true),
+            (Request::query(in_text).values([5, k, 4, k]).skip_metadata(), true),
             (batch.statement("DELETE FROM t WHERE k = ? AND c = 3 IF EXISTS").value(k), true),
         ] {
             assert_eq!(was_applied(client.call(request.clone()).await.unwrap()), applies, "{request:?}");

@@ -62,23 +62,25 @@ async fn what_is_lacking_is_refused_by_name() {
 
 #[tokio::test]
 async fn no_topology_in_the_manual_has_a_mistake_or_lets_drivers_go_round_it() {
-let mut checked = 0;
-for page in std::fs::read_dir("../docs").unwrap().map(|entry| entry.unwrap().path()) {
-let text = if page.extension().unwrap() == "md" { std::fs::read_to_string(&page).unwrap() } else { continue };
-for topology in text.split("```yaml\n").filter(|it| it.starts_with("sources:")).flat_map(|it| it.split("```").next()) {
-assert!(!topology.contains("CassandraSinkSingle"), "{}", page.display());
-// These need files or a binary of their own.
-if topology.contains("_path:") || topology.contains("MaskColumn") {
-continue;
-}
-let (_folder, builder) = with_topology(topology.as_bytes());
-let check = builder.env("HOST_ID", "11111111-1111-4111-8111-111111111111").args(["check"]);
-let exit = check.run_to_exit().await;
-assert_eq!(exit.code, Some(0), "{}: {}", page.display(), exit.output);
-checked += 1;
-}
-}
-assert!(checked >= 3);
+    let mut checked = 0;
+    for page in std::fs::read_dir("../docs").unwrap().map(|entry| entry.unwrap().path()) {
+        let text = if page.extension().unwrap() == "md" { std::fs::read_to_string(&page).unwrap() } else { continue };
+        for topology in
+            text.split("```yaml\n").filter(|it| it.starts_with("sources:")).flat_map(|it| it.split("```").next())
+        {
+            assert!(!topology.contains("CassandraSinkSingle"), "{}", page.display());
+            // These need files or a binary of their own.
+            if topology.contains("_path:") || topology.contains("MaskColumn") {
+                continue;
+            }
+            let (_folder, builder) = with_topology(topology.as_bytes());
+            let check = builder.env("HOST_ID", "11111111-1111-4111-8111-111111111111").args(["check"]);
+            let exit = check.run_to_exit().await;
+            assert_eq!(exit.code, Some(0), "{}: {}", page.display(), exit.output);
+            checked += 1;
+        }
+    }
+    assert!(checked >= 3);
 }
 
 #[tokio::test]

@@ -5,7 +5,9 @@ use serde_json::{Value as Json, json};
 use test_helpers::proxy::{Proxy, ProxyBuilder, Signal};
 use test_helpers::scripted::{Fault, Gate, READ, Received, ScriptedCluster, WRITE};
 use test_helpers::wait;
-use test_helpers::wire::{BatchKind, Client, Event, Prepared, Reply, Request, ServerError, code, opcode};
+use test_helpers::wire::{
+    BatchKind, Client, Column, Event, Metadata, Prepared, Reply, Request, Rows, ServerError, Type, code, opcode,
+};
 
 const LOSS: &str = "lost a write";
 
@@ -138,6 +140,29 @@ async fn unavailable_is_unconfirmed_for_a_write_that_runs_in_steps() {
             );
         }
     }
+}
+
+#[tokio::test]
+async fn effects_keep_the_order_in_which_the_leader_applied_them() {
+    let mut rig = Rig::with(json!({})).await;
+    let claim = format!("{WRITE} IF NOT EXISTS");
+    let prepared = rig.client.prepare(&claim).await.unwrap();
+    let metadata = Metadata::of(vec![Column::new("shop", "items", "[applied]", Type::BOOLEAN)]);
+    let applied = Fault::Forge(opcode::RESULT, Rows { metadata, rows: vec![vec![true.into()]] }.encode());
+
+    // The first to arrive waits for its statement to be prepared again.
+    let gate = Gate::default();
+    rig.primary.inject(Fault::ForgetStatements.on_key("waits").times(1));
+    rig.primary.inject(gate.hold().when(Received::is_prepare));
+    rig.primary.inject(applied);
+    rig.client.send(prepared.execute().values(["waits", "v"])).await.unwrap();
+    rig.client.call(Request::query(claim).values(["overtakes", "v"])).await.unwrap().rows().unwrap();
+    gate.open();
+    rig.client.receive().await.unwrap().rows().unwrap();
+
+    until_mirrored(&rig.proxy).await;
+    let timestamp = |key| rig.mirror.received(|it| it.has_key(key))[0].request.parameters.timestamp.unwrap();
+    assert!(timestamp("overtakes") < timestamp("waits"));
 }
 
 #[tokio::test]

@@ -3,8 +3,11 @@
 //! Only the leader judges a condition. The follower's rows may be missing or behind, and a write that it
 //! wrongly applied would carry a write time too late for any copy to undo.
 
+use super::pin::unique_micros;
 use crate::cql::{BatchType, Cursor};
 use crate::{DraftStatement, Error, Kind, Request, Response};
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub(super) fn needs_judging(request: &Request) -> bool {
     let reads_and_writes =
@@ -19,10 +22,7 @@ fn is_transaction(request: &Request) -> bool {
 }
 
 /// The write without its conditions, or `None` if `verdict` says that they did not hold.
-///
-/// `timestamp` must be from before the leader was asked. The leader's own write time is then the later one, so a
-/// copy from there wins over this, and so does whatever the client writes next.
-pub(super) fn of(request: &Request, verdict: &Response, timestamp: i64) -> Result<Option<Request>, Error> {
+pub(super) fn of(request: &Request, verdict: &Response, asked_at: i64) -> Result<Option<Request>, Error> {
     if is_transaction(request) {
         return Err("a transaction does not say what it wrote".into());
     }
@@ -32,10 +32,19 @@ pub(super) fn of(request: &Request, verdict: &Response, timestamp: i64) -> Resul
     }
     let mut effect = request.clone();
     effect.edit(|draft| {
-        (draft.timestamp, draft.serial_consistency) = (Some(timestamp), None);
+        (draft.timestamp, draft.serial_consistency) = (Some(timestamp(asked_at)), None);
         draft.statements.iter_mut().for_each(remove_conditions);
     })?;
     Ok(Some(effect))
+}
+
+/// As early as the order of effects allows, so that whatever the client writes next is later. That order is the
+/// order of the leader's answers: Paxos often applies a waiting write after one that arrived behind it.
+fn timestamp(asked_at: i64) -> i64 {
+    static LAST: AtomicI64 = AtomicI64::new(0);
+    let now = unique_micros();
+    let after = |last: i64| asked_at.max(last + 1).min(now);
+    after(LAST.update(Relaxed, Relaxed, after))
 }
 
 fn remove_conditions(statement: &mut DraftStatement) {

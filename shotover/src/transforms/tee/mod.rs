@@ -30,6 +30,7 @@ use outcome::Outcome;
 use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
+
 use switch::{Side, Switch};
 use tokio::sync::broadcast::Receiver;
 use tracing::warn;
@@ -177,6 +178,9 @@ impl Tee {
                 self.shared.counter_writes.increment();
             }
             pin::to_this_moment(&mut request)?;
+            if effect::needs_judging(&request) {
+                request.inner.ask_for_metadata();
+            }
         }
         Ok(request)
     }
@@ -216,8 +220,8 @@ impl Tee {
         if needs_consent && response.error().is_some() {
             return outcome::without_inviting_a_resend(request, response);
         }
-        if let Some(timestamp) = judged_at {
-            let Some(effect) = self.effect(&copy, &response, timestamp) else { return response };
+        if let Some(asked_at) = judged_at {
+            let Some(effect) = self.effect(&copy, &response, asked_at) else { return response };
             copy = effect;
         }
         if is_awaited {
@@ -228,9 +232,9 @@ impl Tee {
         outcome::without_inviting_a_resend(request, response)
     }
 
-    fn effect(&self, request: &Request, verdict: &Response, timestamp: i64) -> Option<Request> {
+    fn effect(&self, request: &Request, verdict: &Response, asked_at: i64) -> Option<Request> {
         let note_loss = |cause: &Error| self.shared.backlog.note_loss(request, Loss::Unconfirmed, cause);
-        let effect = effect::of(request, verdict, timestamp).inspect_err(note_loss).ok()??;
+        let effect = effect::of(request, verdict, asked_at).inspect_err(note_loss).ok()??;
         self.shared.conditional_writes.increment();
         Some(effect)
     }
