@@ -5,7 +5,7 @@ use anyhow::Result;
 use std::net::SocketAddr;
 use test_helpers::proxy::Proxy;
 use test_helpers::relay::Relay;
-use test_helpers::wire::{Client, Request, code, consistency};
+use test_helpers::wire::{Client, Request, Version, code, consistency};
 use test_helpers::{loopback, wait};
 
 const STRANGER: &str = "of another cluster";
@@ -114,16 +114,23 @@ async fn nodes_behind_a_service_address_are_known_by_their_own() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_node_that_only_a_forwarded_port_reaches_is_used_through_it() -> Result<()> {
+async fn nodes_that_only_a_forwarded_port_or_a_balancer_reaches_are_used_through_it() -> Result<()> {
     let cluster = expendable().await;
-    let forwarded = SocketAddr::from((loopback::reserve(), 19042));
-    let _port = relay_at(forwarded, &[cluster.node(0).direct_address]);
+    let nodes = Vec::from_iter(cluster.nodes().iter().map(|node| node.direct_address));
     for node in cluster.nodes() {
         cluster.relay(node.index).close().await;
     }
-    let proxy = proxy().contact_point(forwarded).allow("is down").start().await;
-    let reads = (0..20).map(|key| format!("SELECT k FROM rf1.kv WHERE k = {key}"));
-    run_all(&mut Client::connect(proxy.address()).await?, reads).await
+    for behind in [&nodes[..1], &nodes] {
+        let way_in = SocketAddr::from((loopback::reserve(), 19042));
+        let _relay = relay_at(way_in, behind);
+        let proxy = proxy().contact_point(way_in).allow("Connection refused").start().await;
+        // Each version needs a connection of its own.
+        for version in Version::ALL {
+            let reads = (0..20).map(|key| format!("SELECT k FROM rf1.kv WHERE k = {key}"));
+            run_all(&mut Client::to(proxy.address()).version(version).connect().await?, reads).await?;
+        }
+    }
+    Ok(())
 }
 
 #[tokio::test]

@@ -1,9 +1,12 @@
 //! Logins that go stale, or that nodes cannot check.
 
-use crate::rig::{Rig, read, served, three_racks};
+use crate::rig::{Rig, one_node, proxy_for, read, served, three_racks};
 use anyhow::{Context, Result};
-use test_helpers::scripted::{Fault, Received};
-use test_helpers::wire::{Message, ServerError, Version, code};
+use serde_json::json;
+use test_helpers::relay::Relay;
+use test_helpers::scripted::{Fault, Received, ScriptedCluster};
+use test_helpers::wire::{Client, Message, ServerError, Version, code};
+use test_helpers::{loopback, wait};
 
 fn is_login(received: &Received) -> bool {
     matches!(received.request.message, Message::AuthResponse(_))
@@ -31,13 +34,13 @@ async fn a_stale_password_closes_its_own_clients_and_takes_no_node_out() -> Resu
 #[tokio::test]
 async fn a_stranger_with_other_passwords_refuses_and_closes_nobody() -> Result<()> {
     let rig = Rig::start(three_racks().role("ann", "secret")).await.expecting_trouble();
-    let stranger = crate::rig::one_node().role("ann", "other").start();
+    let stranger = one_node().role("ann", "other").start();
     let connector = rig.connector().login("ann", "secret");
     let mut client = connector.connect().await?;
     served(&mut client).await?;
 
     rig.cluster.stop(0).await;
-    let pod = test_helpers::relay::Relay::new(rig.cluster.node(0).address, stranger.node(0).address);
+    let pod = Relay::new(rig.cluster.node(0).address, stranger.node(0).address);
     pod.open();
     rig.wait_for_log_about(0, "may be of another cluster").await;
     for _ in 0..10 {
@@ -49,11 +52,34 @@ async fn a_stranger_with_other_passwords_refuses_and_closes_nobody() -> Result<(
 }
 
 #[tokio::test]
+async fn a_cluster_that_moved_while_a_stranger_refused_the_borrowed_login_is_found_again() -> Result<()> {
+    let (cluster, stranger) = (one_node().role("ann", "secret").start(), one_node().role("ann", "other").start());
+    let (old, new) = (loopback::cql_address(), loopback::cql_address());
+    let relay_at = |address, cluster: &ScriptedCluster| {
+        let relay = Relay::new(address, cluster.node(0).address);
+        relay.open();
+        relay
+    };
+    let pod = relay_at(old, &cluster);
+    let proxy = proxy_for(&cluster).sink_key("first_contact_points", json!([old, new])).allow("").start().await;
+    let connector = Client::to(proxy.address()).login("ann", "secret");
+    served(&mut connector.connect().await?).await?;
+
+    pod.close().await;
+    let _taken = relay_at(old, &stranger);
+    proxy.wait_for_log("it asks for a login").await;
+    let _moved = relay_at(new, &cluster);
+    wait::until_ok("a client to be served", async || served(&mut connector.connect().await?).await).await;
+    assert_eq!(stranger.count(Received::touches_items), 0);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_password_that_a_node_quotes_stays_out_of_the_log() -> Result<()> {
     for code in [code::BAD_CREDENTIALS, code::SERVER_ERROR] {
         let cluster = three_racks().role("ops", "hunter2").start();
         cluster.inject(Fault::refuse(code, "cannot use hunter2").when(is_login));
-        let proxy = crate::rig::proxy_for(&cluster).env("SHOTOVER_USERNAME", "ops").env("SHOTOVER_PASSWORD", "hunter2");
+        let proxy = proxy_for(&cluster).env("SHOTOVER_USERNAME", "ops").env("SHOTOVER_PASSWORD", "hunter2");
         let line = proxy.start().await.wait_for_complaint("Cannot reach the cluster").await;
         assert!(line.message.contains("login") && !line.message.contains("hunter2"), "{line}");
     }

@@ -107,7 +107,7 @@ async fn ask_live_nodes(cluster: &Cluster, links: &mut HashMap<NodeId, Link>) ->
             }
             Err(error) if error.takes_node_out() => node.mark_down(error),
             // The proxy's role may have no access to that data center.
-            Err(_) if !snapshot.is_among(node, &snapshot.reach.data_center) => far.extend(node.host_id),
+            Err(_) if !snapshot.is_among(node, &snapshot.reach.data_center) => far.extend(node.host_id()),
             Err(error) => {
                 warn_throttled!("Cannot ask node {} for its schema version: {error}", node.address);
                 if error.refuses_login() {

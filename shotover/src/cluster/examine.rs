@@ -1,6 +1,7 @@
 //! One look at a cluster, for the commands that do not serve.
 
 use super::link::{Link, LinkError};
+use super::node::Expected;
 use super::snapshot::Standing;
 use super::survey::{PeersColumns, Topology};
 use super::{Home, Scope, Settings, place};
@@ -8,7 +9,6 @@ use crate::net::Address;
 use crate::protocol::envelope::Version;
 use crate::routing::Member;
 use crate::system_tables::Proxy;
-use uuid::Uuid;
 
 /// Why a node could not be used.
 #[derive(Debug, thiserror::Error)]
@@ -51,12 +51,8 @@ pub(crate) struct Survey {
 
 impl Settings {
     /// Connects and logs in as the proxy would, and asks which node it is.
-    pub async fn try_node(&self, address: &Address, host_id: Option<Uuid>) -> Result<(), Trouble> {
-        self.ask(address, async |link| {
-            let reached = link.identify().await?;
-            host_id.map_or(Ok(()), |expected| reached.must_be(expected))
-        })
-        .await
+    pub async fn try_node(&self, address: &Address, expected: &Expected) -> Result<(), Trouble> {
+        self.ask(address, async |link| link.identify().await?.must_be(expected)).await
     }
 
     pub async fn survey(&self, address: &Address) -> Result<Survey, Trouble> {
@@ -96,8 +92,8 @@ impl Survey {
     }
 
     /// In the same order.
-    pub fn host_ids(&self) -> &[Uuid] {
-        &self.topology.host_ids
+    pub fn expected(&self) -> impl Iterator<Item = Expected> {
+        self.topology.expected()
     }
 
     pub fn is_same_cluster(&self, other: &Self) -> bool {

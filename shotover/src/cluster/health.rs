@@ -61,7 +61,9 @@ async fn open(cluster: &Cluster, node: &Node) -> Result<Link, LinkError> {
     };
     match cluster.others_accept(login.as_ref(), node).await {
         Some(true) => {
-            return Err(LinkError::Unfit(format!("{error}, unlike other nodes, so it may be of another cluster")));
+            return Err(LinkError::Unfit(format!(
+                "{error}, unlike other nodes, so it may be of another cluster, or check logins differently"
+            )));
         }
         Some(false) => cluster.forget_login(login.as_ref()),
         None => {}

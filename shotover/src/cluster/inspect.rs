@@ -17,7 +17,7 @@ const PROBE_PATIENCE: Duration = Duration::from_millis(900);
 #[derive(Debug, Clone)]
 pub(crate) struct NodeReport {
     pub address: Address,
-    /// Both are `None` behind a single sink, which reads no system tables.
+    /// Both are `None` behind a single sink, which does not survey its cluster.
     pub data_center: Option<String>,
     pub rack: Option<String>,
     pub is_up: bool,

@@ -5,7 +5,7 @@
 
 use super::Cluster;
 use super::link::{Link, LinkError};
-use super::node::Node;
+use super::node::{Expected, Node};
 use crate::message::Login;
 use crate::protocol::envelope::Version;
 use crate::protocol::table::Record;
@@ -51,11 +51,17 @@ impl Link {
 }
 
 impl Reached {
-    pub fn must_be(&self, expected: Uuid) -> Result<(), LinkError> {
-        let Self { cluster_name, host_id, .. } = self;
-        let mistake =
-            || format!("it has host id {host_id}, of cluster {cluster_name:?}, and so is not node {expected}");
-        if *host_id == expected { Ok(()) } else { Err(LinkError::Unfit(mistake())) }
+    pub fn must_be(&self, expected: &Expected) -> Result<(), LinkError> {
+        let Self { cluster_name, host_id, data_center } = self;
+        Err(LinkError::Unfit(match expected {
+            Expected::Node(wanted) if wanted != host_id => {
+                format!("it has host id {host_id}, of cluster {cluster_name:?}, and so is not node {wanted}")
+            }
+            Expected::AnyNodeIn { data_center: wanted } if wanted != data_center => {
+                format!("it leads to data center {data_center:?}, and not {wanted:?}")
+            }
+            _ => return Ok(()),
+        }))
     }
 }
 
@@ -68,20 +74,29 @@ impl Cluster {
         login: Option<&Login>,
     ) -> Result<Link, LinkError> {
         let mut link = Link::open(&node.address, &self.settings, version, login).await?;
-        self.prove(&mut link, node.host_id).await.map(|()| link)
+        self.prove(&mut link, &node.expected).await.map(|()| link)
     }
 
-    /// Without an `expected` node, any of this cluster will do. The first to be asked says which cluster that is.
-    pub(super) async fn prove(&self, link: &mut Link, expected: Option<Uuid>) -> Result<(), LinkError> {
+    /// Fails unless `link` leads to the `expected` node, and that is of this cluster.
+    pub(super) async fn prove(&self, link: &mut Link, expected: &Expected) -> Result<(), LinkError> {
         let reached = link.identify().await?;
-        expected.map(|host_id| reached.must_be(host_id)).transpose()?;
-        let Reached { cluster_name, host_id: own_id, .. } = reached;
-        let mut theirs = Membership { cluster_name, host_ids: [own_id].into() };
-        if self.knowledge.borrow().membership.as_ref().is_some_and(|ours| ours.is_same_cluster(&theirs)) {
+        reached.must_be(expected)?;
+        let is_known =
+            |ours: &Membership| ours.cluster_name == reached.cluster_name && ours.host_ids.contains(&reached.host_id);
+        if self.knowledge.borrow().membership.as_ref().is_some_and(is_known) {
             return Ok(());
         }
         // It may have joined while nobody was looking.
-        theirs.host_ids.extend(link.select("SELECT host_id FROM system.peers").await?.records().filter_map(host_id));
+        self.renew_membership(link, reached).await
+    }
+
+    /// Takes a node's word for who belongs, unless it knows nobody who did. The first to be asked says which
+    /// cluster this is.
+    pub(super) async fn renew_membership(&self, link: &mut Link, reached: Reached) -> Result<(), LinkError> {
+        let Reached { cluster_name, host_id: own_id, .. } = reached;
+        let peers = link.select("SELECT host_id FROM system.peers").await?;
+        let theirs =
+            Membership { cluster_name, host_ids: peers.records().filter_map(host_id).chain([own_id]).collect() };
         let mut verdict = Ok(());
         self.knowledge.send_modify(|knowledge| match &knowledge.membership {
             Some(ours) if !ours.is_same_cluster(&theirs) => {

@@ -25,6 +25,7 @@ mod survey;
 pub(crate) use dispatch::{Dispatcher, Explanation, Way};
 pub(crate) use examine::{Survey, Trouble};
 pub(crate) use inspect::NodeReport;
+pub(crate) use node::Expected;
 pub(crate) use running::{Memory, Running};
 pub(crate) use settings::{Home, PrepareOn, Scope, Settings};
 pub(crate) use snapshot::Snapshot;

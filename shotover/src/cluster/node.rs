@@ -10,12 +10,22 @@ use tokio::sync::Notify;
 use tracing::{info, warn};
 use uuid::Uuid;
 
+/// Whom a connection to an address must reach.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Expected {
+    Node(Uuid),
+    /// For a forwarded port or a load balancer that is the only way to a node.
+    AnyNodeIn {
+        data_center: String,
+    },
+    AnyNode,
+}
+
 #[derive(Debug)]
 pub(crate) struct Node {
     pub id: NodeId,
     pub address: Address,
-    /// `None` for an address at which any node of the cluster will do.
-    pub host_id: Option<Uuid>,
+    pub expected: Expected,
     /// Has its health task try it.
     pub suspected: Notify,
     up: AtomicBool,
@@ -25,18 +35,22 @@ pub(crate) struct Node {
 
 impl Node {
     /// It starts as up: the first request to find otherwise has not been written, and moves on.
-    pub fn new(address: Address, host_id: Option<Uuid>) -> Self {
+    pub fn new(address: Address, expected: Expected) -> Self {
         static NEXT_ID: AtomicU32 = AtomicU32::new(0);
         let id = NodeId(NEXT_ID.fetch_add(1, Relaxed));
         Self {
             id,
             address,
-            host_id,
+            expected,
             suspected: Notify::new(),
             up: AtomicBool::new(true),
             has_left: AtomicBool::new(false),
             changed: Notify::new(),
         }
+    }
+
+    pub fn host_id(&self) -> Option<Uuid> {
+        if let Expected::Node(host_id) = self.expected { Some(host_id) } else { None }
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 use super::Settings;
 use super::link::{Link, LinkError, dial};
 use super::membership::{Membership, host_id};
+use super::node::Expected;
 use crate::cql::{KeyColumn, KeyType};
 use crate::message::Login;
 use crate::net::Address;
@@ -26,7 +27,9 @@ const OWN_ADDRESS_HANDSHAKE: Duration = Duration::from_secs(5);
 #[derive(Debug, PartialEq)]
 pub(super) struct Topology {
     pub addresses: Vec<Address>,
-    pub host_ids: Vec<Uuid>,
+    host_ids: Vec<Uuid>,
+    /// Whether the first address is only what was dialled, and not the node's own.
+    is_indirect: bool,
     /// What each node advertises to clients, and to other nodes.
     ips: Vec<[Option<IpAddr>; 2]>,
     pub members: Vec<Member>,
@@ -72,13 +75,21 @@ impl Topology {
         let id = host_id(row).unwrap_or_default();
         // Whatever leads to a lone node leads to no other.
         let own = node_address(row, dialled.port).filter(|own| own != dialled && !peers.rows.is_empty());
-        let address = match (own, known_address(id)) {
-            (None, _) => dialled.clone(),
-            (Some(_), Some(known)) => known,
-            (Some(own), None) if leads_to(id, &own, settings, login).await => own,
-            (Some(_), None) => dialled.clone(),
+        let (address, is_indirect) = match (own, known_address(id)) {
+            (None, _) => (dialled.clone(), false),
+            (Some(_), Some(known)) => (known, false),
+            (Some(own), None) if leads_to(id, &own, settings, login).await => (own, false),
+            (Some(_), None) => (dialled.clone(), true),
         };
-        Ok((Self::from_tables(&address, row, &peers).ok_or_else(incomplete)?, local))
+        Ok((Self { is_indirect, ..Self::from_tables(&address, row, &peers).ok_or_else(incomplete)? }, local))
+    }
+
+    /// For each address, whom it must lead to.
+    pub fn expected(&self) -> impl Iterator<Item = Expected> {
+        self.host_ids.iter().enumerate().map(|(index, host_id)| match index == 0 && self.is_indirect {
+            true => Expected::AnyNodeIn { data_center: self.members[0].data_center.clone() },
+            false => Expected::Node(*host_id),
+        })
     }
 
     pub fn membership(&self) -> Membership {
@@ -122,6 +133,7 @@ impl Topology {
         Some(Self {
             addresses,
             host_ids,
+            is_indirect: false,
             ips,
             members,
             cluster_name,

@@ -4,6 +4,7 @@ mod publisher;
 
 use super::backoff::Backoff;
 use super::link::{Link, LinkError};
+use super::node::Expected;
 use super::settings::{Home, Scope};
 use super::snapshot::{Findings, Standing};
 use super::survey::{PeersColumns, Schema, Topology};
@@ -127,8 +128,9 @@ impl Control<'_> {
         // No node takes the proxy's login, so clients must be asked for theirs.
         if let Some((address, greeting, login)) = self.doubter.take() {
             self.publish_greeting(address.clone(), greeting);
-            self.cluster.forget_login(login.as_ref());
-            if self.borrows_login() && refusals == causes.len() {
+            // One refusal beside nodes that did not answer may be a stranger's.
+            if self.borrows_login() && refusals >= causes.len().min(2) {
+                self.cluster.forget_login(login.as_ref());
                 return debug!("No control connection to {address} until a client logs in");
             }
         }
@@ -162,13 +164,17 @@ impl Control<'_> {
         let Scope::Cluster { home, .. } = &self.cluster.settings.scope else {
             *worked = true;
             self.publisher.note_connected();
+            // So that the cluster is still known when all the nodes of today have been replaced.
             loop {
-                self.wait_for_change(&mut link).await?;
+                let reached = link.identify().await?;
+                self.cluster.renew_membership(&mut link, reached).await?;
+                let next_survey = Instant::now() + RESURVEY;
+                while !self.wait_for_change(&mut link).await?.nodes && Instant::now() < next_survey {}
             }
         };
 
         let peers_columns = Arc::new(PeersColumns::read(&mut link).await?);
-        let mut findings = self.survey(&mut link, address, peers_columns, None).await?;
+        let mut findings = self.survey(&mut link, address, peers_columns, None, true).await?;
         let standing = self.settle(home, address, &findings.topology).await.map_err(Parting::Unplaced)?;
         *worked = true;
         self.publisher.note_connected();
@@ -188,8 +194,8 @@ impl Control<'_> {
             };
             // An event can come before the tables show it, so a change of nodes is read twice.
             (next_survey, settling) = (Instant::now() + RESURVEY, change.nodes);
-            let previous = (!change.schema).then_some(&findings);
-            findings = self.survey(&mut link, address, findings.peers_columns.clone(), previous).await?;
+            findings =
+                self.survey(&mut link, address, findings.peers_columns.clone(), Some(&findings), change.schema).await?;
         }
     }
 
@@ -204,7 +210,7 @@ impl Control<'_> {
             }
             return Err(error);
         }
-        self.cluster.prove(&mut link, None).await?;
+        self.cluster.prove(&mut link, &Expected::AnyNode).await?;
         self.publish_greeting(address.clone(), link.greeting(address, settings).await?);
         Ok(link)
     }
@@ -224,20 +230,23 @@ impl Control<'_> {
         Ok(self.standing.insert(Standing::settle(home, &topology.members, deciding)).clone())
     }
 
-    /// Keeps the schema of `previous` if its version still holds.
+    /// `previous` is what this link last found. Its schema is kept if that has not changed.
     async fn survey(
         &self,
         link: &mut Link,
         dialled: &Address,
         peers_columns: Arc<PeersColumns>,
         previous: Option<&Findings>,
+        has_schema_changed: bool,
     ) -> Result<Findings, LinkError> {
         let login = self.cluster.own_login();
         let way = (dialled, &self.cluster.settings, login.as_ref());
+        // A node that has never been dialled counts as up, so on a new link only the dialled address is known to work.
+        let known_address = |id| self.publisher.address_of(id).filter(|known| known == dialled || previous.is_some());
         // The version is read first, so the schema is never older than it says.
-        let (topology, local) = Topology::read(link, &peers_columns, way, |id| self.publisher.address_of(id)).await?;
+        let (topology, local) = Topology::read(link, &peers_columns, way, known_address).await?;
         let mut findings = Findings { local, peers_columns, topology: Arc::new(topology), schema: Arc::default() };
-        findings.schema = match previous {
+        findings.schema = match previous.filter(|_| !has_schema_changed) {
             Some(previous) if previous.schema_version() == findings.schema_version() => previous.schema.clone(),
             _ => Arc::new(Schema::read(link).await?),
         };

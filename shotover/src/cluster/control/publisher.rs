@@ -1,6 +1,6 @@
 //! Turns what the control node said into snapshots, and keeps each node's health task running.
 
-use crate::cluster::node::Node;
+use crate::cluster::node::{Expected, Node};
 use crate::cluster::settings::Scope;
 use crate::cluster::snapshot::{Findings, Standing};
 use crate::cluster::survey::{Schema, Topology};
@@ -16,7 +16,7 @@ use uuid::Uuid;
 pub(super) struct Publisher {
     cluster: Arc<Cluster>,
     /// By host id and address: a node that replaces another, or that moves, starts afresh.
-    nodes: HashMap<(Uuid, Address), Arc<Node>>,
+    nodes: HashMap<(Expected, Address), Arc<Node>>,
     health_tasks: JoinSet<()>,
 
     misplacement: Option<String>,
@@ -34,7 +34,7 @@ impl Publisher {
             published: None,
         };
         if let Scope::Single(address) = &cluster.settings.scope {
-            cluster.publish(Arc::new(Snapshot::of_single(publisher.add_node(address, None))));
+            cluster.publish(Arc::new(Snapshot::of_single(publisher.add_node(address, Expected::AnyNode))));
         }
         publisher
     }
@@ -59,7 +59,10 @@ impl Publisher {
 
     /// Where a node that is in use is dialled.
     pub fn address_of(&self, host_id: Uuid) -> Option<Address> {
-        self.nodes.values().find(|node| node.host_id == Some(host_id) && node.is_up()).map(|node| node.address.clone())
+        self.nodes
+            .values()
+            .find(|node| node.host_id() == Some(host_id) && node.is_up())
+            .map(|node| node.address.clone())
     }
 
     pub async fn publish(&mut self, standing: &Standing, findings: &Findings) {
@@ -110,19 +113,19 @@ impl Publisher {
         while self.health_tasks.try_join_next().is_some() {}
         let mut before = std::mem::take(&mut self.nodes);
         let mut nodes = Vec::new();
-        for key in topology.host_ids.iter().copied().zip(topology.addresses.iter().cloned()) {
-            let node = before.remove(&key).unwrap_or_else(|| self.add_node(&key.1, Some(key.0)));
+        for key in topology.expected().zip(topology.addresses.iter().cloned()) {
+            let node = before.remove(&key).unwrap_or_else(|| self.add_node(&key.1, key.0.clone()));
             self.nodes.insert(key, node.clone());
             nodes.push(node);
         }
         (nodes, before.into_values().collect())
     }
 
-    fn add_node(&mut self, address: &Address, host_id: Option<Uuid>) -> Arc<Node> {
+    fn add_node(&mut self, address: &Address, expected: Expected) -> Arc<Node> {
         if self.published.is_some() {
             info!("Node {address} has joined the cluster");
         }
-        let node = Arc::new(Node::new(address.clone(), host_id));
+        let node = Arc::new(Node::new(address.clone(), expected));
         self.health_tasks.spawn(health::watch(self.cluster.clone(), node.clone()));
         node
     }

@@ -35,7 +35,7 @@ impl Dispatcher {
         const UNROUTABLE: &str = "the statement cannot be routed";
         let (snapshot, settings) = (self.cluster.snapshot(None).await?, &self.cluster.settings);
         let probes = snapshot.nodes_to_ask().into_iter().map(async |node| {
-            settings.try_node(&node.address, node.host_id).await.unwrap_or_else(|trouble| node.mark_down(trouble));
+            settings.try_node(&node.address, &node.expected).await.unwrap_or_else(|trouble| node.mark_down(trouble));
         });
         join_all(probes).await;
 

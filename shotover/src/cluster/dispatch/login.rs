@@ -4,10 +4,12 @@
 //! check gets a connection of its own. Clients that bring the same login while it runs share its verdict.
 
 use super::Dispatcher;
-use crate::cluster::Cluster;
 use crate::cluster::link::{Link, LinkError};
-use crate::cluster::node::Node;
+use crate::cluster::node::{Expected, Node};
+use crate::cluster::{Cluster, Notice};
 use crate::message::Login;
+use crate::net::Address;
+use crate::throttle::warn_throttled;
 
 use crate::protocol::envelope::Version;
 use crate::protocol::error::ErrorCode;
@@ -40,6 +42,27 @@ impl Dispatcher {
         });
         check.clone().boxed_local()
     }
+
+    /// `node` has refused a login that clients hold. They are closed, unless the other nodes accept it.
+    pub(super) fn doubt_login(self: &Rc<Self>, login: Option<&Login>, node: &Arc<Node>, error: &LinkError) {
+        if !self.doubted_logins.borrow_mut().insert(login.cloned()) {
+            return;
+        }
+        let (dispatcher, node, login, cause) = (self.clone(), node.clone(), login.cloned(), error.to_string());
+        tokio::task::spawn_local(async move {
+            let cluster = &dispatcher.cluster;
+            let verdict = cluster.others_accept(login.as_ref(), &node).await;
+            dispatcher.doubted_logins.borrow_mut().remove(&login);
+            match verdict {
+                Some(true) => return node.suspected.notify_one(),
+                Some(false) => cluster.forget_login(login.as_ref()),
+                None => {}
+            }
+            let role = login.as_ref().map_or("with no login".into(), |login| format!("of role {login:?}"));
+            warn_throttled!("Closing the clients {role}, whose login is stale on node {}: {cause}", node.address);
+            cluster.notify(Notice::StaleLogin(login));
+        });
+    }
 }
 
 impl Cluster {
@@ -50,7 +73,7 @@ impl Cluster {
         let mut failure = Reply::error(ErrorCode::OVERLOADED, "The proxy knows of no node to check the login");
         // A node shows which it is only after a login. So the first to reject one may be of another cluster.
         let mut rejection = None::<(Arc<Node>, Reply)>;
-        for node in self.login_judges().into_iter().take(MOST_NODES_ASKED) {
+        for node in self.login_judges().await {
             match self.log_in_at(&node, login).await {
                 Ok(success) => {
                     rejection.inspect(|(doubter, _)| doubter.suspected.notify_one());
@@ -72,20 +95,29 @@ impl Cluster {
 
     /// Live nodes in random order, to spread the hashing. Discovery may itself be waiting for a login, and
     /// then the node that asked for one will do.
-    fn login_judges(&self) -> Vec<Arc<Node>> {
+    async fn login_judges(&self) -> Vec<Arc<Node>> {
+        let at = |address| Arc::new(Node::new(address, Expected::AnyNode));
         let Some(snapshot) = self.current_snapshot() else {
-            return self.knowledge.borrow().greeter.iter().map(|it| Arc::new(Node::new(it.clone(), None))).collect();
+            return self.knowledge.borrow().greeter.iter().cloned().map(at).collect();
         };
         let mut nodes = snapshot.nodes_to_ask();
         let live = nodes.partition_point(|node| node.is_up());
         fastrand::shuffle(&mut nodes[..live]);
+        nodes.truncate(MOST_NODES_ASKED);
+        // The cluster may have moved, and be waiting there for a login to borrow.
+        let has_lost_touch = !self.knowledge.borrow().is_connected && self.own_login().is_none();
+        for contact_point in self.settings.contact_points().iter().filter(|_| has_lost_touch) {
+            let found = contact_point.resolve().await.into_iter().flatten().map(Address::from);
+            nodes.extend(found.filter(|address| snapshot.node_at(address).is_none()).map(at));
+        }
+        nodes.truncate(2 * MOST_NODES_ASKED);
         nodes
     }
 
     async fn log_in_at(&self, node: &Node, login: &Login) -> Result<Reply<'static>, LinkError> {
         let mut link = Link::start(&node.address, &self.settings, Version::V4).await?;
         let success = if link.asks_for_login() { Some(link.log_in(Some(login)).await?) } else { None };
-        self.prove(&mut link, node.host_id).await?;
+        self.prove(&mut link, &node.expected).await?;
         // Its consent would say nothing about the password.
         success.ok_or_else(|| LinkError::Inconclusive("it does not check logins".into()))
     }

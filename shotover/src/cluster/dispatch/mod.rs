@@ -17,11 +17,11 @@ mod view;
 pub(crate) use explain::{Explanation, Way};
 
 use super::Cluster;
-use crate::message::{Call, Identity};
+use crate::message::{Call, Identity, Login};
 use crate::prepared::NodeId;
 use crate::protocol::reply::Reply;
 use crate::routing::Chooser;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -38,6 +38,8 @@ pub(crate) struct Dispatcher {
     /// How many connections each pool has.
     pools: RefCell<HashMap<Identity, usize>>,
     login_checks: login::Checks,
+    /// The logins that a node has refused, while other nodes are asked about them.
+    doubted_logins: RefCell<HashSet<Option<Login>>>,
     is_closed: Cell<bool>,
 }
 
@@ -77,6 +79,7 @@ impl Dispatcher {
             key: RefCell::default(),
             pools: RefCell::default(),
             login_checks: login::Checks::default(),
+            doubted_logins: RefCell::default(),
             is_closed: Cell::new(false),
         })
     }

@@ -4,7 +4,7 @@
 
 use super::view::Peer;
 use super::{Attempt, Dispatcher};
-use crate::cluster::Notice;
+
 use crate::cluster::link::LinkError;
 use crate::cluster::node::Node;
 use crate::message::{Login, Request};
@@ -80,25 +80,10 @@ impl Dispatcher {
         if error.takes_node_out() { self.move_on(attempt, peer, failure) } else { self.refused(attempt, peer, failure) }
     }
 
-    pub(super) fn note_failure(&self, node: &Arc<Node>, login: Option<&Login>, error: &LinkError) {
+    pub(super) fn note_failure(self: &Rc<Self>, node: &Arc<Node>, login: Option<&Login>, error: &LinkError) {
         match error {
             LinkError::Broken(_) | LinkError::Unfit(_) => node.mark_down(error),
-            LinkError::LoginRejected(_) | LinkError::LoginNeeded => {
-                let (cluster, node, login, cause) =
-                    (self.cluster.clone(), node.clone(), login.cloned(), error.to_string());
-                tokio::task::spawn_local(async move {
-                    if cluster.others_accept(login.as_ref(), &node).await != Some(false) {
-                        return node.suspected.notify_one();
-                    }
-                    let role = login.as_ref().map_or("with no login".into(), |login| format!("of role {login:?}"));
-                    warn_throttled!(
-                        "Closing the clients {role}, whose login is stale on node {}: {cause}",
-                        node.address
-                    );
-                    cluster.forget_login(login.as_ref());
-                    cluster.notify(Notice::StaleLogin(login));
-                });
-            }
+            LinkError::LoginRejected(_) | LinkError::LoginNeeded => self.doubt_login(login, node, error),
             LinkError::Declined(_) | LinkError::LoginUndecided(_) | LinkError::Inconclusive(_) => {
                 warn_throttled!("Cannot use a connection to node {}: {error}", node.address);
             }

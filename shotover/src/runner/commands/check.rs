@@ -1,7 +1,7 @@
 //! `shotover-proxy check`
 
 use super::{Cli, Plan, say};
-use crate::cluster::{Home, Scope, Settings, Survey, Trouble};
+use crate::cluster::{Expected, Home, Scope, Settings, Survey, Trouble};
 use crate::system_tables::Proxy;
 use crate::transforms::Bypass;
 use anyhow::{Result, ensure};
@@ -81,7 +81,7 @@ impl Report {
 async fn try_sink(settings: &Settings, report: &mut Report) {
     let Scope::Cluster { contact_points, home } = &settings.scope else {
         for address in settings.contact_points() {
-            match settings.try_node(address, None).await {
+            match settings.try_node(address, &Expected::AnyNode).await {
                 Ok(()) => report.ok(format_args!("node {address} answers{}", how(settings))),
                 Err(trouble) => report.trouble("node", &trouble),
             }
@@ -119,8 +119,9 @@ async fn try_sink(settings: &Settings, report: &mut Report) {
 }
 
 async fn try_nodes(settings: &Settings, survey: &Survey, own: &Proxy, report: &mut Report) {
-    let nodes = survey.nodes().zip(survey.host_ids());
-    let outcomes = join_all(nodes.map(|((address, _), host_id)| settings.try_node(address, Some(*host_id)))).await;
+    let nodes = survey.nodes().zip(survey.expected());
+    let outcomes =
+        join_all(nodes.map(async |((address, _), expected)| settings.try_node(address, &expected).await)).await;
     for ((address, member), outcome) in survey.nodes().zip(outcomes) {
         let place = format!("{:?} of {:?}", member.rack, member.data_center);
         match outcome {
