@@ -3,7 +3,7 @@
 //! A driver reads the schema again when its own control connection returns. Behind the proxy that
 //! connection never broke, so the driver has to be told what changed.
 
-use super::survey::Schema;
+use super::schema::Schema;
 use crate::protocol::event::Event;
 
 pub(super) fn between(before: &Schema, after: &Schema) -> Vec<Event> {
@@ -38,7 +38,7 @@ fn table_names(schema: &Schema) -> impl Iterator<Item = (&String, &String)> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cluster::survey::TableSchema;
+    use crate::cluster::schema::TableSchema;
     use crate::routing::Replication;
 
     fn schema(tables: &[(&str, &str, u64)]) -> Schema {

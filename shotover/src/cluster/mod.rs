@@ -17,6 +17,7 @@ mod missed_events;
 mod node;
 mod place;
 mod running;
+mod schema;
 mod settings;
 mod siblings;
 mod snapshot;

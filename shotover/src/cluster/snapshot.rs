@@ -1,8 +1,9 @@
 //! The cluster at one moment, with everything that routing needs worked out ahead.
 
 use super::node::Node;
+use super::schema::Schema;
 use super::settings::Home;
-use super::survey::{PeersColumns, Schema, Topology};
+use super::survey::{PeersColumns, Topology};
 use crate::net::Address;
 use crate::protocol::table::Table;
 use crate::routing::{Member, Reach, Ring};

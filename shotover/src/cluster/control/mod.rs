@@ -1,26 +1,26 @@
 //! The control connection: one link to one node, over which the proxy hears events and reads the cluster.
 
 mod publisher;
+mod search;
 
 use super::backoff::Backoff;
 use super::link::{Link, LinkError};
-use super::node::Expected;
+use super::schema::Schema;
 use super::settings::{Home, Scope};
 use super::snapshot::{Findings, Standing};
-use super::survey::{PeersColumns, Schema, Topology};
+use super::survey::{PeersColumns, Topology};
 use super::{Cluster, Notice, place};
 use crate::message::Login;
 use crate::net::Address;
-use crate::protocol::envelope::{Opcode, Version};
+use crate::protocol::envelope::Opcode;
 use crate::protocol::event::{Event, EventKind, register_body};
 use crate::protocol::handshake::Greeting;
-use crate::throttle::warn_throttled;
 use publisher::Publisher;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::{Instant, sleep, sleep_until};
-use tracing::{debug, info, warn};
+use tracing::info;
 
 /// Events come in bursts, and one read serves a burst.
 const DEBOUNCE: Duration = Duration::from_millis(50);
@@ -73,90 +73,6 @@ impl From<LinkError> for Parting {
 }
 
 impl Control<'_> {
-    /// Returns when a connection that worked has ended, or when none could be made.
-    async fn try_each_node(&mut self) {
-        let (mut causes, mut refusals) = (Vec::new(), 0);
-        self.doubter = None;
-        let known = self.cluster.current_snapshot().map(|snapshot| snapshot.nodes_to_ask()).unwrap_or_default();
-        let mut addresses: Vec<_> = known.iter().map(|node| node.address.clone()).collect();
-        // After the known nodes, in case the whole cluster has moved.
-        let mut contact_points = match &self.cluster.settings.scope {
-            Scope::Cluster { contact_points, .. } => contact_points.iter(),
-            Scope::Single(_) => [].iter(),
-        };
-        let mut tried = 0;
-        loop {
-            let Some(address) = addresses.get(tried) else {
-                let Some(contact_point) = contact_points.next() else { break };
-                match contact_point.resolve().await {
-                    Ok(found) => {
-                        let new: Vec<_> = found.map(Address::from).filter(|it| !addresses.contains(it)).collect();
-                        addresses.extend(new);
-                    }
-                    Err(error) => causes.push(format!("{contact_point}: {error}")),
-                }
-                continue;
-            };
-            tried += 1;
-            let mut worked = false;
-            let error = match self.connect_and_follow(address, &mut worked).await {
-                Err(Parting::Failed(error)) => error,
-                Err(Parting::TooFar) => return,
-                Err(Parting::Unplaced(cause)) => return self.report_failure(&[cause]),
-            };
-            if let Some(snapshot) = self.cluster.current_snapshot() {
-                snapshot.node_at(address).inspect(|node| node.note_failure(&error));
-            }
-            if worked {
-                return debug!("No control connection to {address}: {error}");
-            }
-            // A known node's health task says this, and so does the failure of a first discovery.
-            if matches!(error, LinkError::Unfit(_))
-                && !known.is_empty()
-                && known.iter().all(|node| node.address != *address)
-            {
-                warn_throttled!("Passing over the contact point {address}: {error}");
-            }
-            causes.push(format!("{address}: {error}"));
-            refusals += usize::from(error.refuses_login());
-            // Until the cluster is known, one node's word is all that there is.
-            if error.refuses_login() && self.borrows_login() && self.cluster.knowledge.borrow().membership.is_none() {
-                refusals = causes.len();
-                break;
-            }
-        }
-        // No node takes the proxy's login, so clients must be asked for theirs.
-        if let Some((address, greeting, login)) = self.doubter.take() {
-            self.publish_greeting(address.clone(), greeting);
-            // One refusal beside nodes that did not answer may be a stranger's.
-            if self.borrows_login() && refusals >= causes.len().min(2) {
-                self.cluster.forget_login(login.as_ref());
-                return debug!("No control connection to {address} until a client logs in");
-            }
-        }
-        self.report_failure(&causes);
-    }
-
-    fn borrows_login(&self) -> bool {
-        self.cluster.settings.credentials.is_none()
-    }
-
-    fn publish_greeting(&self, greeter: Address, greeting: Greeting) {
-        self.cluster.knowledge.send_modify(|it| (it.greeting, it.greeter) = (Some(Arc::new(greeting)), Some(greeter)));
-    }
-
-    fn report_failure(&self, causes: &[String]) {
-        let failure = causes[..causes.len().min(3)].join("; ");
-        let mut is_news = false;
-        self.cluster.knowledge.send_modify(|knowledge| {
-            is_news = knowledge.failure.replace(failure.clone()).as_ref() != Some(&failure);
-            knowledge.failures += 1;
-        });
-        if is_news {
-            warn!("Cannot reach the cluster, and will keep trying: {failure}");
-        }
-    }
-
     async fn connect_and_follow(&mut self, address: &Address, worked: &mut bool) -> Result<Infallible, Parting> {
         let mut link = self.connect(address).await?;
         // Registering comes first, so that no change falls between the reading and the events.
@@ -197,22 +113,6 @@ impl Control<'_> {
             findings =
                 self.survey(&mut link, address, findings.peers_columns.clone(), Some(&findings), change.schema).await?;
         }
-    }
-
-    async fn connect(&mut self, address: &Address) -> Result<Link, LinkError> {
-        let (settings, login) = (&self.cluster.settings, self.cluster.own_login());
-        let mut link = Link::start(address, settings, Version::V4).await?;
-        if link.asks_for_login()
-            && let Err(error) = link.log_in(login.as_ref()).await
-        {
-            if error.refuses_login() && self.doubter.is_none() {
-                self.doubter = Some((address.clone(), link.greeting(address, settings).await?, login));
-            }
-            return Err(error);
-        }
-        self.cluster.prove(&mut link, &Expected::AnyNode).await?;
-        self.publish_greeting(address.clone(), link.greeting(address, settings).await?);
-        Ok(link)
     }
 
     async fn settle(&mut self, home: &Home, dialled: &Address, topology: &Topology) -> Result<Standing, String> {

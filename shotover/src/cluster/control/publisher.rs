@@ -1,9 +1,10 @@
 //! Turns what the control node said into snapshots, and keeps each node's health task running.
 
 use crate::cluster::node::{Expected, Node};
+use crate::cluster::schema::Schema;
 use crate::cluster::settings::Scope;
 use crate::cluster::snapshot::{Findings, Standing};
-use crate::cluster::survey::{Schema, Topology};
+use crate::cluster::survey::Topology;
 use crate::cluster::{Cluster, Notice, Snapshot, health, missed_events};
 use crate::net::Address;
 use crate::protocol::event::Event;

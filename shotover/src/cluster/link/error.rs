@@ -1,0 +1,73 @@
+//! Why a connection to a node cannot be used.
+
+use super::SILENCE_LIMIT;
+use crate::net::{self, tls};
+use crate::protocol::reply::Reply;
+use std::fmt::Display;
+use std::io;
+use std::time::Duration;
+
+/// Sorted by what the caller should do about it.
+#[derive(Debug, thiserror::Error)]
+pub(in crate::cluster) enum LinkError {
+    /// Take the node out.
+    #[error("{0}")]
+    Broken(String),
+    /// The node is well, but it is not the one that was meant, or would give clients a role. Take it out.
+    #[error("{0}")]
+    Unfit(String),
+    /// The node is well, and said no.
+    #[error("it answered {}", .0.describe())]
+    Declined(Reply<'static>),
+    /// The node could not judge a login. Its message is not shown, since it may quote the password.
+    #[error("it answered the login with {}", .0.summary())]
+    LoginUndecided(Reply<'static>),
+    /// The login is wrong, or the node is of another cluster.
+    #[error("it rejected the login: {}", .0.summary())]
+    LoginRejected(Reply<'static>),
+    #[error("it asks for a login")]
+    LoginNeeded,
+    /// Neither the node nor the login is to blame.
+    #[error("{0}")]
+    Inconclusive(String),
+}
+
+impl LinkError {
+    pub fn takes_node_out(&self) -> bool {
+        matches!(self, Self::Broken(_) | Self::Unfit(_))
+    }
+
+    pub fn refuses_login(&self) -> bool {
+        matches!(self, Self::LoginRejected(_) | Self::LoginNeeded)
+    }
+
+    pub fn garbage(what: impl Display) -> Self {
+        Self::Broken(format!("it answered garbage: {what}"))
+    }
+
+    pub fn silent() -> Self {
+        Self::Broken(format!("it has answered nothing for {} s", SILENCE_LIMIT.as_secs()))
+    }
+
+    pub(super) fn timed_out(what: &str, limit: Duration) -> Self {
+        Self::Broken(format!("no {what} within {} ms", limit.as_millis()))
+    }
+
+    pub(super) fn unexpected(reply: Reply<'static>) -> Self {
+        match reply.as_error() {
+            Some(error) if error.rejects_credentials() => Self::LoginRejected(reply),
+            Some(_) => Self::Declined(reply),
+            None => Self::garbage(format_args!("a reply with {}", reply.opcode)),
+        }
+    }
+}
+
+impl From<io::Error> for LinkError {
+    fn from(error: io::Error) -> Self {
+        if net::is_out_of_resources(&error) {
+            Self::Inconclusive(format!("the proxy is out of file descriptors or memory: {error}"))
+        } else {
+            Self::Broken(tls::explain(&error))
+        }
+    }
+}
