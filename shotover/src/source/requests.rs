@@ -77,7 +77,9 @@ impl Client {
                     format_args!("Brackets nest deeper than the proxy's max_cql_nesting ({})", limits.max_cql_nesting);
                 return Err(Reply::error(ErrorCode::INVALID, why));
             }
-            if let Some(id) = self.state.borrow().shapes.outdated(statement) {
+            if statement.prepared().is_some_and(|prepared| prepared.is_retyped())
+                && let Some(id) = self.state.borrow().shapes.outdated(statement)
+            {
                 return Err(Reply::unprepared(id));
             }
         }

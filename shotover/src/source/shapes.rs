@@ -57,11 +57,11 @@ impl Shapes {
         }
     }
 
-    /// The statement's id, if this client's values may be encoded for types that it no longer has.
-    #[inline]
+    /// For a statement whose types have changed: its id, if this client's values may be encoded for the old ones.
+    #[cold]
     pub fn outdated<'a>(&self, statement: Statement<'a>) -> Option<&'a [u8]> {
-        let prepared = statement.prepared().filter(|prepared| prepared.is_retyped())?;
-        statement.id().filter(|&id| self.0.get(id).map(|told| told.markers) != prepared.markers())
+        let markers = statement.prepared()?.markers();
+        statement.id().filter(|&id| self.0.get(id).map(|told| told.markers) != markers)
     }
 
     /// UNPREPARED, if the client would misread `reply`. Only a read is ever refused, so resending is safe.

@@ -103,7 +103,7 @@ impl Connection {
         !self.is_opening.get() && self.out.borrow().unsent() < MOST_UNSENT
     }
 
-    #[inline]
+    #[inline(always)]
     fn encode(&self, attempt: Attempt, rewritten: Option<&[u8]>) {
         let (mut out, mut streams) = (self.out.borrow_mut(), self.streams.borrow_mut());
         let (request, stream) = (&attempt.call.request, streams.next_id());

@@ -76,7 +76,7 @@ impl Streams {
 
     #[inline]
     pub fn insert(&mut self, id: i16, stream: Stream) {
-        *self.slot(id) = Some((id, stream));
+        self.slot(id).get_or_insert((id, stream));
         self.used += 1;
     }
 

@@ -63,7 +63,8 @@ impl Drop for CassandraSink {
 
 impl Sink for CassandraSink {
     fn submit(&self, call: Call, now: Instant) {
-        match call.request.executed().filter(|it| self.hides_nodes && it.kind() == Kind::Select) {
+        let may_be_ours = self.hides_nodes && call.request.first_kind() == Some(Kind::Select);
+        match may_be_ours.then(|| call.request.executed()).flatten() {
             Some(select) if discovery_table(select).is_some() => {
                 drop(tokio::task::spawn_local(answer_discovery(self.dispatcher.clone(), call)))
             }
@@ -88,7 +89,7 @@ impl Sink for CassandraSink {
 }
 
 /// A read of `system.local` or of a peers table. Its PREPARE is the node's to answer: that shows no rows.
-#[inline]
+#[inline(always)]
 fn discovery_table(select: Statement) -> Option<SystemTable> {
     let keyspace = select.keyspace().filter(|keyspace| keyspace == "system")?;
     SystemTable::named(&keyspace, &select.table()?)
