@@ -31,7 +31,7 @@ pub(super) async fn start(
             }
             effect => effect,
         },
-        Err(LinkError::LoginRejected(_)) => Effect::NoRole,
+        Err(LinkError::LoginRejected(..)) => Effect::NoRole,
         Err(error) => return Err(error),
     };
     if settings.clients_use_certificate_role {
@@ -72,8 +72,8 @@ async fn find_effect(link: &mut Link, connector: &Connector, settings: &Settings
     match link.log_in(Some(&Login::plain(&role, &role))).await {
         Ok(_) => Ok(Effect::LoggedIn),
         // It could be given a role at any moment.
-        Err(LinkError::LoginRejected(_)) if class.contains("MutualTls") => Ok(Effect::NoRole),
-        Err(LinkError::LoginRejected(reply)) => {
+        Err(LinkError::LoginRejected(..)) if class.contains("MutualTls") => Ok(Effect::NoRole),
+        Err(LinkError::LoginRejected(reply, _)) => {
             // It has read the login, so its audit log is spared further decoys.
             if reply.as_error().is_some_and(|error| error.message.contains(&role)) {
                 connector.password_checker.get_or_init(|| class);

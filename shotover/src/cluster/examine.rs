@@ -28,7 +28,7 @@ impl Trouble {
     pub fn advice(&self) -> &'static str {
         match &self.cause {
             LinkError::LoginNeeded => "Give a credentials file, or set SHOTOVER_USERNAME and SHOTOVER_PASSWORD.",
-            LinkError::LoginRejected(_) => "Correct the credentials file, or SHOTOVER_USERNAME and SHOTOVER_PASSWORD.",
+            LinkError::LoginRejected(..) => "Correct the credentials file, or SHOTOVER_USERNAME and SHOTOVER_PASSWORD.",
             LinkError::Broken(cause) if cause.starts_with("TLS failed") => {
                 "Compare the sink's tls keys with the node's client_encryption_options and certificate."
             }

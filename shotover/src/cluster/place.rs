@@ -47,7 +47,8 @@ pub(super) async fn deciding_node(
         _ => "leads to several",
     };
     Err(format!(
-        "cannot tell which of the data centers {:?} to use: the first contact point, {first}, {cause}. Give --data-center",
+        "cannot tell which of the data centers {:?} to use: the first contact point, {first}, {cause}. \
+         Give --data-center",
         Vec::from_iter(all)
     ))
 }

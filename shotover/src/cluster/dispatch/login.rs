@@ -80,8 +80,8 @@ impl Cluster {
                     self.borrow_login(login);
                     return success;
                 }
-                Err(LinkError::LoginRejected(verdict)) if rejection.is_some() => return verdict,
-                Err(LinkError::LoginRejected(verdict)) => rejection = Some((node, verdict)),
+                Err(LinkError::LoginRejected(verdict, _)) if rejection.is_some() => return verdict,
+                Err(LinkError::LoginRejected(verdict, _)) => rejection = Some((node, verdict)),
                 Err(LinkError::Declined(reply) | LinkError::LoginUndecided(reply)) => failure = reply,
                 Err(error) => {
                     node.note_failure(&error);

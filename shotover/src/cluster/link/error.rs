@@ -1,6 +1,7 @@
 //! Why a connection to a node cannot be used.
 
 use super::SILENCE_LIMIT;
+use crate::message::Login;
 use crate::net::{self, tls};
 use crate::protocol::reply::Reply;
 use std::fmt::Display;
@@ -19,12 +20,12 @@ pub(in crate::cluster) enum LinkError {
     /// The node is well, and said no.
     #[error("it answered {}", .0.describe())]
     Declined(Reply<'static>),
-    /// The node could not judge a login. Its message is not shown, since it may quote the password.
+    /// The node could not judge a login. As with a rejection, its message is not shown: it may quote the password.
     #[error("it answered the login with {}", .0.summary())]
     LoginUndecided(Reply<'static>),
     /// The login is wrong, or the node is of another cluster.
-    #[error("it rejected the login: {}", .0.summary())]
-    LoginRejected(Reply<'static>),
+    #[error("it rejected the login{} as incorrect or not permitted", of_role(.1))]
+    LoginRejected(Reply<'static>, Option<Login>),
     #[error("it asks for a login")]
     LoginNeeded,
     /// Neither the node nor the login is to blame.
@@ -38,7 +39,7 @@ impl LinkError {
     }
 
     pub fn refuses_login(&self) -> bool {
-        matches!(self, Self::LoginRejected(_) | Self::LoginNeeded)
+        matches!(self, Self::LoginRejected(..) | Self::LoginNeeded)
     }
 
     pub fn garbage(what: impl Display) -> Self {
@@ -55,7 +56,7 @@ impl LinkError {
 
     pub(super) fn unexpected(reply: Reply<'static>) -> Self {
         match reply.as_error() {
-            Some(error) if error.rejects_credentials() => Self::LoginRejected(reply),
+            Some(error) if error.rejects_credentials() => Self::LoginRejected(reply, None),
             Some(_) => Self::Declined(reply),
             None => Self::garbage(format_args!("a reply with {}", reply.opcode)),
         }
@@ -70,4 +71,8 @@ impl From<io::Error> for LinkError {
             Self::Broken(tls::explain(&error))
         }
     }
+}
+
+fn of_role(login: &Option<Login>) -> String {
+    login.as_ref().map_or(String::new(), |login| format!(" of role {login:?}"))
 }

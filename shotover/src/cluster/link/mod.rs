@@ -175,6 +175,7 @@ impl Link {
             Opcode::AUTH_CHALLENGE => Err(LinkError::Inconclusive("logins of several steps are not supported".into())),
             _ => Err(match LinkError::unexpected(reply) {
                 LinkError::Declined(reply) => LinkError::LoginUndecided(reply),
+                LinkError::LoginRejected(reply, _) => LinkError::LoginRejected(reply, login.cloned()),
                 error => error,
             }),
         }
