@@ -68,7 +68,7 @@ async fn no_way_of_reaching_a_keyspace_slips_past_a_deny() {
         "GRANT MODIFY ON KEYSPACE @ TO app",
         "REVOKE SELECT ON @.orders FROM app",
         "BEGIN TRANSACTION LET row = (SELECT * FROM @.orders WHERE k = 1); SELECT row.v; COMMIT TRANSACTION",
-        "BEGIN BATCH UPDATE other.t SET v = 1 WHERE d = P0000-00-01T00:00:00DELETE FROM @.orders WHERE k = 1 APPLY BATCH",
+        "BEGIN BATCH DELETE FROM other.t WHERE d = P0000-00-01T00:00:00DELETE FROM @.orders WHERE k = 1 APPLY BATCH",
         "CREATE TABLE other.copy LIKE @.orders",
         "COMMENT ON TABLE @.orders IS 'x'",
     ] {

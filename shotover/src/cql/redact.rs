@@ -11,7 +11,8 @@ const LONGEST_TEXT: usize = 1000;
 /// Bounds the cost of looking for a name among the earlier ones.
 const LONGEST_COLUMN: usize = 64;
 
-const ENDS_VALUE: &str = "and where if using order group limit allow per with primary from select insert update delete apply then end commit";
+const ENDS_VALUE: &str = "and where if using order group limit allow per with primary from select insert update \
+    delete apply then end commit";
 /// Types, for hints and casts, and the keywords that can stand among values.
 const AMONG_VALUES: &str = "ascii bigint blob boolean date decimal double duration float inet int smallint text time \
     timestamp timeuuid tinyint uuid varchar varint frozen list map tuple vector key default unset";

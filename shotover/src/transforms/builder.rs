@@ -140,7 +140,8 @@ impl Builder {
         if matches!(settings.scope, Scope::Single(_)) && *depth == 1 && !rewrites_peers {
             let skipped = guard.map_or(String::new(), |guard| format!(", and so round its {guard}"));
             let finding = format!(
-                "drivers can go round the chain of source {label:?}{skipped}: CassandraSinkSingle shows them the nodes' own addresses"
+                "drivers can go round the chain of source {label:?}{skipped}: \
+                 CassandraSinkSingle shows them the nodes' own addresses"
             );
             self.bypass = Some(Bypass { finding, skips_guard: guard.is_some() });
         }

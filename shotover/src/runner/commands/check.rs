@@ -44,13 +44,15 @@ pub(super) async fn run(cli: &Cli, arguments: &Arguments) -> Result<()> {
         "{} to fix",
         if report.problems == 1 { "1 problem".into() } else { format!("{} problems", report.problems) }
     );
-    say(if arguments.connect { "Nothing to fix." } else { "Nothing to fix. Add --connect to try the nodes too." });
+    let verdict = if report.has_warned { "Nothing to fix, but read the warnings above." } else { "Nothing to fix." };
+    say(format_args!("{verdict}{}", if arguments.connect { "" } else { " Add --connect to try the nodes too." }));
     Ok(())
 }
 
 #[derive(Default)]
 struct Report {
     problems: usize,
+    has_warned: bool,
 }
 
 impl Report {
@@ -59,7 +61,8 @@ impl Report {
     }
 
     /// For what the proxy can work with.
-    fn warning(&self, finding: impl Display, advice: &str) {
+    fn warning(&mut self, finding: impl Display, advice: &str) {
+        self.has_warned = true;
         say(format_args!("warning  {finding}\n         {advice}"));
     }
 
