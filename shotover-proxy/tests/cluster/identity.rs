@@ -10,12 +10,6 @@ use test_helpers::{loopback, wait};
 
 const STRANGER: &str = "of another cluster";
 
-fn relay_at(address: SocketAddr, nodes: &[SocketAddr]) -> Relay {
-    let relay = Relay::balancing(address, nodes);
-    relay.open();
-    relay
-}
-
 async fn data_center(proxy: &Proxy) -> Result<String> {
     Client::connect(proxy.address()).await?.call("SELECT * FROM system.local").await?.rows()?.get(0, "data_center")
 }
@@ -44,7 +38,7 @@ async fn a_node_of_another_cluster_at_a_known_address_gets_nothing() -> Result<(
         assert_eq!(write_beside(stranger, &proxy).await?, (40, 0));
 
         cluster.relay(1).close().await;
-        let pod = relay_at(taken, &[stranger]);
+        let pod = Relay::start(taken, &[stranger]);
         proxy.wait_for_complaint("is down").await;
         assert_eq!(write_beside(stranger, &proxy).await?, (40, 0));
         proxy.wait_for_complaint("and so is not node").await;
@@ -62,15 +56,15 @@ async fn a_cluster_that_has_lost_every_address_is_found_again_through_its_contac
     let (contact_point, own) = (loopback::cql_address(), cluster.node(0).direct_address);
     let sinks = [proxy().cluster_sink(&[contact_point], "dc1", "rack1"), proxy().single_sink(contact_point)];
     for sink in sinks {
-        let service = relay_at(contact_point, &[own]);
+        let service = Relay::start(contact_point, &[own]);
         let mut proxy = sink.allow("").start().await;
         assert_eq!(write_beside(stranger, &proxy).await?, (40, 0));
 
         service.close().await;
-        let mut pods = vec![relay_at(contact_point, &[stranger])];
+        let mut pods = vec![Relay::start(contact_point, &[stranger])];
         for node in cluster.nodes() {
             cluster.relay(node.index).close().await;
-            pods.push(relay_at(node.address, &[stranger]));
+            pods.push(Relay::start(node.address, &[stranger]));
         }
         proxy.wait_for_complaint(STRANGER).await;
         assert_eq!(write_beside(stranger, &proxy).await?, (0, 0));
@@ -79,7 +73,7 @@ async fn a_cluster_that_has_lost_every_address_is_found_again_through_its_contac
         assert!(!write_beside(stranger, &proxy).await.is_ok_and(|outcome| outcome != (0, 0)));
 
         pods.remove(0).close().await;
-        pods.push(relay_at(contact_point, &[own]));
+        pods.push(Relay::start(contact_point, &[own]));
         wait::until("its own cluster", async || write_beside(stranger, &proxy).await.is_ok_and(|it| it == (40, 0)))
             .await;
         for pod in pods {
@@ -96,7 +90,7 @@ async fn nodes_behind_a_service_address_are_known_by_their_own() -> Result<()> {
     let (ring, keys) = (Ring::of(&cluster, "rf1").await, &keys_with_tokens(&cluster).await?[..60]);
     let (service, mut nodes) = (loopback::cql_address(), cluster.addresses());
     for _ in 0..2 {
-        let relay = relay_at(service, &nodes);
+        let relay = Relay::start(service, &nodes);
         let proxy = proxy().cluster_sink(&[service], "dc1", "rack1").start().await;
         let reads = keys.iter().map(|(key, _)| format!("SELECT v FROM rf1.kv WHERE k = {key}"));
         let routed = route(&cluster, &mut Client::connect(proxy.address()).await?, reads).await?;
@@ -107,7 +101,7 @@ async fn nodes_behind_a_service_address_are_known_by_their_own() -> Result<()> {
         nodes.rotate_right(1);
     }
 
-    let _service = relay_at(service, &nodes);
+    let _service = Relay::start(service, &nodes);
     let unplaced = proxy().contact_point(service).start().await;
     assert!(unplaced.wait_for_complaint("Give --data-center").await.message.contains("leads to several"));
     Ok(())
@@ -122,7 +116,7 @@ async fn nodes_that_only_a_forwarded_port_or_a_balancer_reaches_are_used_through
     }
     for behind in [&nodes[..1], &nodes] {
         let way_in = SocketAddr::from((loopback::reserve(), 19042));
-        let _relay = relay_at(way_in, behind);
+        let _relay = Relay::start(way_in, behind);
         let proxy = proxy().contact_point(way_in).allow("Connection refused").start().await;
         // Each version needs a connection of its own.
         for version in Version::ALL {
@@ -149,7 +143,7 @@ async fn the_first_contact_point_gives_the_data_center_even_when_it_is_down() ->
 async fn a_data_center_that_cannot_be_told_is_kept_by_an_upgrade_and_refused_at_a_restart() -> Result<()> {
     let cluster = shared().await;
     let forwarded = loopback::cql_address();
-    let port = relay_at(forwarded, &[cluster.node(DC2[0]).address]);
+    let port = Relay::start(forwarded, &[cluster.node(DC2[0]).address]);
     let builder = proxy().contact_point(forwarded).contact_point(cluster.node(0).address);
     let mut proxy = builder.allow(&forwarded.to_string()).upgradable().start().await;
     assert_eq!(data_center(&proxy).await?, "dc2");

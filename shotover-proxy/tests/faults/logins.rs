@@ -40,8 +40,7 @@ async fn a_stranger_with_other_passwords_refuses_and_closes_nobody() -> Result<(
     served(&mut client).await?;
 
     rig.cluster.stop(0).await;
-    let pod = Relay::new(rig.cluster.node(0).address, stranger.node(0).address);
-    pod.open();
+    let _pod = Relay::start(rig.cluster.node(0).address, &[stranger.node(0).address]);
     rig.wait_for_log_about(0, "may be of another cluster").await;
     for _ in 0..10 {
         served(&mut connector.connect().await?).await?;
@@ -55,11 +54,7 @@ async fn a_stranger_with_other_passwords_refuses_and_closes_nobody() -> Result<(
 async fn a_cluster_that_moved_while_a_stranger_refused_the_borrowed_login_is_found_again() -> Result<()> {
     let (cluster, stranger) = (one_node().role("ann", "secret").start(), one_node().role("ann", "other").start());
     let (old, new) = (loopback::cql_address(), loopback::cql_address());
-    let relay_at = |address, cluster: &ScriptedCluster| {
-        let relay = Relay::new(address, cluster.node(0).address);
-        relay.open();
-        relay
-    };
+    let relay_at = |address, cluster: &ScriptedCluster| Relay::start(address, &[cluster.node(0).address]);
     let pod = relay_at(old, &cluster);
     let proxy = proxy_for(&cluster).sink_key("first_contact_points", json!([old, new])).allow("").start().await;
     let connector = Client::to(proxy.address()).login("ann", "secret");

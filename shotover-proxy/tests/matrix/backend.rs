@@ -80,9 +80,7 @@ impl Backend {
         let node = self.cluster.node(0).address;
         // Drivers take the address from the node and the port from their contact point.
         let address = SocketAddr::new(node.ip(), loopback::reserve_port());
-        let relay = Relay::new(address, node);
-        relay.open();
-        (relay, address)
+        (Relay::start(address, &[node]), address)
     }
 
     /// A sink's `tls` key that these nodes accept.

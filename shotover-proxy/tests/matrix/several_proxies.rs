@@ -59,9 +59,7 @@ impl Fleet {
         let (mut relays, mut proxies) = (Vec::new(), Vec::new());
         for (index, member) in members.iter().enumerate() {
             let proxy = backend.proxy().among(&members, index).listen(loopback::cql_address()).start().await;
-            let relay = Relay::new(member.address, proxy.address());
-            relay.open();
-            relays.push(relay);
+            relays.push(Relay::start(member.address, &[proxy.address()]));
             proxies.push(proxy);
         }
         Self { members, relays, proxies }

@@ -64,8 +64,7 @@ async fn a_node_from_an_unknown_authority_is_refused_whether_or_not_names_are_ch
 async fn a_node_with_the_wrong_name_is_refused_unless_names_are_not_checked() {
     let backend = Backend::with_logins().await;
     let alias = loopback::cql_address();
-    let relay = Relay::new(alias, backend.cluster.node(0).direct_address);
-    relay.open();
+    let _relay = Relay::start(alias, &[backend.cluster.node(0).direct_address]);
     let mut tls = backend.sink_tls();
     assert_reports(alias, tls.clone(), "wrong name").await;
 

@@ -10,7 +10,6 @@ use super::Cluster;
 use super::link::{Link, LinkError};
 use super::membership::host_id;
 use super::node::Node;
-use crate::message::Login;
 use crate::prepared::NodeId;
 use crate::protocol::envelope::Version;
 use crate::throttle::warn_throttled;
@@ -40,8 +39,7 @@ pub(super) struct Agreement {
 
 impl Cluster {
     /// Returns once the live nodes of every data center have one schema, or fails after ten seconds.
-    pub async fn schema_agreement(&self, asker: Option<&Login>) -> Result<(), String> {
-        self.borrow_login_if_needed(asker);
+    pub async fn schema_agreement(&self) -> Result<(), String> {
         let (asked, mut agreed_as_of) = (Instant::now(), self.agreement.agreed_as_of.subscribe());
         self.agreement.wanted.notify_one();
         if timeout(LONGEST_HOLD, agreed_as_of.wait_for(|&began| began >= Some(asked))).await.is_ok() {

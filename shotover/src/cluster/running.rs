@@ -48,8 +48,9 @@ impl Running {
             |it: &Arc<Self>| it.cluster.settings == settings && Arc::ptr_eq(&it.cluster.statements, &statements);
         Self::all().into_iter().find(is_same).unwrap_or_else(|| {
             let cluster = Cluster::new(settings, statements);
-            Self::memories().iter().for_each(|memory| cluster.inherit(memory));
-            INHERITED.lock().unwrap_or_else(PoisonError::into_inner).iter().for_each(|memory| cluster.inherit(memory));
+            for memory in Self::memories().iter().chain(&*INHERITED.lock().unwrap_or_else(PoisonError::into_inner)) {
+                cluster.inherit(memory);
+            }
             let running = Arc::new(Self { following: tokio::spawn(cluster.clone().follow()).abort_handle(), cluster });
             RUNNING.lock().unwrap_or_else(PoisonError::into_inner).push(Arc::downgrade(&running));
             running

@@ -25,5 +25,5 @@ pub(crate) use key::{Bound, KeyColumn, KeyPlan};
 pub(crate) use lexer::Class;
 pub(crate) use literal::KeyType;
 pub(crate) use outline::{Kind, Outline};
-pub(crate) use redact::without_values;
+pub(crate) use redact::{is_plain_name, without_values};
 pub(crate) use target::{Extent, Target, targets};

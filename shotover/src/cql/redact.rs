@@ -57,7 +57,8 @@ fn is_keyword(word: Lexeme, text: &str) -> bool {
     word.is_reserved(text) || word.is_any(text, "as contains distinct exists filtering group json ttl values")
 }
 
-fn is_plain(name: &str) -> bool {
+/// A name with other characters may hold a value, as that of the selector `m['key']` does.
+pub(crate) fn is_plain_name(name: &str) -> bool {
     name.chars().all(|c| c.is_alphanumeric() || c == '_')
 }
 
@@ -84,7 +85,7 @@ fn stray_value(pieces: &[Option<Lexeme>], text: &str, kind: Kind) -> Option<usiz
         _ => "in contains between values json",
     };
     // Few columns have such a name, and many values do.
-    let is_odd = |name: Lexeme| name.class == Class::QuotedName && !is_plain(&name.name(text));
+    let is_odd = |name: Lexeme| name.class == Class::QuotedName && !is_plain_name(&name.name(text));
     let relations = pieces.iter().position(|piece| piece.is_some_and(|it| it.is(text, "where"))).unwrap_or(usize::MAX);
     // `value` is the depth of brackets at which the current one began.
     let (mut depth, mut value, mut is_lower_bound) = (0, None, false);

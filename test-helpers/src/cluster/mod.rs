@@ -212,7 +212,7 @@ impl Cluster {
         for node in nodes.iter().cloned() {
             let folder = self.janitor.folder().join(format!("node{}", node.index));
             let home = NodeHome::create(folder, &self.spec, &node, &seeds, self.authority.as_ref());
-            let relay = self.spec.relays.then(|| Relay::new(node.address, node.direct_address));
+            let relay = self.spec.relays.then(|| Relay::closed(node.address, node.direct_address));
             homes.push(home.clone());
             self.members.lock().unwrap().push(Member { node, home, relay, state: State::Up });
         }

@@ -60,12 +60,18 @@ impl Drop for Acceptor {
 
 impl Relay {
     /// A relay from `address` to `node`, which refuses connections until it is opened.
-    pub fn new(address: SocketAddr, node: SocketAddr) -> Self {
-        Self::balancing(address, &[node])
+    pub fn closed(address: SocketAddr, node: SocketAddr) -> Self {
+        Self::new(address, &[node])
     }
 
-    /// The same, for a service address: each connection goes to the next of `nodes`.
-    pub fn balancing(address: SocketAddr, nodes: &[SocketAddr]) -> Self {
+    /// An open relay. Each connection goes to the next of `nodes`, as through a service address.
+    pub fn start(address: SocketAddr, nodes: &[SocketAddr]) -> Self {
+        let relay = Self::new(address, nodes);
+        relay.open();
+        relay
+    }
+
+    fn new(address: SocketAddr, nodes: &[SocketAddr]) -> Self {
         let link = Link {
             nodes: nodes.into(),
             fault: watch::Sender::default(),

@@ -88,8 +88,7 @@ impl Dispatcher {
     /// For statements that this cluster is not known to have with the types that the client has.
     pub(super) async fn dispatch_once_prepared(self: Rc<Self>, attempt: Attempt) {
         let request = &attempt.call.request;
-        let fits = |prepared: &Prepared| prepared.with_form(self.cluster.id, |form| prepared.fits(form));
-        let unknown = executed_statements(request).into_iter().filter(|it| fits(it) != Some(true));
+        let unknown = executed_statements(request).into_iter().filter(|it| self.fits(it) != Some(true));
         let outcome = try_join_all(unknown.map(|prepared| self.introduce(prepared, request))).await;
         match outcome.map(|_| self.retyped(request)) {
             Ok(None) => self.redispatch(attempt),
@@ -112,9 +111,14 @@ impl Dispatcher {
         Ok(())
     }
 
+    /// Whether this cluster's markers have the types that the client has. `None` until it has prepared the statement.
+    fn fits(&self, prepared: &Prepared) -> Option<bool> {
+        prepared.with_form(self.cluster.id, |form| prepared.fits(form))
+    }
+
     /// UNPREPARED, if a node could take the request's values for other types than they were encoded as.
     fn retyped(&self, request: &Request) -> Option<Reply<'static>> {
-        let is_retyped = |it: &PreparedRef| it.with_form(self.cluster.id, |form| !it.fits(form)) == Some(true);
+        let is_retyped = |it: &PreparedRef| self.fits(it) == Some(false);
         request.statements().find(|it| it.prepared().is_some_and(is_retyped))?.id().map(Reply::unprepared)
     }
 
@@ -122,12 +126,13 @@ impl Dispatcher {
     /// names only the first unknown id of a batch, so all of them are prepared.
     pub(super) async fn repair(self: Rc<Self>, attempt: Attempt, peer: Rc<Peer>) {
         let request = &attempt.call.request;
-        let repairs = executed_statements(request).into_iter().map(|it| self.prepare_again(it, &attempt, &peer));
+        let statements = executed_statements(request);
+        let repairs = statements.iter().map(|it| self.prepare_again(it, &attempt, &peer));
         let (outcome, now) = (try_join_all(repairs).await, Instant::now());
         if let Some(reply) = self.retyped(request) {
             return attempt.call.answer(reply);
         }
-        let is_known = executed_statements(request).iter().all(|it| it.form(self.cluster.id).is_some());
+        let is_known = statements.iter().all(|it| it.form(self.cluster.id).is_some());
         match outcome {
             _ if self.is_unwanted(&attempt, now) => self.drop_unsent(attempt),
             Ok(_) if !is_known => self.redispatch(attempt),

@@ -120,7 +120,7 @@ async fn evaluate(cluster: &Cluster, request: &Request) -> Option<Reply<'static>
     let table = discovery_table(statement)?;
     let mut snapshot = cluster.snapshot(login).await;
     if snapshot.is_ok() && table == SystemTable::Local && polls_schema_version(statement.text()) {
-        if let Err(cause) = cluster.schema_agreement(login).await {
+        if let Err(cause) = cluster.schema_agreement().await {
             return Some(Reply::read_timeout(request.consistency(), cause));
         }
         snapshot = cluster.snapshot(login).await;

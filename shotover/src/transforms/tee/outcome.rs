@@ -1,5 +1,6 @@
 //! What a response means: whether the request ran, and whether another response says the same.
 
+use crate::cql::is_plain_name;
 use crate::{Request, Response};
 
 const SERVER_ERROR: i32 = 0x0000;
@@ -69,11 +70,7 @@ fn difference_in_rows(page: &crate::Rows, other: &crate::Rows) -> Option<String>
     }
     let (number, (row, other_row)) = (1..).zip(page.rows.iter().zip(&other.rows)).find(|(_, (a, b))| a != b)?;
     let column = row.iter().zip(other_row).position(|(a, b)| a != b)?;
-    // The name of a selector such as `m['key']` holds its literal.
     let name = page.columns()[column].name();
-    let is_plain = name.chars().all(|c| c.is_alphanumeric() || c == '_');
-    Some(format!(
-        "row {number} differs in column {}",
-        if is_plain { format!("{name:?}") } else { (column + 1).to_string() }
-    ))
+    let column = if is_plain_name(name) { format!("{name:?}") } else { (column + 1).to_string() };
+    Some(format!("row {number} differs in column {column}"))
 }
