@@ -10,8 +10,8 @@ use serde_json::json;
 use shotover::internals::steps;
 use shotover_gate::traffic::{EXECUTE, TRAFFIC};
 use std::collections::BTreeMap;
-use std::fs;
 use std::process::ExitCode;
+use std::{env, fs};
 
 const BASELINE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/baseline.txt");
 const COMMAND: &str = "./dev gate";
@@ -72,7 +72,9 @@ fn count() -> Result<Counts> {
 fn compare(baseline: &Counts) -> Result<()> {
     let here = baseline::platform();
     if here != baseline.platform {
-        println!("SKIPPED the instruction gate: its baseline is for `{}`, and this is `{here}`", baseline.platform);
+        let reason = format!("its baseline is for `{}`, and this is `{here}`", baseline.platform);
+        ensure!(env::var_os("CI").is_none(), "the instruction gate cannot run, and CI may not skip it: {reason}");
+        println!("SKIPPED the instruction gate: {reason}");
         return Ok(());
     }
     let counts = count()?;
