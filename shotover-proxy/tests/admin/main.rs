@@ -9,3 +9,4 @@ mod page;
 mod port;
 mod rules;
 mod status;
+mod surface;
