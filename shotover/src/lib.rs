@@ -41,7 +41,7 @@
 #![warn(missing_docs)]
 
 // The layers, from the top. Each imports only from those below it.
-mod runner;
+mod server;
 
 mod admin;
 
@@ -49,6 +49,7 @@ mod config;
 
 pub mod testing;
 
+mod migrate;
 mod source;
 
 mod transforms;
@@ -82,7 +83,7 @@ pub use chain::{
     Column, Consistency, DataType, Draft, DraftStatement, Error, Kind, Next, NodeEvent, PerClient, Request, Response,
     Rows, Setup, Statement, Target, Transform, Value,
 };
+pub use config::register;
 pub use cql::Fingerprint;
 pub use observe::{Counter, Gauge};
-pub use runner::{run, run_as_version};
-pub use transforms::register;
+pub use server::{run, run_as_version};

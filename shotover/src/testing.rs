@@ -27,9 +27,8 @@
 //! # }
 //! ```
 
-use crate::chain::{ChainFactory, DeadEnd, Onward, Sink};
-use crate::cluster::Notice;
-use crate::message::{self, Call, Identity, Login, Recipient, Session};
+use crate::chain::{ChainFactory, DeadEnd, Onward};
+use crate::message::{self, Call, Identity, Login, Notice, Recipient, Session, Sink};
 use crate::prepared::{Definition, Prepared, PreparedRef};
 use crate::protocol::envelope::{Header, Opcode, Version};
 use crate::protocol::handshake::Greeting;

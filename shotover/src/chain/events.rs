@@ -1,7 +1,7 @@
 //! Passes a cluster's events up a chain.
 
 use super::Transform;
-use crate::cluster::Notice;
+use crate::message::Notice;
 use crate::protocol::event::{Event, EventKind};
 use futures_util::future::select_all;
 use std::net::SocketAddr;

@@ -1,9 +1,8 @@
 //! Passes a request along a chain.
 
 use super::tasks::{self, Tasks};
-use super::{Error, Request, Response, Sink, SinkFactory, Stage, StageFactory};
-use crate::cluster::Notice;
-use crate::message::{Call, Login};
+use super::{Error, Request, Response, Stage, StageFactory};
+use crate::message::{Call, Login, Notice, Sink, SinkFactory};
 use crate::observe::TransformMeter;
 use crate::protocol::envelope::{Opcode, Version};
 use crate::protocol::error::ErrorCode;

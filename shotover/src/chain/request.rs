@@ -1,7 +1,7 @@
 //! A request, as a transform sees it.
 
 use super::{Draft, Error, Kind, Statement, Target, Value};
-use crate::cql::without_values;
+use crate::cql::{SystemKeyspace, without_values};
 use crate::message::{self, Recipient};
 use crate::protocol::envelope::{Header, Opcode};
 use crate::protocol::request::query_body;
@@ -71,7 +71,7 @@ impl Request {
         match self.kind() {
             Kind::Use => true,
             Kind::Select => {
-                matches!(self.keyspace().as_deref(), Some("system" | "system_schema" | "system_virtual_schema"))
+                self.keyspace().and_then(|name| SystemKeyspace::named(&name)).is_some_and(|it| it.is_driver_metadata)
                     && self.table().is_some()
             }
             _ => false,

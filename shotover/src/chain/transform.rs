@@ -1,7 +1,7 @@
 //! The trait that a transform implements, and the form that a chain holds it in.
 
 use super::{Next, NodeEvent, Request, Response, Setup, events};
-use crate::cluster::Notice;
+use crate::message::Notice;
 use crate::message::Recipient;
 use foldhash::HashMap;
 use futures_util::future::LocalBoxFuture;

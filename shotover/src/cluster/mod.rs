@@ -5,7 +5,7 @@
 
 mod agreement;
 mod backoff;
-mod certificate;
+
 mod control;
 mod dispatch;
 mod examine;
@@ -20,6 +20,7 @@ mod running;
 mod schema;
 mod settings;
 mod siblings;
+mod sink;
 mod snapshot;
 mod survey;
 
@@ -29,14 +30,14 @@ pub(crate) use inspect::NodeReport;
 pub(crate) use node::Expected;
 pub(crate) use running::{Memory, Running};
 pub(crate) use settings::{Home, PrepareOn, Scope, Settings};
+pub(crate) use sink::start_sink;
 pub(crate) use snapshot::Snapshot;
 
-use crate::message::Login;
+use crate::message::{Login, Notice};
 use crate::net::Address;
 use crate::observe::SinkMeter;
 use crate::prepared::{Cache, ClusterId};
 
-use crate::protocol::event::Event;
 use crate::protocol::handshake::Greeting;
 use membership::Membership;
 use std::sync::Arc;
@@ -51,14 +52,6 @@ const NOTICE_BACKLOG: usize = 4096;
 const LOGINS_AT_ONCE: usize = 4;
 /// How long a client waits for a cluster that has neither answered nor refused.
 const DISCOVERY_PATIENCE: Duration = Duration::from_secs(10);
-
-/// What the cluster has to tell clients unasked.
-#[derive(Debug, Clone)]
-pub(crate) enum Notice {
-    Event(Arc<Event>),
-    /// Connections can no longer be opened as this login (or with none), so its clients must log in again.
-    StaleLogin(Option<Login>),
-}
 
 /// What has been learnt so far. Once known, a part is kept through any outage.
 #[derive(Default)]

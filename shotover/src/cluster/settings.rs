@@ -28,6 +28,25 @@ pub(crate) struct Settings {
     pub max_pools: usize,
 }
 
+impl Settings {
+    /// Every other setting has its default.
+    pub fn new(scope: Scope, credentials: Option<Login>) -> Self {
+        Self {
+            chain: "cassandra".into(),
+            scope,
+            connect_timeout: Duration::from_secs(3),
+            // Long enough for a TRUNCATE or a count.
+            read_timeout: Duration::from_secs(120),
+            tls: None,
+            clients_use_certificate_role: false,
+            credentials,
+            prepare_on: PrepareOn::All,
+            leave_slow_rack: true,
+            max_pools: 1024,
+        }
+    }
+}
+
 #[derive(Debug, PartialEq)]
 pub(crate) enum Scope {
     /// Every node of one data center, hidden behind the proxies.

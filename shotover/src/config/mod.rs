@@ -1,7 +1,15 @@
-//! The two configuration files.
+//! The two configuration files, and the chains that are built from them.
 
+mod builder;
+mod compatibility;
+pub(crate) mod credentials;
+mod registry;
+mod sinks;
+mod tee;
 mod topology;
 
+pub(crate) use builder::Bypass;
+pub use registry::register;
 pub(crate) use topology::{ChainConfig, SourceConfig, Topology};
 
 use crate::yaml::Document;

@@ -1,12 +1,15 @@
 //! `topology.yaml`: the sources and their chains.
 
-use crate::chain::{ChainFactory, SinkFactory};
+use super::builder::{Builder, Bypass};
+use super::compatibility::{self, Transport};
+use super::registry;
+use crate::chain::ChainFactory;
 use crate::cluster::Settings;
+use crate::message::SinkFactory;
 use crate::net::Address;
 use crate::net::tls::SourceTls;
 use crate::prepared::Cache;
 use crate::source::Limits;
-use crate::transforms::{Builder, Bypass};
 use crate::yaml::{self, Document, Mistake, Node};
 use anyhow::Result;
 use serde::Deserialize;
@@ -39,12 +42,6 @@ pub(crate) struct SourceConfig {
     pub limits: Limits,
 }
 
-#[derive(Debug, Clone, Deserialize)]
-enum Transport {
-    Tcp,
-    WebSocket,
-}
-
 /// A source's chain as it is written, from which any number can be started.
 #[derive(Clone)]
 pub(crate) struct ChainConfig {
@@ -64,7 +61,7 @@ impl Topology {
         struct Keys {
             sources: Vec<IgnoredAny>,
         }
-        let (mut check, mut sources) = (Builder::default(), Vec::new());
+        let (mut check, mut sources) = (Builder::checking(registry::find), Vec::new());
         match root.read::<Keys>() {
             Ok(keys) if keys.sources.is_empty() => check.mistakes.push(root.mistake("there are no sources")),
             keys => check.mistakes.extend(keys.err()),
@@ -90,7 +87,7 @@ fn read_source(
     let (heading, source) = item.variant()?;
     match heading.text().unwrap_or_default() {
         "Cassandra" => {}
-        kind @ ("Valkey" | "Redis" | "Kafka" | "OpenSearch") => {
+        kind if compatibility::OTHER_PROTOCOLS.contains(&kind) => {
             return Err(heading.mistake(format_args!("the source {kind} is not supported")));
         }
         other => return Err(heading.mistake(yaml::unknown("source", other, &["Cassandra"]))),
@@ -139,7 +136,7 @@ impl ChainConfig {
 
     /// What it starts ends when the factory and all that was made from it are dropped, or at once on an error.
     pub fn start(&self, statements: &Arc<Cache>) -> Result<SinkFactory> {
-        let mut builder = Builder::starting(statements);
+        let mut builder = Builder::starting(registry::find, statements);
         let chain = self.walk(&mut builder);
         match &builder.bypass {
             Some(Bypass { finding, skips_guard: true }) => warn!("Note that {finding}. {}", Bypass::ADVICE),
@@ -150,14 +147,14 @@ impl ChainConfig {
     }
 
     pub fn bypass(&self) -> Option<Bypass> {
-        let mut check = Builder::default();
+        let mut check = Builder::checking(registry::find);
         self.walk(&mut check);
         check.bypass
     }
 
     /// Of every Cassandra sink, in the order of the file.
     pub fn sink_settings(&self) -> Result<Vec<Settings>> {
-        let mut check = Builder::default();
+        let mut check = Builder::checking(registry::find);
         self.walk(&mut check);
         if check.mistakes.is_empty() { Ok(check.unstarted_sinks) } else { Err(self.document.explain(check.mistakes)) }
     }

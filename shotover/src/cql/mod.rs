@@ -13,6 +13,7 @@ mod lexer;
 mod literal;
 mod outline;
 mod redact;
+mod system_keyspace;
 mod target;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -26,4 +27,5 @@ pub(crate) use lexer::Class;
 pub(crate) use literal::KeyType;
 pub(crate) use outline::{Kind, Outline};
 pub(crate) use redact::{is_plain_name, without_values};
+pub(crate) use system_keyspace::SystemKeyspace;
 pub(crate) use target::{Extent, Target, targets};

@@ -9,5 +9,5 @@ pub mod steps;
 
 /// [`crate::run`] with these flags in place of the process's own. Call it once per process.
 pub fn run_proxy(flags: &[&str]) -> std::process::ExitCode {
-    crate::runner::run_with(["shotover-proxy"].iter().chain(flags).map(Into::into))
+    crate::server::run_with(["shotover-proxy"].iter().chain(flags).map(Into::into))
 }

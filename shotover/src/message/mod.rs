@@ -5,9 +5,11 @@ mod call;
 mod outcome;
 mod request;
 mod session;
+mod sink;
 mod statement;
 
 pub(crate) use call::{Call, Recipient};
 pub(crate) use request::{Rejection, Request};
 pub(crate) use session::{Identity, Login, Session};
+pub(crate) use sink::{Notice, Sink, SinkFactory};
 pub(crate) use statement::Statement;

@@ -30,9 +30,6 @@ use std::num::NonZeroU64;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-/// The counter that QueryRules keeps and the status page shows, by `rule` and `outcome`.
-pub(crate) const RULE_MATCHES: &str = "shotover_query_rule_matches_total";
-
 /// `observability` in `config.yaml`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields, default)]

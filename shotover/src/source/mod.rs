@@ -17,8 +17,7 @@ pub(crate) use limits::Limits;
 pub(crate) use listener::{Accepted, Listener, Reception};
 pub(crate) use transfer::{Baggage, Parcel, Verdict};
 
-use crate::chain::{Sink, SinkFactory};
-use crate::cluster::Notice;
+use crate::message::{Notice, Sink, SinkFactory};
 use crate::observe::ClientMeter;
 use crate::prepared::{Cache, WorkerCache};
 use crate::protocol::event::Event;

@@ -6,7 +6,7 @@ use serde::Deserialize;
 const DATA_KINDS: [Kind; 5] = [Kind::Select, Kind::Insert, Kind::Update, Kind::Delete, Kind::Batch];
 
 #[derive(Deserialize)]
-pub(super) struct ConsistencyOverride {
+pub(crate) struct ConsistencyOverride {
     /// The first that matches decides.
     rules: Vec<Rule>,
 }

@@ -4,7 +4,7 @@ use crate::{DataType, Error, Next, Request, Response, Rows, Setup, Transform};
 use serde::Deserialize;
 use tracing::info;
 
-pub(super) struct DebugPrinter;
+pub(crate) struct DebugPrinter;
 
 impl Transform for DebugPrinter {
     type Config = ();
@@ -26,7 +26,7 @@ impl Transform for DebugPrinter {
 }
 
 #[derive(Deserialize)]
-pub(super) enum DebugReturner {
+pub(crate) enum DebugReturner {
     /// Shotover's fixed reply. Here it is one row with one text column.
     #[serde(rename = "Valkey", alias = "Redis")]
     Text(String),
@@ -52,7 +52,7 @@ impl Transform for DebugReturner {
     }
 }
 
-pub(super) struct NullSink;
+pub(crate) struct NullSink;
 
 impl Transform for NullSink {
     type Config = ();

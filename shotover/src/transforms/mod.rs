@@ -1,20 +1,17 @@
-//! The built-in transforms, one file or folder each, and how a chain is put together from its configuration.
+//! The built-in transforms, one file or folder each. They are written as a user's own would be.
 
-pub(crate) mod cassandra_sink;
-
-mod builder;
-mod coalesce;
 mod consistency_override;
-mod credentials;
 mod debug;
 mod peers_rewrite;
 mod query_counter;
 mod query_rules;
 mod query_type_filter;
-mod registry;
 mod request_throttling;
-mod tee;
 
-pub(crate) use builder::{Builder, Bypass};
-pub use registry::register;
-pub(crate) use tee::{finish_mirroring, flip_switches, flipped_switches};
+pub(crate) use consistency_override::ConsistencyOverride;
+pub(crate) use debug::{DebugPrinter, DebugReturner, NullSink};
+pub(crate) use peers_rewrite::PeersRewrite;
+pub(crate) use query_counter::QueryCounter;
+pub(crate) use query_rules::QueryRules;
+pub(crate) use query_type_filter::QueryTypeFilter;
+pub(crate) use request_throttling::RequestThrottling;

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use std::num::NonZeroU16;
 
 #[derive(Deserialize)]
-pub(super) struct PeersRewrite {
+pub(crate) struct PeersRewrite {
     port: NonZeroU16,
 }
 

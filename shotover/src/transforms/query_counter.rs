@@ -20,11 +20,11 @@ const LABELS: [&str; 42] = [
 ];
 
 #[derive(Deserialize)]
-pub(super) struct Keys {
+pub(crate) struct Keys {
     counter_name: Option<String>,
 }
 
-pub(super) struct QueryCounter {
+pub(crate) struct QueryCounter {
     name: String,
     /// One for each label. A series appears when it is first counted.
     counters: [OnceLock<Counter>; LABELS.len()],

@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub(super) struct Lists {
+pub(crate) struct Lists {
     allow_list: Option<Vec<Class>>,
     deny_list: Option<Vec<Class>>,
 }
@@ -32,7 +32,7 @@ impl Class {
     }
 }
 
-pub(super) struct QueryTypeFilter {
+pub(crate) struct QueryTypeFilter {
     refused: Vec<Class>,
 }
 

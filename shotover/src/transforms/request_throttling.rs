@@ -11,11 +11,11 @@ const LOWEST_RATE: u32 = 50;
 const SECOND: u64 = 1_000_000_000;
 
 #[derive(Deserialize)]
-pub(super) struct Keys {
+pub(crate) struct Keys {
     max_requests_per_second: u32,
 }
 
-pub(super) struct RequestThrottling {
+pub(crate) struct RequestThrottling {
     rate: u64,
     began: Instant,
     /// When all that was admitted will have been paid for, in nanoseconds since `began`.

@@ -12,6 +12,7 @@ mod statements;
 use super::{metrics, readiness};
 use crate::observe::registry::{COUNTERS, TIMINGS};
 use crate::observe::{self, Histogram, SinkMeter, SourceMeter};
+use crate::transforms::QueryRules;
 use foldhash::HashMap;
 use recent::{Counted, Period, Timed, Traffic};
 use serde_json::{Value, json};
@@ -83,7 +84,7 @@ impl Board {
         }
         self.traffic.advance(latency, errors, period);
         self.retries.advance(COUNTERS.named(SinkMeter::RETRIES).values().map(|it| it.get()).sum(), period);
-        for (labels, counter) in COUNTERS.named(observe::RULE_MATCHES) {
+        for (labels, counter) in COUNTERS.named(QueryRules::MATCHES) {
             let label = |wanted| labels.iter().find(|(name, _)| name == wanted).map(|it| it.1.clone());
             let key = ["rule", "outcome"].map(|name| label(name).unwrap_or_default());
             self.rules.entry(key).or_default().advance(counter.get(), period);

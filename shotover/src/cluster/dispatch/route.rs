@@ -3,7 +3,7 @@
 use super::view::{Peer, View};
 use super::{Attempt, Dispatcher};
 use crate::cluster::Snapshot;
-use crate::cql::Kind;
+use crate::cql::{Kind, SystemKeyspace};
 use crate::message::{Request, Statement};
 use crate::observe::partitions;
 use crate::prepared::Form;
@@ -58,7 +58,7 @@ impl Dispatcher {
         match (statement.kind(), keyspace.as_deref()) {
             // DESCRIBE pages through one node's schema; DDL on two nodes at once can collide.
             (Kind::Ddl | Kind::Describe | Kind::Use, _) => Wish::FirstOf(&snapshot.control_first),
-            (_, Some("system" | "system_schema" | "system_views" | "system_virtual_schema")) => {
+            (_, Some(name)) if SystemKeyspace::named(name).is_some_and(|it| it.is_node_local) => {
                 Wish::FirstOf(&snapshot.control_first)
             }
             (Kind::Select | Kind::Insert | Kind::Update | Kind::Delete | Kind::Batch, Some(keyspace)) => {

@@ -2,11 +2,12 @@
 //!
 //! Discovery, probes and login checks use it as it is. A shared connection is a link whose handshake is done.
 
+mod certificate;
 mod error;
 
 pub(super) use error::LinkError;
 
-use super::{Settings, certificate};
+use super::Settings;
 use crate::message::Login;
 use crate::net::{Address, READ_BUFFER, Socket};
 use crate::protocol::decoder::{Decoder, Flow};

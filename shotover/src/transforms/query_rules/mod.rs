@@ -5,8 +5,6 @@ mod partition_keys;
 mod rate;
 mod text;
 
-use crate::cql;
-use crate::observe::RULE_MATCHES;
 use crate::{Counter, Error, Kind, Next, Request, Response, Setup, Transform};
 use config::{Action, Conditions, Config};
 use partition_keys::PartitionKeys;
@@ -31,6 +29,11 @@ enum Effect {
     Count,
     Deny(Option<String>),
     Limit(Rate),
+}
+
+impl QueryRules {
+    /// The counter of matches, by `rule` and `outcome`.
+    pub const MATCHES: &str = "shotover_query_rule_matches_total";
 }
 
 impl Transform for QueryRules {
@@ -58,7 +61,7 @@ impl Transform for QueryRules {
             };
             let help = "Requests that a rule of QueryRules matched.";
             let [passed, refused] =
-                [passed, refused].map(|it| Counter::new(RULE_MATCHES, help, &[("rule", &name), ("outcome", it)]));
+                [passed, refused].map(|it| Counter::new(Self::MATCHES, help, &[("rule", &name), ("outcome", it)]));
             rules.push(Rule { name, conditions, expires: expires.map(|it| it.0), effect, passed, refused });
         }
         Ok(Self { rules, partition_keys: PartitionKeys::default() })
@@ -108,7 +111,7 @@ impl Transform for QueryRules {
 }
 
 fn is_unreadable(request: &Request) -> bool {
-    request.inner.statements().any(|statement| statement.kind() == cql::Kind::Unknown)
+    request.statements().any(|statement| statement.kind() == Kind::Unknown)
 }
 
 impl Rule {

@@ -1,20 +1,15 @@
 //! Tee's keys in the topology file.
 
-use super::backlog::Backlog;
-use super::switch::{Side, Switch};
-use super::{OnMismatch, Shared, Tee, Way};
-use crate::Counter;
-use crate::chain::Stage;
-use crate::transforms::builder::{Builder, Entry, Part};
-use crate::transforms::credentials;
+use super::builder::{Builder, Entry, Part};
+use super::credentials;
+use crate::migrate::{OnMismatch, Side, Switch, TeeSettings};
 use crate::yaml::Mistake;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use std::cell::Cell;
+
 use std::num::{NonZeroU16, NonZeroUsize};
 use std::path::PathBuf;
-use std::rc::Rc;
-use std::sync::Arc;
+
 use tracing::info;
 
 const DEFAULT_QUEUE: usize = 64 << 20;
@@ -42,10 +37,7 @@ enum Behavior {
     SubchainOnMismatch(IgnoredAny),
 }
 
-pub(in crate::transforms) fn make(
-    builder: &mut Builder,
-    Entry { kind, name, keys: node }: Entry,
-) -> Result<Part, Mistake> {
+pub(super) fn make(builder: &mut Builder, Entry { kind, name, keys: node }: Entry) -> Result<Part, Mistake> {
     let blame = |key, why: String| node.get(key).unwrap_or(&node).mistake(why);
     let keys = node.read::<Keys>();
     let file = keys.as_ref().ok().and_then(|keys| keys.credentials_file.as_deref());
@@ -59,12 +51,16 @@ pub(in crate::transforms) fn make(
     let subchain = subchain.map(|list| builder.chain(list, &mismatch_label, None));
 
     let (keys, login) = (keys?, login.map_err(|why| blame("credentials_file", format!("{why:#}")))?);
-    let behavior = keys.behavior.unwrap_or(Behavior::Ignore);
-    if matches!(behavior, Behavior::SubchainOnMismatch(_)) && subchain.is_none() {
-        return Err(blame("behavior", "SubchainOnMismatch needs a list of transforms".into()));
-    }
+    let on_mismatch = match keys.behavior {
+        None | Some(Behavior::Ignore) => None,
+        Some(Behavior::LogWarningOnMismatch) => Some(OnMismatch::Log),
+        Some(Behavior::FailOnMismatch) => Some(OnMismatch::Fail),
+        Some(Behavior::SubchainOnMismatch(_)) => Some(OnMismatch::Run(
+            subchain.ok_or_else(|| blame("behavior", "SubchainOnMismatch needs a list of transforms".into()))?,
+        )),
+    };
     let can_lead = keys.switch_port.is_some() || keys.result_source == Some(Side::Tee);
-    builder.current.has_free_mirror |= can_lead || !matches!(behavior, Behavior::Ignore);
+    builder.current.has_free_mirror |= can_lead || on_mismatch.is_some();
     builder.current.has_tee = true;
     builder.current.guard.get_or_insert(kind);
     if let Some(port) = keys.switch_port {
@@ -82,30 +78,8 @@ pub(in crate::transforms) fn make(
     let switch = Switch::new(keys.result_source.unwrap_or(Side::Regular), port, label)
         .map_err(|why| blame("switch_port", format!("cannot listen on the switch_port: {why}")))?;
 
-    let inexact = |reason| {
-        let help = "Writes whose effect can differ between the two clusters.";
-        Counter::new("shotover_tee_inexact_writes_total", help, &[("chain", label), ("reason", reason)])
-    };
-    let help = "Requests that the two sides answered differently.";
-    let shared = Arc::new(Shared {
-        writes_only: keys.writes_only,
-        login,
-        switch,
-        backlog: Arc::new(Backlog::new(label, keys.max_queued_bytes.map_or(DEFAULT_QUEUE, NonZeroUsize::get))),
-        mismatches: Counter::new("shotover_tee_mismatches_total", help, &[("chain", label)]),
-        conditional_writes: inexact("conditional"),
-        counter_writes: inexact("counter"),
-    });
-    let stage = move || -> Box<dyn Stage> {
-        let needs_introduction = Some(Rc::new(Cell::new(true)));
-        let on_mismatch = match behavior {
-            Behavior::Ignore => None,
-            Behavior::LogWarningOnMismatch => Some(OnMismatch::Log),
-            Behavior::FailOnMismatch => Some(OnMismatch::Fail),
-            Behavior::SubchainOnMismatch(_) => subchain.as_ref().map(|chain| OnMismatch::Run(chain.start())),
-        };
-        let mirror = Way { chain: mirror.start(), login: shared.login.clone(), needs_introduction };
-        Box::new(Tee { shared: shared.clone(), mirror, on_mismatch })
-    };
-    Ok(Part { stages: vec![(kind, Arc::new(stage))], ..Part::default() })
+    let max_queued_bytes = keys.max_queued_bytes.map_or(DEFAULT_QUEUE, NonZeroUsize::get);
+    let tee =
+        TeeSettings { label, mirror, on_mismatch, writes_only: keys.writes_only, login, switch, max_queued_bytes };
+    Ok(Part { stages: vec![(kind, tee.into_stage())], ..Part::default() })
 }

@@ -1,7 +1,7 @@
 //! The worker threads. Each has a single-threaded runtime, and shares no socket with another.
 
+use crate::migrate::finish_mirroring;
 use crate::source::{Accepted, Baggage, Blueprint, Source};
-use crate::transforms::finish_mirroring;
 use anyhow::{Context, Result};
 use futures_util::future::{FutureExt, LocalBoxFuture, join_all};
 use std::net::SocketAddr;

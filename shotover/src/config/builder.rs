@@ -2,23 +2,20 @@
 //!
 //! Checking a file and starting its chains are one walk, so that the two cannot disagree.
 
-use super::cassandra_sink::{self, ClusterSinkConfig, SingleSinkConfig};
-use super::registry;
-use crate::chain::{ChainFactory, DeadEnd, Setup, SinkFactory, StageFactory, Transform};
-use crate::cluster::{Scope, Settings};
-use crate::message::Login;
+use super::sinks::{ClusterSinkConfig, SingleSinkConfig};
+use crate::chain::{ChainFactory, DeadEnd, Setup, StageFactory, Transform};
+use crate::cluster::{Scope, Settings, start_sink};
+use crate::message::{Login, SinkFactory};
 use crate::prepared::Cache;
 use crate::yaml::{Mistake, Node};
-use serde::Deserialize;
-use serde::de::IgnoredAny;
+
 use std::mem::replace;
-use std::num::{NonZeroU16, NonZeroUsize};
+use std::num::NonZeroU16;
 use std::sync::Arc;
 use tokio::task::JoinSet;
-use tracing::info;
 
-#[derive(Default)]
 pub(crate) struct Builder {
+    find: Find,
     /// `None` while only checking, when nothing is started, bound or logged.
     statements: Option<Arc<Cache>>,
     pub mistakes: Vec<Mistake>,
@@ -77,10 +74,18 @@ pub(super) struct Part {
 
 pub(super) type Make = fn(&mut Builder, Entry) -> Result<Part, Mistake>;
 
+/// Gives the transform that a name in the file stands for, or says why there is none.
+pub(super) type Find = fn(&str) -> Result<(&'static str, Make), String>;
+
 impl Builder {
+    pub(super) fn checking(find: Find) -> Self {
+        let (mistakes, unstarted_sinks, switch_ports, current) = Default::default();
+        Self { find, statements: None, mistakes, unstarted_sinks, switch_ports, bypass: None, current }
+    }
+
     /// What it builds runs on the current runtime until it is dropped.
-    pub fn starting(statements: &Arc<Cache>) -> Self {
-        Self { statements: Some(statements.clone()), ..Self::default() }
+    pub(super) fn starting(find: Find, statements: &Arc<Cache>) -> Self {
+        Self { statements: Some(statements.clone()), ..Self::checking(find) }
     }
 
     pub(super) fn is_starting(&self) -> bool {
@@ -119,7 +124,7 @@ impl Builder {
 
     fn part(&mut self, item: &Node, is_last: bool) -> Result<Part, Mistake> {
         let (heading, keys) = item.variant()?;
-        let (kind, make) = registry::find(heading.text().unwrap_or_default()).map_err(|why| heading.mistake(why))?;
+        let (kind, make) = (self.find)(heading.text().unwrap_or_default()).map_err(|why| heading.mistake(why))?;
         let name = keys.get("name").map(Node::read).transpose()?.flatten();
         let part = make(self, Entry { kind, name, keys: keys.without("name") })?;
         self.current.rewrites_peers |= kind == "CassandraPeersRewrite";
@@ -146,7 +151,7 @@ impl Builder {
             self.bypass = Some(Bypass { finding, skips_guard: guard.is_some() });
         }
         let sink = match &self.statements {
-            Some(statements) => cassandra_sink::start(settings, statements.clone()),
+            Some(statements) => start_sink(settings, statements.clone()),
             None => {
                 self.unstarted_sinks.push(settings);
                 DeadEnd::factory()
@@ -155,12 +160,9 @@ impl Builder {
         Ok(Part { sink: Some(sink), ..Part::default() })
     }
 
-    /// For the transforms that spread clients over copies of a sub-chain, which one shared copy does better.
-    fn in_place(&mut self, entry: &Entry) -> Part {
-        if self.is_starting() {
-            info!("{} runs its chain once: connections to nodes are already pooled and shared", entry.kind);
-        }
-        let ChainFactory { stages, sink, background } = self.parts(&entry.keys);
+    /// The list under `owner`'s key `chain`, as the rest of the chain that is being built.
+    pub(super) fn inline(&mut self, owner: &Node) -> Part {
+        let ChainFactory { stages, sink, background } = self.parts(owner);
         Part { stages, sink: Some(sink), background }
     }
 }
@@ -189,27 +191,4 @@ pub(super) fn cluster_sink(builder: &mut Builder, entry: Entry) -> Result<Part, 
 
 pub(super) fn single_sink(builder: &mut Builder, entry: Entry) -> Result<Part, Mistake> {
     builder.sink(&entry, entry.keys.read::<SingleSinkConfig>()?.settings())
-}
-
-pub(super) fn parallel_map(builder: &mut Builder, entry: Entry) -> Result<Part, Mistake> {
-    #[derive(Deserialize)]
-    #[expect(dead_code, reason = "the keys are only checked")]
-    struct Keys {
-        parallelism: NonZeroUsize,
-        ordered_results: bool,
-        chain: IgnoredAny,
-    }
-    let part = builder.in_place(&entry);
-    entry.keys.read::<Keys>().map(|_| part)
-}
-
-pub(super) fn connection_balance_and_pool(builder: &mut Builder, entry: Entry) -> Result<Part, Mistake> {
-    #[derive(Deserialize)]
-    #[expect(dead_code, reason = "the keys are only checked")]
-    struct Keys {
-        max_connections: NonZeroUsize,
-        chain: IgnoredAny,
-    }
-    let part = builder.in_place(&entry);
-    entry.keys.read::<Keys>().map(|_| part)
 }

@@ -7,6 +7,7 @@ mod init;
 use super::cli::Cli;
 use super::plan::Plan;
 use crate::cluster::{Home, Scope, Settings, Survey};
+use crate::config::credentials;
 use anyhow::{Context, Result, bail};
 use clap::Subcommand;
 use std::io::Write;
@@ -55,7 +56,7 @@ fn settings_from_flags(cli: &Cli) -> Result<Settings> {
     let address = SocketAddr::from((Ipv4Addr::LOCALHOST, flags.listen.port));
     let home = Home::Discovered { address, data_center: flags.data_center.clone(), rack: flags.rack.clone() };
     let scope = Scope::Cluster { contact_points: flags.contact_points.clone(), home };
-    Settings::new(scope, flags.credentials_file.as_deref())
+    Ok(Settings::new(scope, credentials::load(flags.credentials_file.as_deref())?))
 }
 
 /// The sink of the named source, or else of the first.

@@ -1,12 +1,12 @@
 //! Turns flags or files into sources that are ready to serve.
 
 use super::cli::{Cli, Direct};
-use crate::cluster::{Home, Scope, Settings};
-use crate::config::{ChainConfig, Config, SourceConfig, Topology};
+use crate::cluster::{Home, Scope, Settings, start_sink};
+use crate::config::{Bypass, ChainConfig, Config, SourceConfig, Topology, credentials};
 use crate::net::Address;
 use crate::prepared::Cache;
 use crate::source::Blueprint;
-use crate::transforms::{Bypass, cassandra_sink};
+
 use anyhow::{Context, Result, ensure};
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
@@ -88,7 +88,7 @@ impl SourcePlan {
             tls: self.keys.tls.as_ref().map(|tls| tls.load()).transpose()?,
             sink: match &self.chain {
                 Chain::FromFile(chain) => chain.start(statements)?,
-                Chain::FromFlags(sink) => cassandra_sink::start(sink.settings()?, statements.clone()),
+                Chain::FromFlags(sink) => start_sink(sink.settings()?, statements.clone()),
             },
             statements: statements.clone(),
         })
@@ -152,7 +152,7 @@ impl FlagSink {
         let (data_center, rack) = (self.data_center.clone(), self.rack.clone());
         let home = Home::Discovered { address: self.advertised, data_center, rack };
         let scope = Scope::Cluster { contact_points: self.contact_points.clone(), home };
-        Settings::new(scope, self.credentials_file.as_deref())
+        Ok(Settings::new(scope, credentials::load(self.credentials_file.as_deref())?))
     }
 }
 

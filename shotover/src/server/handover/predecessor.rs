@@ -3,11 +3,11 @@
 use super::channel::{Channel, PATIENCE};
 use super::{Commit, FORMAT, Receipt, Request, Response, Shipment, Statement};
 use crate::cluster::Running;
+use crate::migrate::flipped_switches;
 use crate::net::ports;
 use crate::prepared::Cache;
-use crate::runner::workers::Workers;
+use crate::server::workers::Workers;
 use crate::source::{Parcel, Verdict};
-use crate::transforms::flipped_switches;
 use anyhow::{Result, bail, ensure};
 use foldhash::HashSet;
 use std::time::Duration;

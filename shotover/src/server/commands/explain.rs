@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 #[derive(Debug, clap::Args)]
-pub(in crate::runner) struct Arguments {
+pub(in crate::server) struct Arguments {
     /// The statement, with its values written out
     #[arg(value_name = "CQL")]
     statement: String,

@@ -3,8 +3,8 @@
 //! A node may take a certificate as a login. It then accepts any password, or after 5.0 asks for none, which
 //! looks like a cluster without logins. So each connection that shows one first finds out what it did.
 
-use super::Settings;
-use super::link::{Link, LinkError};
+use super::{Link, LinkError};
+use crate::cluster::Settings;
 use crate::message::Login;
 use crate::net::Address;
 use crate::net::tls::Connector;

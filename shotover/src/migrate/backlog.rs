@@ -2,8 +2,8 @@
 //!
 //! It is bounded in bytes. What does not fit is dropped, reads first: they may only fill half of it.
 
-use super::Way;
 use super::outcome::Outcome;
+use super::route::SideRoute;
 use crate::message::budget;
 use crate::throttle::warn_throttled;
 use crate::{Counter, Gauge, Kind, Request, Response};
@@ -64,7 +64,7 @@ impl Backlog {
         }
     }
 
-    pub fn push(self: &Arc<Self>, request: &Request, follower: &Way) {
+    pub fn push(self: &Arc<Self>, request: &Request, follower: &SideRoute) {
         let (is_write, weight) = (request.may_write(), request.inner.footprint() + OVERHEAD);
         let room = if is_write { self.limit } else { self.limit / 2 };
         let take = |bytes: usize| Some(bytes + weight).filter(|total| *total <= room);
@@ -93,7 +93,7 @@ impl Backlog {
     }
 
     /// Tokio's budget could otherwise put off taking a place in the line.
-    async fn in_turn(&self, request: &Request, follower: &Way) -> Response {
+    async fn in_turn(&self, request: &Request, follower: &SideRoute) -> Response {
         let goes_alone = request.may_write() && matches!(request.kind(), Kind::SchemaChange | Kind::Truncate);
         let _turn = match goes_alone {
             true => (Some(unconstrained(self.order.write()).await), None),

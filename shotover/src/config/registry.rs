@@ -1,16 +1,13 @@
 //! Which name in a topology file stands for which transform.
 
 use super::builder::{self, Make};
-use super::coalesce::Coalesce;
-use super::consistency_override::ConsistencyOverride;
-use super::debug::{DebugPrinter, DebugReturner, NullSink};
-use super::peers_rewrite::PeersRewrite;
-use super::query_counter::QueryCounter;
-use super::query_rules::QueryRules;
-use super::query_type_filter::QueryTypeFilter;
-use super::request_throttling::RequestThrottling;
+use super::compatibility::{self, Coalesce, ConnectionBalanceAndPool, ParallelMap};
 use super::tee;
 use crate::chain::Transform;
+use crate::transforms::{
+    ConsistencyOverride, DebugPrinter, DebugReturner, NullSink, PeersRewrite, QueryCounter, QueryRules,
+    QueryTypeFilter, RequestThrottling,
+};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 fn built_in() -> Vec<(&'static str, Make)> {
@@ -19,12 +16,12 @@ fn built_in() -> Vec<(&'static str, Make)> {
         ("CassandraSinkCluster", builder::cluster_sink),
         ("CassandraSinkSingle", builder::single_sink),
         ("Coalesce", builder::transform::<Coalesce>),
-        ("ConnectionBalanceAndPool", builder::connection_balance_and_pool),
+        ("ConnectionBalanceAndPool", compatibility::inline_chain::<ConnectionBalanceAndPool>),
         ("ConsistencyOverride", builder::transform::<ConsistencyOverride>),
         ("DebugPrinter", builder::transform::<DebugPrinter>),
         ("DebugReturner", builder::transform::<DebugReturner>),
         ("NullSink", builder::transform::<NullSink>),
-        ("ParallelMap", builder::parallel_map),
+        ("ParallelMap", compatibility::inline_chain::<ParallelMap>),
         ("QueryCounter", builder::transform::<QueryCounter>),
         ("QueryRules", builder::transform::<QueryRules>),
         ("QueryTypeFilter", builder::transform::<QueryTypeFilter>),
@@ -32,10 +29,6 @@ fn built_in() -> Vec<(&'static str, Make)> {
         ("Tee", tee::make),
     ]
 }
-
-/// Shotover has these, and saying so is kinder than suggesting another name.
-const UNSUPPORTED: &[&str] = &["Protect", "DebugForceEncode", "DebugForceParse", "DebugLogToFile"];
-const UNSUPPORTED_FAMILIES: &[&str] = &["Valkey", "Redis", "Kafka", "OpenSearch"];
 
 fn registry() -> MutexGuard<'static, Vec<(&'static str, Make)>> {
     static REGISTRY: LazyLock<Mutex<Vec<(&'static str, Make)>>> = LazyLock::new(|| built_in().into());
@@ -55,7 +48,7 @@ pub fn register<T: Transform>(name: &'static str) {
 pub(super) fn find(name: &str) -> Result<(&'static str, Make), String> {
     let registry = registry();
     registry.iter().find(|(known, _)| *known == name).copied().ok_or_else(|| {
-        if UNSUPPORTED.contains(&name) || UNSUPPORTED_FAMILIES.iter().any(|family| name.starts_with(family)) {
+        if compatibility::is_unsupported_transform(name) {
             return format!("the transform {name} is not supported");
         }
         crate::yaml::unknown("transform", name, &registry.iter().map(|(known, _)| *known).collect::<Vec<_>>())

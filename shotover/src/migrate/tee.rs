@@ -5,35 +5,66 @@
 //! (`backlog`) once the leader has; otherwise both are awaited and their answers compared (`outcome`).
 //! A conditional write is the leader's alone to judge (`effect`).
 
-mod backlog;
-mod config;
-mod effect;
-mod outcome;
-mod pin;
-mod switch;
-
-pub(crate) use backlog::finish_mirroring;
-pub(super) use config::make;
-pub(crate) use switch::{flip_switches, flipped_switches};
-
-use crate::chain::{Onward, Sink, Stage, relay};
-use crate::cluster::Notice;
-use crate::message::{Identity, Login, Session};
-use crate::protocol::envelope::Opcode;
+use super::backlog::{Backlog, Loss};
+use super::outcome::{self, Outcome};
+use super::route::SideRoute;
+use super::switch::{Side, Switch};
+use super::{effect, pin};
+use crate::chain::{ChainFactory, Onward, Stage, StageFactory, relay};
+use crate::cql::SystemKeyspace;
+use crate::message::{Login, Notice, Sink};
 use crate::protocol::error::WriteType;
 use crate::protocol::event::EventKind;
 use crate::system_tables::{gocql, polls_schema_version};
 use crate::{Counter, Error, Kind, Next, Request, Response};
-use backlog::{Backlog, Loss};
 use futures_util::future::{LocalBoxFuture, join};
-use outcome::Outcome;
 use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
-
-use switch::{Side, Switch};
 use tokio::sync::broadcast::Receiver;
 use tracing::warn;
+
+pub(crate) struct TeeSettings<'a> {
+    /// Names the Tee in metrics and in the log.
+    pub label: &'a str,
+    pub mirror: ChainFactory,
+    /// `None` under `Ignore`.
+    pub on_mismatch: Option<OnMismatch<ChainFactory>>,
+    pub writes_only: bool,
+    pub login: Option<Login>,
+    pub switch: Switch,
+    pub max_queued_bytes: usize,
+}
+
+impl TeeSettings<'_> {
+    pub fn into_stage(self) -> StageFactory {
+        let Self { label, mirror, on_mismatch, writes_only, login, switch, max_queued_bytes } = self;
+        let inexact = |reason| {
+            let help = "Writes whose effect can differ between the two clusters.";
+            Counter::new("shotover_tee_inexact_writes_total", help, &[("chain", label), ("reason", reason)])
+        };
+        let help = "Requests that the two sides answered differently.";
+        let shared = Arc::new(Shared {
+            writes_only,
+            login,
+            switch,
+            backlog: Arc::new(Backlog::new(label, max_queued_bytes)),
+            mismatches: Counter::new("shotover_tee_mismatches_total", help, &[("chain", label)]),
+            conditional_writes: inexact("conditional"),
+            counter_writes: inexact("counter"),
+        });
+        Arc::new(move || {
+            let on_mismatch = on_mismatch.as_ref().map(|action| match action {
+                OnMismatch::Log => OnMismatch::Log,
+                OnMismatch::Fail => OnMismatch::Fail,
+                OnMismatch::Run(chain) => OnMismatch::Run(chain.start()),
+            });
+            let needs_introduction = Some(Rc::new(Cell::new(true)));
+            let mirror = SideRoute { chain: mirror.start(), login: shared.login.clone(), needs_introduction };
+            Box::new(Tee { shared: shared.clone(), mirror, on_mismatch })
+        })
+    }
+}
 
 /// What all workers share.
 struct Shared {
@@ -47,56 +78,17 @@ struct Shared {
     counter_writes: Counter,
 }
 
-enum OnMismatch {
+pub(crate) enum OnMismatch<Chain> {
     Log,
     Fail,
-    Run(Onward),
+    Run(Chain),
 }
 
 struct Tee {
     shared: Arc<Shared>,
-    mirror: Way,
+    mirror: SideRoute,
     /// `None` under `Ignore`.
-    on_mismatch: Option<OnMismatch>,
-}
-
-/// The way to one of the two sides.
-#[derive(Clone)]
-struct Way {
-    chain: Onward,
-    login: Option<Login>,
-    /// Set until the side's sink has been shown a login, which its discovery may need to borrow.
-    needs_introduction: Option<Rc<Cell<bool>>>,
-}
-
-impl Way {
-    async fn answer(&self, mut request: Request) -> Response {
-        let identity = &request.inner.session.identity;
-        if let Some(login) = &self.login {
-            let identity = Identity::new(identity.version(), Some(login.clone()), identity.keyspace().map(Arc::from));
-            request.inner.session = Session::new(identity);
-        } else if let Some((needed, login)) =
-            self.needs_introduction.as_ref().filter(|it| it.get()).zip(identity.login())
-            && let Ok(greeting) = self.chain.greeting().await
-            && (greeting.authenticator.is_none()
-                || self.chain.check_login(login.clone()).await.opcode == Opcode::AUTH_SUCCESS)
-        {
-            needed.set(false);
-        }
-        self.chain.answer(request).await
-    }
-
-    /// A driver waits for the regular chain's nodes to agree on a new schema. For the others, this does.
-    async fn follow(&self, request: Request) -> Response {
-        let changes_schema = request.kind() == Kind::SchemaChange && !request.is_prepare();
-        let poll =
-            changes_schema.then(|| request.new_query("SELECT schema_version FROM system.local WHERE key='local'", []));
-        let response = self.answer(request).await;
-        if let Some(Ok(poll)) = poll.filter(|_| response.error().is_none()) {
-            self.answer(poll).await;
-        }
-        response
-    }
+    on_mismatch: Option<OnMismatch<Onward>>,
 }
 
 impl Stage for Tee {
@@ -121,7 +113,7 @@ impl Stage for Tee {
     fn call<'a>(&'a self, request: Request, next: Next<'a>) -> LocalBoxFuture<'a, Result<Response, Error>> {
         Box::pin(async move {
             let request = self.made_repeatable(request)?;
-            let regular = Way { chain: next.into_onward(), login: None, needs_introduction: None };
+            let regular = SideRoute { chain: next.into_onward(), login: None, needs_introduction: None };
             Ok(self.answer(&request, &regular).await)
         })
     }
@@ -157,17 +149,10 @@ fn outliving_client(mut request: Request) -> Request {
 impl Tee {
     /// What a cluster says of itself is no other cluster's to repeat.
     fn is_for_both(&self, request: &Request) -> bool {
-        const OWN: [&str; 6] = [
-            "system_schema",
-            "system_virtual_schema",
-            "system_views",
-            "system_traces",
-            "system_auth",
-            "system_distributed",
-        ];
+        let is_own = |name: &str| SystemKeyspace::named(name).is_some_and(|it| it.is_never_mirrored);
         match request.kind() {
             Kind::Describe | Kind::List => false,
-            Kind::Select => !self.shared.writes_only && !request.keyspace().is_some_and(|name| OWN.contains(&&*name)),
+            Kind::Select => !self.shared.writes_only && !request.keyspace().is_some_and(|name| is_own(&name)),
             _ => true,
         }
     }
@@ -185,11 +170,12 @@ impl Tee {
         Ok(request)
     }
 
-    async fn answer(&self, request: &Request, regular: &Way) -> Response {
+    async fn answer(&self, request: &Request, regular: &SideRoute) -> Response {
         let mirror_leads = self.shared.switch.leader() == Side::Tee;
         // What the leader answers reaches the client, and so must be read with the client's own rights.
         let is_own_login_needed = mirror_leads && request.inner.session.identity.login().is_some();
-        let mirror = &Way { login: self.mirror.login.clone().filter(|_| !is_own_login_needed), ..self.mirror.clone() };
+        let mirror =
+            &SideRoute { login: self.mirror.login.clone().filter(|_| !is_own_login_needed), ..self.mirror.clone() };
         let (leader, follower) = if mirror_leads { (mirror, regular) } else { (regular, mirror) };
         let lead =
             async |request| if mirror_leads { leader.follow(request).await } else { leader.answer(request).await };

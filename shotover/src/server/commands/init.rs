@@ -22,7 +22,7 @@ observability_interface: \"127.0.0.1:9001\"
 ";
 
 #[derive(Debug, clap::Args)]
-pub(in crate::runner) struct Arguments {
+pub(in crate::server) struct Arguments {
     /// The folder to write to. No file is overwritten
     #[arg(long, value_name = "PATH", default_value = "config")]
     out: PathBuf,

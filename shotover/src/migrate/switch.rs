@@ -16,14 +16,14 @@ use tracing::info;
 const PATH: &str = "/transform/tee/result-source";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
-pub(super) enum Side {
+pub(crate) enum Side {
     #[serde(rename = "regular-chain")]
     Regular,
     #[serde(rename = "tee-chain")]
     Tee,
 }
 
-pub(super) struct Switch {
+pub(crate) struct Switch {
     tee_leads: Arc<AtomicBool>,
     _server: Option<Arc<Server>>,
 }

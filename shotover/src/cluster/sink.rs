@@ -3,14 +3,9 @@
 //! Both pool connections and repair prepared statements. The cluster sink also routes, and answers the
 //! tables from which drivers would learn the nodes' addresses.
 
-mod config;
-
-pub(crate) use config::{ClusterSinkConfig, SingleSinkConfig};
-
-use crate::chain::{Sink, SinkFactory};
-use crate::cluster::{Cluster, Dispatcher, Notice, Running, Scope, Settings};
+use super::{Cluster, Dispatcher, Running, Scope, Settings};
 use crate::cql::Kind;
-use crate::message::{Call, Login, Request, Statement};
+use crate::message::{Call, Login, Notice, Request, Sink, SinkFactory, Statement};
 use crate::prepared::Cache;
 use crate::protocol::error::ErrorCode;
 use crate::protocol::handshake::Greeting;
@@ -24,7 +19,7 @@ use std::time::Instant;
 use tokio::sync::broadcast;
 
 /// Follows the cluster on the current runtime, for as long as the factory or any of its sinks lives.
-pub(crate) fn start(settings: Settings, statements: Arc<Cache>) -> SinkFactory {
+pub(crate) fn start_sink(settings: Settings, statements: Arc<Cache>) -> SinkFactory {
     let hides_nodes = matches!(settings.scope, Scope::Cluster { .. });
     let running = Running::share_or_start(settings, statements);
     Arc::new(move || CassandraSink::share_or_new(&running, hides_nodes))

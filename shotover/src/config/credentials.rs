@@ -18,7 +18,7 @@ struct Credentials {
 }
 
 /// From the file if there is one, else from the environment.
-pub(super) fn load(file: Option<&Path>) -> Result<Option<Login>> {
+pub(crate) fn load(file: Option<&Path>) -> Result<Option<Login>> {
     let Some(path) = file else { return from_environment() };
     let Credentials { username, password } = Document::open(path)?
         .parse_secret()

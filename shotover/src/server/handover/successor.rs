@@ -6,8 +6,8 @@ use crate::cluster::{Memory, Running};
 use crate::net::ports;
 use crate::prepared::{Cache, Definition, Prepared};
 
-use crate::runner::sources::Sources;
-use crate::transforms::flip_switches;
+use crate::migrate::flip_switches;
+use crate::server::sources::Sources;
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::try_join_all;
 use std::num::NonZeroU16;

@@ -1,15 +1,15 @@
 //! The two sinks' keys in the topology file.
 
+use super::credentials;
 use crate::cluster::{Home, PrepareOn, Scope, Settings};
 use crate::net::Address;
 use crate::net::tls::{Connector, SinkTls};
 use crate::system_tables::Proxy;
-use crate::transforms::credentials;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use std::net::SocketAddr;
 use std::num::{NonZeroU64, NonZeroUsize};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 use uuid::Uuid;
 
@@ -58,7 +58,7 @@ impl ClusterSinkConfig {
     pub fn settings(&self) -> Result<Settings> {
         ensure!(!self.first_contact_points.is_empty(), "first_contact_points is empty");
         let scope = Scope::Cluster { contact_points: self.first_contact_points.clone(), home: self.home()? };
-        let base = Settings::new(scope, self.credentials_file.as_deref())?;
+        let base = Settings::new(scope, credentials::load(self.credentials_file.as_deref())?);
         Settings {
             prepare_on: self.prepare_on.unwrap_or(base.prepare_on),
             leave_slow_rack: self.leave_slow_rack.unwrap_or(base.leave_slow_rack),
@@ -86,7 +86,8 @@ impl ClusterSinkConfig {
 
 impl SingleSinkConfig {
     pub fn settings(&self) -> Result<Settings> {
-        let base = Settings::new(Scope::Single(self.remote_address.clone()), self.credentials_file.as_deref())?;
+        let credentials = credentials::load(self.credentials_file.as_deref())?;
+        let base = Settings::new(Scope::Single(self.remote_address.clone()), credentials);
         Settings { clients_use_certificate_role: self.clients_use_certificate_role, ..base }.with(
             self.connect_timeout_ms,
             self.read_timeout,
@@ -97,23 +98,6 @@ impl SingleSinkConfig {
 }
 
 impl Settings {
-    /// With every default.
-    pub fn new(scope: Scope, credentials_file: Option<&Path>) -> Result<Self> {
-        Ok(Self {
-            chain: "cassandra".into(),
-            scope,
-            connect_timeout: Duration::from_secs(3),
-            // Long enough for a TRUNCATE or a count.
-            read_timeout: Duration::from_secs(120),
-            tls: None,
-            clients_use_certificate_role: false,
-            credentials: credentials::load(credentials_file)?,
-            prepare_on: PrepareOn::All,
-            leave_slow_rack: true,
-            max_pools: 1024,
-        })
-    }
-
     fn with(
         self,
         connect_timeout_ms: Option<NonZeroU64>,

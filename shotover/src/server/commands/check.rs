@@ -2,8 +2,8 @@
 
 use super::{Cli, Plan, say};
 use crate::cluster::{Expected, Home, Scope, Settings, Survey, Trouble};
+use crate::config::Bypass;
 use crate::system_tables::Proxy;
-use crate::transforms::Bypass;
 use anyhow::{Result, ensure};
 use futures_util::future::join_all;
 use rustls::client::verify_server_cert_signed_by_trust_anchor;
@@ -19,7 +19,7 @@ use std::time::Duration;
 const RENEW_WITHIN_DAYS: u64 = 14;
 
 #[derive(Debug, clap::Args)]
-pub(in crate::runner) struct Arguments {
+pub(in crate::server) struct Arguments {
     /// Also try each node, login and certificate, and compare shotover_nodes with the real racks
     #[arg(long)]
     connect: bool,
@@ -27,7 +27,7 @@ pub(in crate::runner) struct Arguments {
 
 pub(super) async fn run(cli: &Cli, arguments: &Arguments) -> Result<()> {
     let plan = Plan::load(cli).await?;
-    crate::runner::logging::parse_filter(&[("main_log_level", &plan.config.main_log_level)])?;
+    crate::server::logging::parse_filter(&[("main_log_level", &plan.config.main_log_level)])?;
     let report = &mut Report::default();
     for source in &plan.sources {
         report.ok(format_args!("source {:?} is valid, and would listen on {}", source.name, source.address));

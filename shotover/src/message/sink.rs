@@ -1,0 +1,36 @@
+//! The end of a chain: what takes requests, and what it tells clients unasked.
+
+use super::{Call, Login};
+use crate::protocol::event::Event;
+use crate::protocol::handshake::Greeting;
+use crate::protocol::reply::Reply;
+use futures_util::future::LocalBoxFuture;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+use tokio::sync::broadcast;
+
+/// The end of a chain, on one worker. A whole chain is one too.
+pub(crate) trait Sink {
+    /// Takes on the duty to answer `call`. It must not wait, and may answer at once.
+    fn submit(&self, call: Call, now: Instant);
+
+    /// What to tell a new client, or why there is nothing to tell it.
+    fn greeting(&self) -> LocalBoxFuture<'_, Result<Arc<Greeting>, String>>;
+
+    /// Answers with AUTH_SUCCESS, or with an error.
+    fn check_login(&self, login: Login) -> LocalBoxFuture<'static, Reply<'static>>;
+
+    fn notices(&self) -> broadcast::Receiver<Notice>;
+}
+
+/// Called once on each worker. What the workers share is built beforehand and captured.
+pub(crate) type SinkFactory = Arc<dyn Fn() -> Rc<dyn Sink> + Send + Sync>;
+
+/// What a sink has to tell clients unasked.
+#[derive(Debug, Clone)]
+pub(crate) enum Notice {
+    Event(Arc<Event>),
+    /// Connections can no longer be opened as this login (or with none), so its clients must log in again.
+    StaleLogin(Option<Login>),
+}

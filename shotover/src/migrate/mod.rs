@@ -1,0 +1,13 @@
+//! Moving to another cluster: the Tee that mirrors requests to it, and the switch between the two.
+
+mod backlog;
+mod effect;
+mod outcome;
+mod pin;
+mod route;
+mod switch;
+mod tee;
+
+pub(crate) use backlog::finish_mirroring;
+pub(crate) use switch::{Side, Switch, flip_switches, flipped_switches};
+pub(crate) use tee::{OnMismatch, TeeSettings};

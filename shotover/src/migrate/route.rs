@@ -1,0 +1,48 @@
+//! How a Tee reaches one of its two sides.
+
+use crate::chain::Onward;
+use crate::message::{Identity, Login, Session, Sink};
+use crate::protocol::envelope::Opcode;
+use crate::{Kind, Request, Response};
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+#[derive(Clone)]
+pub(super) struct SideRoute {
+    pub chain: Onward,
+    /// Requests run under this login instead of their client's.
+    pub login: Option<Login>,
+    /// Set until the side's sink has been shown a login, which its discovery may need to borrow.
+    pub needs_introduction: Option<Rc<Cell<bool>>>,
+}
+
+impl SideRoute {
+    pub async fn answer(&self, mut request: Request) -> Response {
+        let identity = &request.inner.session.identity;
+        if let Some(login) = &self.login {
+            let identity = Identity::new(identity.version(), Some(login.clone()), identity.keyspace().map(Arc::from));
+            request.inner.session = Session::new(identity);
+        } else if let Some((needed, login)) =
+            self.needs_introduction.as_ref().filter(|it| it.get()).zip(identity.login())
+            && let Ok(greeting) = self.chain.greeting().await
+            && (greeting.authenticator.is_none()
+                || self.chain.check_login(login.clone()).await.opcode == Opcode::AUTH_SUCCESS)
+        {
+            needed.set(false);
+        }
+        self.chain.answer(request).await
+    }
+
+    /// A driver waits for the regular chain's nodes to agree on a new schema. For the others, this does.
+    pub async fn follow(&self, request: Request) -> Response {
+        let changes_schema = request.kind() == Kind::SchemaChange && !request.is_prepare();
+        let poll =
+            changes_schema.then(|| request.new_query("SELECT schema_version FROM system.local WHERE key='local'", []));
+        let response = self.answer(request).await;
+        if let Some(Ok(poll)) = poll.filter(|_| response.error().is_none()) {
+            self.answer(poll).await;
+        }
+        response
+    }
+}
