@@ -1,8 +1,9 @@
 //! The command line.
 
-use super::commands::Command;
+use super::logging::LogFormat;
 use crate::net::Address;
-use clap::{Args, CommandFactory, FromArgMatches, Parser, ValueEnum};
+use anyhow::{Context, Result};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::{Generator, Shell};
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
@@ -117,9 +118,64 @@ pub(super) struct Direct {
     pub credentials_file: Option<PathBuf>,
 }
 
-#[derive(Debug, Clone, Copy, ValueEnum)]
-pub(super) enum LogFormat {
-    Human,
-    /// One object per line
-    Json,
+#[derive(Debug, Subcommand)]
+pub(super) enum Command {
+    /// Validate the files or flags, and say what to fix
+    Check(CheckArguments),
+    /// Write the files for one proxy per rack, from the live cluster
+    Init(InitArguments),
+    /// Show a statement's token and replicas, and which node would get it. It is not run
+    Explain(ExplainArguments),
+}
+
+#[derive(Debug, Args)]
+pub(super) struct CheckArguments {
+    /// Also try each node, login and certificate, and compare shotover_nodes with the real racks
+    #[arg(long)]
+    pub connect: bool,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct InitArguments {
+    /// The folder to write to. No file is overwritten
+    #[arg(long, value_name = "PATH", default_value = "config")]
+    pub out: PathBuf,
+
+    /// Where a rack's proxy will run. Repeat it for each rack [default: beside the rack's first node, on port 19042]
+    #[arg(long = "proxy", value_name = "[DC/]RACK=IP[:PORT]", value_parser = parse_placement)]
+    pub proxies: Vec<(String, SocketAddr)>,
+
+    /// Use TLS to the nodes, trusting this PEM file
+    #[arg(long, value_name = "PATH")]
+    pub tls_authority: Option<PathBuf>,
+
+    /// The certificate to show to the nodes
+    #[arg(long, value_name = "PATH", requires_all = ["tls_authority", "tls_key"])]
+    pub tls_certificate: Option<PathBuf>,
+
+    /// Its private key
+    #[arg(long, value_name = "PATH", requires = "tls_certificate")]
+    pub tls_key: Option<PathBuf>,
+}
+
+fn parse_placement(text: &str) -> Result<(String, SocketAddr)> {
+    let (rack, address) = text.rsplit_once('=').context("it has no `=`")?;
+    let address: Address = address.parse().map_err(anyhow::Error::msg)?;
+    let ip = address.host.parse().context("drivers are told an IP address, so a name will not do")?;
+    Ok((rack.into(), SocketAddr::new(ip, address.port)))
+}
+
+#[derive(Debug, Args)]
+pub(super) struct ExplainArguments {
+    /// The statement, with its values written out
+    #[arg(value_name = "CQL")]
+    pub statement: String,
+
+    /// The keyspace of a table that the statement names without one
+    #[arg(short, long, value_name = "NAME")]
+    pub keyspace: Option<String>,
+
+    /// The source of the topology file to go by [default: the first]
+    #[arg(long, value_name = "NAME")]
+    pub source: Option<String>,
 }

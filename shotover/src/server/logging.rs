@@ -1,12 +1,18 @@
 //! The log: lines on stdout, for people or as JSON.
 
-use super::cli::LogFormat;
 use crate::admin::SetFilter;
 use anyhow::{Context, Result, ensure};
 use std::io::IsTerminal;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{EnvFilter, Layer, Registry, fmt, reload};
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+pub(super) enum LogFormat {
+    Human,
+    /// One object per line
+    Json,
+}
 
 #[derive(Clone)]
 pub(super) struct Logging(reload::Handle<EnvFilter, Registry>);

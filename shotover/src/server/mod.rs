@@ -37,7 +37,7 @@ pub(crate) fn run_with(command_line: impl IntoIterator<Item = std::ffi::OsString
 
 fn run_cli(cli: Cli) -> ExitCode {
     if let Some(command) = &cli.command {
-        return command.run(&cli);
+        return commands::run(command, &cli);
     }
     let logging = Logging::start(cli.log_format);
     raise_descriptor_limit();

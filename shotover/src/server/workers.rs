@@ -58,11 +58,11 @@ impl Workers {
     /// Makes these the sources. One that is already there keeps its clients; one that is not listed drains.
     pub async fn configure(&self, blueprints: &[(SocketAddr, Blueprint)]) {
         let configure = |sources: &mut Vec<Rc<Source>>, blueprints: Vec<(SocketAddr, Blueprint)>| {
-            for removed in sources.iter().filter(|source| blueprints.iter().all(|it| it.0 != source.address)) {
+            for removed in sources.iter().filter(|source| blueprints.iter().all(|it| it.0 != source.address())) {
                 removed.retire();
             }
             for (address, blueprint) in blueprints {
-                match sources.iter().find(|source| source.address == address) {
+                match sources.iter().find(|source| source.address() == address) {
                     Some(source) => source.reconfigure(blueprint),
                     None => sources.push(Source::start(address, blueprint)),
                 }
@@ -119,7 +119,7 @@ async fn work(mut commands: mpsc::UnboundedReceiver<Command>) {
         let mut sources: Vec<_> = known.iter().filter_map(Weak::upgrade).collect();
         match command {
             Command::Serve { source, client, baggage, ticket } => {
-                let Some(source) = sources.iter().find(|it| it.address == source) else { continue };
+                let Some(source) = sources.iter().find(|it| it.address() == source) else { continue };
                 tokio::task::spawn_local(source.serve(client, baggage).map(|()| drop(ticket)));
             }
             Command::Run { task, mut done } => {

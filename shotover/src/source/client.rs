@@ -1,92 +1,65 @@
 //! One client: its state, and the replies that wait to be written to it.
 //!
-//! Other tasks of the worker act on a client through this, and only ever append and wake.
+//! Other tasks of the worker act on a client through these methods, which only ever append and wake.
 
-use super::Source;
+use super::context::SourceContext;
 use super::departure::Departure;
 use super::shapes::Shapes;
-use super::sweep::Timers;
+use super::state::{Phase, Stage, State};
+use super::timers::{Conditions, Timeout, Timers};
+use super::transfer::{Baggage, Restored};
 use crate::message::budget::{self, Charge};
-use crate::message::{Login, Session};
-use crate::net::Signal;
-use crate::observe::{ClientMeter, Limit};
+use crate::message::{Identity, Login, Request, Session};
+use crate::net::{Signal, Socket};
+use crate::observe::{ClientMeter, Introduction, Limit};
+use crate::protocol::decoder::Backlog;
 use crate::protocol::encoder::Encoder;
 use crate::protocol::envelope::{EVENT_STREAM, Framing, Header, Version};
 use crate::protocol::event::{Event, Registrations};
 use crate::protocol::reply::Reply;
 use crate::throttle::warn_throttled;
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, Ref, RefCell, RefMut};
+use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::task::Context;
+use std::time::Duration;
+use tokio::time::sleep;
+use tracing::debug;
 
 /// With this much unsent, a client's requests are no longer read.
-pub(super) const WATERMARK: usize = 1 << 20;
+const WATERMARK: usize = 1 << 20;
 
-/// Everything that the client has told the proxy. It owns nothing of any node's.
-#[derive(Default)]
-pub(super) struct State {
-    pub stage: Stage,
-    pub framing: Framing,
-    pub registrations: Registrations,
-    pub shapes: Shapes,
-    /// Whether its driver can be sent to another proxy without failing a request.
-    pub follows_redirects: bool,
-}
+/// Time spent waiting for a node does not count against a handshake, so guesses must be counted instead.
+const MOST_FAILED_LOGINS: u8 = 10;
 
-#[derive(Default, Clone)]
-pub(super) enum Stage {
-    #[default]
-    AwaitingStartup,
-    AwaitingLogin(Version),
-    Ready(Rc<Session>),
-}
-
-impl Stage {
-    pub fn version(&self) -> Option<Version> {
-        match self {
-            Self::AwaitingStartup => None,
-            Self::AwaitingLogin(version) => Some(*version),
-            Self::Ready(session) => Some(session.identity.version()),
-        }
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Phase {
-    Open,
-    /// New requests are sent elsewhere.
-    Redirecting,
-    /// The same, and it is closed when the rest are answered.
-    Draining,
-    /// The same, but it has ended its input, or broken it beyond reading.
-    Deaf,
-    Closed,
-}
+/// A client that has sent nothing for this long is idle, or waiting for the replies that are held back.
+const LULL: Duration = Duration::from_millis(40);
+const MOST_LULLS: usize = 10;
 
 pub(super) struct Client {
-    pub source: Rc<Source>,
-    pub address: SocketAddr,
-    pub has_tls: bool,
+    source: Rc<SourceContext>,
+    address: SocketAddr,
+    has_tls: bool,
     /// It is another proxy, and may only ask whether this one is staying.
-    pub is_sibling: Cell<bool>,
-    pub meter: ClientMeter,
-    pub state: RefCell<State>,
-    pub out: RefCell<Encoder>,
-    pub signal: Signal,
-    pub phase: Cell<Phase>,
-    pub in_flight: Cell<usize>,
+    is_sibling: Cell<bool>,
+    meter: ClientMeter,
+    state: RefCell<State>,
+    out: RefCell<Encoder>,
+    unsent: Charge,
+    signal: Signal,
+    phase: Cell<Phase>,
+    in_flight: Cell<usize>,
     /// Its next request depends on the reply to a login or a USE, and is not read until then.
-    pub is_paused: Cell<bool>,
-    pub departure: RefCell<Departure>,
-    pub timers: Timers,
-    pub failed_logins: Cell<u8>,
-    /// Bytes of its input that have been read and not yet handled.
-    pub held: Cell<usize>,
-    pub unsent: Charge,
+    is_paused: Cell<bool>,
+    departure: RefCell<Departure>,
+    timers: Timers,
+    failed_logins: Cell<u8>,
 }
 
+/// What it is, and how far it has come.
 impl Client {
-    pub fn new(source: Rc<Source>, address: SocketAddr, has_tls: bool, meter: ClientMeter) -> Self {
+    pub fn new(source: Rc<SourceContext>, address: SocketAddr, has_tls: bool, meter: ClientMeter) -> Self {
         Self {
             source,
             address,
@@ -95,6 +68,7 @@ impl Client {
             meter,
             state: RefCell::default(),
             out: RefCell::default(),
+            unsent: Charge::default(),
             signal: Signal::default(),
             phase: Cell::new(Phase::Open),
             in_flight: Cell::new(0),
@@ -102,24 +76,169 @@ impl Client {
             departure: RefCell::default(),
             timers: Timers::default(),
             failed_logins: Cell::new(0),
-            held: Cell::new(0),
-            unsent: Charge::default(),
         }
     }
 
-    /// Answers a request with this header.
+    #[inline]
+    pub fn source(&self) -> &SourceContext {
+        &self.source
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    pub fn has_tls(&self) -> bool {
+        self.has_tls
+    }
+
+    pub fn is_sibling(&self) -> bool {
+        self.is_sibling.get()
+    }
+
+    #[inline]
+    pub fn state(&self) -> Ref<'_, State> {
+        self.state.borrow()
+    }
+
+    #[inline]
+    pub fn phase(&self) -> Phase {
+        self.phase.get()
+    }
+
+    #[inline]
+    pub fn in_flight(&self) -> usize {
+        self.in_flight.get()
+    }
+
+    #[inline]
+    pub fn unsent(&self) -> usize {
+        self.out.borrow().unsent()
+    }
+
+    /// Whether it has had no traffic since the last sweep.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        !self.timers.idle().is_zero()
+    }
+
+    pub fn is_registered(&self) -> bool {
+        self.state().registrations != Registrations::default()
+    }
+
+    /// Wakes the task that drives its socket.
+    #[inline]
+    pub fn signal(&self) -> &Signal {
+        &self.signal
+    }
+}
+
+/// The steps of its handshake.
+impl Client {
+    /// Each probe restarts its handshake timeout, since a sibling never finishes a handshake.
+    pub fn become_sibling(&self) {
+        self.is_sibling.set(true);
+        self.timers.restart_stall();
+    }
+
+    /// Call it once STARTUP is answered: what follows is in the new framing.
+    pub fn start(&self, version: Version, framing: Framing, introduction: Introduction, follows_redirects: bool) {
+        self.meter.started(version, introduction);
+        self.out.borrow_mut().set_framing(framing);
+        let mut state = self.state.borrow_mut();
+        (state.stage, state.framing, state.follows_redirects) =
+            (Stage::AwaitingLogin(version), framing, follows_redirects);
+    }
+
+    /// Its later requests run as `identity`.
+    pub fn become_ready(&self, identity: Identity) {
+        self.meter.ready(&identity);
+        self.state.borrow_mut().stage = Stage::Ready(Session::new(identity));
+    }
+
+    pub fn note_failed_login(&self) {
+        self.failed_logins.update(|count| count + 1);
+        if self.failed_logins.get() >= MOST_FAILED_LOGINS {
+            self.stop_reading();
+        }
+    }
+
+    pub fn register(&self, registrations: Registrations) {
+        self.state.borrow_mut().registrations = registrations;
+    }
+}
+
+/// Requests and replies.
+impl Client {
+    #[inline]
+    pub fn may_read(&self) -> bool {
+        self.phase() <= Phase::Draining
+            && !self.is_paused.get()
+            && self.unsent() <= WATERMARK
+            && !self.departure.borrow().stops_reading()
+    }
+
+    /// `held` is how much of its input is still waiting to be handled.
+    #[inline]
+    pub fn note_input(&self, held: usize) {
+        self.timers.note_input(held);
+    }
+
+    /// If the request `pauses` the client, nothing more is read until `resume`.
+    #[inline]
+    pub fn begin_request(&self, pauses: bool) {
+        self.is_paused.set(pauses);
+        self.in_flight.update(|count| count + 1);
+    }
+
+    #[inline]
+    pub fn end_request(&self) {
+        self.in_flight.update(|count| count - 1);
+    }
+
+    pub fn resume(&self) {
+        self.is_paused.set(false);
+    }
+
+    pub fn shapes_mut(&self) -> RefMut<'_, Shapes> {
+        RefMut::map(self.state.borrow_mut(), |state| &mut state.shapes)
+    }
+
+    /// Sends a reply that came out of the chain.
+    #[inline]
+    pub fn deliver(&self, request: &Request, reply: &Reply) {
+        self.meter.answered(request, reply);
+        self.send(reply.header(request.version(), request.header().stream), &reply.body);
+    }
+
+    /// Sends a reply of the source's own to the request that has this header.
     pub fn answer(&self, request: Header, reply: &Reply) {
-        let version = self.state.borrow().stage.version().unwrap_or(request.version);
+        let version = self.state().stage.version().unwrap_or(request.version);
         self.meter.answered_at_source(reply);
         self.send(reply.header(version, request.stream), &reply.body);
     }
 
+    /// Sends a whole envelope outside any framing.
+    pub fn send_raw(&self, envelope: &[u8]) {
+        if self.phase() != Phase::Closed {
+            self.out.borrow_mut().push_raw(envelope);
+        }
+    }
+
+    pub fn send_event(&self, event: &Event) {
+        let State { stage, registrations, .. } = &*self.state();
+        if let Some(version) = stage.version().filter(|_| registrations.contains(event.kind)) {
+            let reply = event.to_reply(version);
+            self.send(reply.header(version, EVENT_STREAM), &reply.body);
+        }
+    }
+
     #[inline]
-    pub fn send(&self, header: Header, body: &[u8]) {
-        if self.out.borrow().unsent() > WATERMARK {
+    fn send(&self, header: Header, body: &[u8]) {
+        if self.unsent() > WATERMARK {
             self.close_if_hoarding();
         }
-        if self.phase.get() != Phase::Closed {
+        if self.phase() != Phase::Closed {
             let mut out = self.out.borrow_mut();
             out.push(header, body);
             self.unsent.set(out.unsent());
@@ -127,12 +246,31 @@ impl Client {
         }
     }
 
-    pub fn tell(&self, event: &Event) {
-        let State { stage, registrations, .. } = &*self.state.borrow();
-        if let Some(version) = stage.version().filter(|_| registrations.contains(event.kind)) {
-            let reply = event.to_reply(version);
-            self.send(reply.header(version, EVENT_STREAM), &reply.body);
+    /// Writes as much as `socket` takes, and says whether that was everything.
+    #[inline]
+    pub fn flush(&self, cx: &mut Context, socket: &mut Socket) -> io::Result<bool> {
+        if self.phase() < Phase::Draining && matches!(*self.departure.borrow(), Departure::Cornered) {
+            return Ok(false);
         }
+        // Otherwise a driver has time to send another request between its last reply and the close.
+        if self.phase() == Phase::Draining && self.in_flight() == 0 {
+            socket.cork();
+        }
+        let mut out = self.out.borrow_mut();
+        let written = out.written();
+        let sent = socket.poll_send(cx, &mut out)?;
+        if out.written() != written {
+            self.unsent.set(out.unsent());
+            self.timers.note_output();
+        }
+        Ok(sent.is_ready())
+    }
+}
+
+/// The ways towards being closed. See [`Phase`].
+impl Client {
+    pub fn redirect(&self) {
+        self.advance_to(Phase::Redirecting);
     }
 
     pub fn drain(&self) {
@@ -140,40 +278,97 @@ impl Client {
     }
 
     pub fn drain_if_logged_in_as(&self, login: Option<&Login>) {
-        if matches!(&self.state.borrow().stage, Stage::Ready(session) if session.identity.login() == login) {
+        if matches!(&self.state().stage, Stage::Ready(session) if session.identity.login() == login) {
             self.drain();
         }
     }
 
-    pub fn is_registered(&self) -> bool {
-        self.state.borrow().registrations != Registrations::default()
+    pub fn stop_reading(&self) {
+        self.advance_to(Phase::Deaf);
     }
 
-    pub fn drain_if_registered(&self) {
-        if self.is_registered() {
-            self.drain();
-        }
-    }
-
-    /// At once. Replies still to come are dropped.
+    /// Closes it at once. Replies still to come are dropped.
     pub fn close(&self) {
         self.advance_to(Phase::Closed);
         self.out.take();
         self.unsent.set(0);
     }
 
-    pub fn advance_to(&self, phase: Phase) {
-        if self.phase.get() < Phase::Draining {
-            self.timers.dawdling.take();
+    /// A busy client has no quiet moment to be closed in, so one is made: with its replies held back, it soon has
+    /// nothing more to send.
+    pub fn close_at_lull(self: &Rc<Self>) {
+        self.depart(Departure::Cornered);
+        let client = self.clone();
+        tokio::task::spawn_local(async move {
+            for _ in 0..MOST_LULLS {
+                let unsent = client.unsent();
+                sleep(LULL).await;
+                if client.in_flight() == 0 && client.unsent() == unsent {
+                    break;
+                }
+            }
+            client.drain();
+        });
+    }
+
+    /// Applies its timeouts. `elapsed` has passed since the last call.
+    pub fn sweep(self: &Rc<Self>, elapsed: Duration) {
+        let (settings, address) = (&self.source.active().settings, self.address);
+        let seconds = settings.limits.handshake_timeout.get();
+        let conditions = Conditions {
+            is_ready: matches!(self.state().stage, Stage::Ready(_)),
+            is_closing: self.phase() >= Phase::Draining,
+            has_requests_in_flight: self.in_flight() > 0,
+            is_memory_tight: budget::is_tight(),
+            handshake_timeout: Duration::from_secs(seconds),
+            idle_timeout: settings.idle_timeout,
+        };
+        match self.timers.advance(elapsed, conditions) {
+            None => {}
+            Some(Timeout::LastRead) => self.close(),
+            Some(Timeout::Handshake) => {
+                Limit::HandshakeTimeout.note_refusal();
+                warn_throttled!("Closing client {address}: it was not ready within handshake_timeout ({seconds} s)");
+                self.close();
+            }
+            Some(Timeout::PartialRequest) => {
+                Limit::BufferedBytes.note_refusal();
+                let limit = budget::limit();
+                warn_throttled!(
+                    "Closing client {address}: its unfinished request holds part of max_buffered_bytes ({limit})"
+                );
+                self.close();
+            }
+            Some(Timeout::Idle) => {
+                debug!("Closing client {address}: it was idle for longer than the source's timeout");
+                self.drain();
+            }
         }
-        self.phase.set(self.phase.get().max(phase));
+        if self.unsent() > WATERMARK {
+            self.close_if_hoarding();
+        }
+        let is_dismissed = self.departure.borrow_mut().advance(elapsed);
+        if is_dismissed && !self.is_sibling() {
+            self.close_at_lull();
+        }
+        // Its task may now read it again, or give back the memory that a stalled request is holding.
+        if self.is_moving() || self.timers.idle() == 2 * elapsed && self.timers.holds_input() {
+            self.signal.wake();
+        }
+    }
+
+    fn advance_to(&self, phase: Phase) {
+        if self.phase() < Phase::Draining {
+            self.timers.restart_stall();
+        }
+        self.phase.set(self.phase().max(phase));
         self.signal.wake();
     }
 
     /// A node's reader never waits for a client, so one that does not read can only be cut off.
     #[cold]
-    pub fn close_if_hoarding(&self) {
-        let (unsent, limit) = (self.out.borrow().unsent(), self.source.setup().settings.limits.max_unsent_reply_bytes);
+    fn close_if_hoarding(&self) {
+        let (unsent, limit) = (self.unsent(), self.source.limits().max_unsent_reply_bytes);
         let excess = if unsent > limit.get() {
             Limit::UnsentReplyBytes.note_refusal();
             format!("max_unsent_reply_bytes ({limit})")
@@ -185,5 +380,45 @@ impl Client {
         };
         warn_throttled!("Closing client {}: it has left {unsent} bytes unread, more than {excess}", self.address);
         self.close();
+    }
+}
+
+/// Moving to another process in an upgrade.
+impl Client {
+    /// A client with TLS cannot, since its session keys stay in this process.
+    pub fn can_move(&self) -> bool {
+        !self.has_tls && !self.is_sibling() && self.phase() == Phase::Open
+    }
+
+    #[inline]
+    pub fn is_moving(&self) -> bool {
+        self.departure.borrow().is_moving()
+    }
+
+    /// Returns the departure that this one replaces.
+    pub fn depart(&self, departure: Departure) -> Departure {
+        self.signal.wake();
+        self.departure.replace(departure)
+    }
+
+    /// It leaves the client as it is, in case the other process does not take it.
+    pub fn snapshot(&self, input: Backlog) -> Baggage {
+        Baggage::of(self.address, &self.state(), self.meter.introduction(), input, self.out.borrow_mut().copy_unsent())
+    }
+
+    /// Returns what its decoder is to start from.
+    pub fn restore(&self, baggage: Baggage) -> Backlog {
+        let Restored { state, introduction, input, unsent } = baggage.restore(|it| Stage::Ready(Session::new(it)));
+        if let Some(version) = state.stage.version() {
+            self.meter.started(version, introduction);
+        }
+        if let Stage::Ready(session) = &state.stage {
+            self.meter.ready(&session.identity);
+        }
+        let mut out = self.out.borrow_mut();
+        out.push_raw(&unsent);
+        out.set_framing(state.framing);
+        self.state.replace(state);
+        input
     }
 }

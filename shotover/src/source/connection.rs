@@ -1,9 +1,10 @@
 //! The one task that drives a client's socket.
 
-use super::client::{Client, Phase};
+use super::client::Client;
 use super::departure::Departure;
 use super::input::Input;
 use super::opening::open;
+use super::state::Phase;
 use super::transfer::{Parcel, Verdict};
 use crate::net::{Socket, tls};
 use crate::protocol::decoder::Backlog;
@@ -30,7 +31,7 @@ pub(super) async fn run(client: &Rc<Client>, stream: std::net::TcpStream, backlo
             Ok(Stop::AtRest) if Box::pin(connection.offer_to_successor()).await != Some(Verdict::Taken) => {}
             Ok(Stop::AtRest | Stop::CutOff) => return,
             Ok(Stop::Drained) => return Box::pin(connection.linger()).await,
-            Err(error) => return debug!("Lost client {}: {}", client.address, tls::explain(&error)),
+            Err(error) => return debug!("Lost client {}: {}", client.address(), tls::explain(&error)),
         }
     }
 }
@@ -52,54 +53,34 @@ impl Connection<'_> {
     /// Writes and reads.
     fn poll_turn(&mut self, cx: &mut Context) -> Poll<io::Result<Stop>> {
         let client = self.input.client;
-        client.signal.clear();
+        client.signal().clear();
         let is_flushed = loop {
             // Replies go first: they are what a client is waiting for, and sending them may lift the watermark.
-            let is_flushed = self.send(cx)?;
-            if !self.input.may_read() {
+            let is_flushed = client.flush(cx, &mut self.socket)?;
+            if !client.may_read() {
                 break is_flushed;
             }
-            let unsent = client.out.borrow().unsent();
+            let unsent = client.unsent();
             let was_stopped = self.read(cx)?;
             if !was_stopped {
-                break if client.out.borrow().unsent() > unsent { self.send(cx)? } else { is_flushed };
+                break if client.unsent() > unsent { client.flush(cx, &mut self.socket)? } else { is_flushed };
             }
         };
-        if !client.timers.quiet.get().is_zero() {
+        if client.is_idle() {
             self.input.shrink();
         }
-        let is_answered = client.in_flight.get() == 0;
-        let is_moving = || matches!(*client.departure.borrow(), Departure::Moving { .. });
-        let stop = match client.phase.get() {
+        let is_answered = client.in_flight() == 0;
+
+        let stop = match client.phase() {
             Phase::Closed => Stop::CutOff,
             Phase::Draining | Phase::Deaf if is_answered && is_flushed => Stop::Drained,
-            Phase::Open if is_answered && is_moving() && client.out.borrow().unsent() <= MOST_CARRIED => Stop::AtRest,
+            Phase::Open if is_answered && client.is_moving() && client.unsent() <= MOST_CARRIED => Stop::AtRest,
             _ => {
-                client.signal.register(cx);
+                client.signal().register(cx);
                 return Poll::Pending;
             }
         };
         Poll::Ready(Ok(stop))
-    }
-
-    /// Whether everything has been written.
-    fn send(&mut self, cx: &mut Context) -> io::Result<bool> {
-        let client = self.input.client;
-        if client.holds_replies() {
-            return Ok(false);
-        }
-        // Otherwise a driver has time to send another request between its last reply and the close.
-        if client.phase.get() == Phase::Draining && client.in_flight.get() == 0 {
-            self.socket.cork();
-        }
-        let mut out = client.out.borrow_mut();
-        let written = out.written();
-        let sent = self.socket.poll_send(cx, &mut out)?;
-        if out.written() != written {
-            client.unsent.set(out.unsent());
-            client.timers.quiet.take();
-        }
-        Ok(sent.is_ready())
     }
 
     /// Whether it stopped for a reason of the client's, with no wake-up arranged for further input.
@@ -112,7 +93,7 @@ impl Connection<'_> {
             Ok(stop) => Ok(stop.is_some()),
             // It may have closed only its own half, and still be waiting for replies.
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                input.client.advance_to(Phase::Deaf);
+                input.client.stop_reading();
                 Ok(true)
             }
             Err(error) => Err(error),
@@ -122,10 +103,10 @@ impl Connection<'_> {
     /// Unless it is taken, the client is served on as if nothing had happened.
     async fn offer_to_successor(&mut self) -> Option<Verdict> {
         let client = self.input.client;
-        let Departure::Moving { to, .. } = client.departure.take() else { return None };
+        let Departure::Moving { to, .. } = client.depart(Departure::Stays) else { return None };
         let (verdict, decided) = oneshot::channel();
-        let socket = self.socket.duplicate().inspect_err(|error| debug!("Cannot move {}: {error}", client.address));
-        let (source, baggage) = (client.source.address, client.pack(self.input.backlog()));
+        let socket = self.socket.duplicate().inspect_err(|error| debug!("Cannot move {}: {error}", client.address()));
+        let (source, baggage) = (client.source().address, client.snapshot(self.input.backlog()));
         to.send(Parcel { source, baggage, socket: socket.ok()?, verdict }).ok()?;
         drop(to);
         decided.await.ok()

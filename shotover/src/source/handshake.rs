@@ -2,9 +2,10 @@
 //!
 //! None of these goes down a shared connection: a second AUTH_RESPONSE would switch its role for everyone.
 
-use super::client::{Client, Phase, Stage};
+use super::client::Client;
 use super::departure::follows_redirects;
-use crate::message::{Identity, Login, Session};
+use super::state::Stage;
+use crate::message::{Identity, Login};
 use crate::observe::{Introduction, Limit};
 use crate::protocol::decoder::{Body, Flow, Unreadable};
 use crate::protocol::envelope::{Framing, FramingError, Header, Opcode, Version, flags};
@@ -22,13 +23,10 @@ use tracing::debug;
 /// What the cluster greets clients with, or why that is not known.
 pub(super) type Welcome = Result<Arc<Greeting>, String>;
 
-/// Time spent waiting for a node does not count against a handshake, so guesses must be counted instead.
-const MOST_FAILED_LOGINS: u8 = 10;
-
 impl Client {
     #[inline]
     pub(super) fn handle(self: &Rc<Self>, header: Header, body: Body, welcome: &Welcome, now: Instant) -> Flow {
-        let stage = self.state.borrow().stage.clone();
+        let stage = self.state().stage.clone();
         let is_in_order =
             !header.is_response && header.stream >= 0 && stage.version().is_none_or(|it| it == header.version);
         match (stage, body) {
@@ -51,7 +49,7 @@ impl Client {
         stage: Stage,
         welcome: &Welcome,
     ) -> Result<Flow, Malformed> {
-        if matches!(stage, Stage::AwaitingStartup) && (header == PROBE || self.is_sibling.get()) {
+        if matches!(stage, Stage::AwaitingStartup) && (header == PROBE || self.is_sibling()) {
             return Ok(self.answer_sibling(header, welcome));
         }
         let greeting = match welcome {
@@ -59,7 +57,7 @@ impl Client {
             Err(cause) => {
                 // A server error would make some drivers try a lower version.
                 self.answer(header, &Reply::error(ErrorCode::OVERLOADED, cause));
-                self.advance_to(Phase::Deaf);
+                self.stop_reading();
                 return Ok(Flow::Pause);
             }
         };
@@ -73,14 +71,14 @@ impl Client {
             reader.skip_custom_payload()?;
         }
         match (stage, header.opcode) {
-            (Stage::AwaitingStartup, Opcode::STARTUP) => return self.start(header, reader.rest(), greeting),
+            (Stage::AwaitingStartup, Opcode::STARTUP) => return self.answer_startup(header, reader.rest(), greeting),
             (Stage::AwaitingStartup | Stage::Ready(_), Opcode::OPTIONS) => self.answer(header, &greeting.supported()),
             (Stage::AwaitingLogin(_), Opcode::AUTH_RESPONSE) => {
                 return Ok(self.log_in(header, Login::from_token(reader.bytes()?.unwrap_or_default())));
             }
             (Stage::Ready(_), Opcode::REGISTER) => {
-                let registrations = self.state.borrow().registrations.with(reader.rest())?;
-                self.state.borrow_mut().registrations = registrations;
+                let registrations = self.state().registrations.with(reader.rest())?;
+                self.register(registrations);
                 self.answer(header, &Reply::new(Opcode::READY, Vec::new()));
             }
             (stage, opcode) => {
@@ -96,49 +94,42 @@ impl Client {
     }
 
     fn answer_sibling(&self, header: Header, welcome: &Welcome) -> Flow {
-        self.is_sibling.set(true);
-        self.timers.dawdling.take();
-        let presence = if welcome.is_ok() { self.source.presence.get() } else { Presence::Unready };
+        self.become_sibling();
+        let presence = if welcome.is_ok() { self.source().presence.get() } else { Presence::Unready };
         if header == PROBE {
             self.answer(header, &presence.to_reply());
         }
         // On its next connection it will find out whether the cluster has been reached.
         if header != PROBE || welcome.is_err() {
-            self.advance_to(Phase::Deaf);
+            self.stop_reading();
             return Flow::Pause;
         }
         Flow::Continue
     }
 
-    fn start(&self, header: Header, body: &[u8], greeting: &Greeting) -> Result<Flow, Malformed> {
+    fn answer_startup(&self, header: Header, body: &[u8], greeting: &Greeting) -> Result<Flow, Malformed> {
         let Startup { compression, driver_name } = Startup::read(header.version, body)?;
         let framing = Framing::after_startup(header.version, compression);
-        self.meter.started(header.version, Introduction::from_startup(body));
-        // This is the last bare envelope.
         self.answer(header, &greeting.answer_to_startup());
-        self.out.borrow_mut().set_framing(framing);
-        let mut state = self.state.borrow_mut();
-        (state.framing, state.follows_redirects) = (framing, follows_redirects(driver_name));
-        state.stage = match greeting.authenticator {
-            Some(_) => Stage::AwaitingLogin(header.version),
-            None => self.ready(Identity::new(header.version, None, None)),
-        };
+        self.start(header.version, framing, Introduction::from_startup(body), follows_redirects(driver_name));
+        if greeting.authenticator.is_none() {
+            self.become_ready(Identity::new(header.version, None, None));
+        }
         Ok(Flow::Pause)
     }
 
     fn log_in(self: &Rc<Self>, header: Header, login: Login) -> Flow {
-        self.is_paused.set(true);
-        self.in_flight.update(|count| count + 1);
-        let (client, verdict) = (self.clone(), self.source.setup().sink.check_login(login.clone()));
+        self.begin_request(true);
+        let (client, verdict) = (self.clone(), self.source().active().sink.check_login(login.clone()));
         tokio::task::spawn_local(async move {
             let verdict = verdict.await;
             if verdict.opcode == Opcode::AUTH_SUCCESS {
-                client.state.borrow_mut().stage = client.ready(Identity::new(header.version, Some(login), None));
-            } else if client.failed_logins.replace(client.failed_logins.get() + 1) + 1 >= MOST_FAILED_LOGINS {
-                client.advance_to(Phase::Deaf);
+                client.become_ready(Identity::new(header.version, Some(login), None));
+            } else {
+                client.note_failed_login();
             }
-            client.is_paused.set(false);
-            client.in_flight.update(|count| count - 1);
+            client.resume();
+            client.end_request();
             client.answer(header, &verdict);
         });
         Flow::Pause
@@ -147,7 +138,7 @@ impl Client {
     /// For a request that breaks the protocol in a way that leaves the next one readable.
     #[cold]
     pub(super) fn refuse(&self, header: Header, why: impl Display) -> Flow {
-        debug!("Refused a request of client {}: {why}", self.address);
+        debug!("Refused a request of client {}: {why}", self.address());
         self.answer(header, &Reply::error(ErrorCode::PROTOCOL, why));
         Flow::Continue
     }
@@ -159,7 +150,7 @@ impl Client {
             _ if header.stream < 0 => self.refuse(header, "A request's stream id must not be negative"),
             (Err(Unreadable::TooLarge(length)), Stage::Ready(_)) => {
                 Limit::RequestBytes.note_refusal();
-                let (length, limit) = (length + Header::LENGTH, self.source.setup().settings.limits.max_request_bytes);
+                let (length, limit) = (length + Header::LENGTH, self.source().limits().max_request_bytes);
                 let why =
                     format_args!("Request is too big: {length} bytes exceed the proxy's max_request_bytes ({limit})");
                 self.answer(header, &Reply::error(ErrorCode::INVALID, why));
@@ -177,22 +168,15 @@ impl Client {
     #[cold]
     pub(super) fn refuse_framing(&self, error: FramingError, welcome: &Welcome) {
         let highest = welcome.as_ref().map_or(Version::V5, |greeting| greeting.highest_version);
-        let version = self.state.borrow().stage.version();
+        let version = self.state().stage.version();
         let stream = match error {
             FramingError::Version { stream, .. } | FramingError::NegativeLength { stream } => stream,
             FramingError::Segment(_) => 0,
         };
         match (error, version) {
-            (FramingError::Version { number, .. }, None) if self.phase.get() != Phase::Closed => {
-                self.out.borrow_mut().push_raw(&version_refusal(number, stream, highest));
-            }
+            (FramingError::Version { number, .. }, None) => self.send_raw(&version_refusal(number, stream, highest)),
             _ => drop(self.refuse(Header::request(version.unwrap_or(Version::V4), stream, Opcode::ERROR), error)),
         }
-        self.advance_to(Phase::Deaf);
-    }
-
-    pub(super) fn ready(&self, identity: Identity) -> Stage {
-        self.meter.ready(&identity);
-        Stage::Ready(Session::new(identity))
+        self.stop_reading();
     }
 }

@@ -1,7 +1,8 @@
 //! A client's bytes on their way to becoming requests.
 
-use super::client::{Client, Phase, Stage, WATERMARK};
+use super::client::Client;
 use super::handshake::Welcome;
+use super::state::Stage;
 use crate::message::budget::{self, Charge};
 use crate::protocol::decoder::{Backlog, Decoder, Flow};
 use crate::protocol::envelope::Header;
@@ -26,18 +27,9 @@ pub(super) struct Input<'a> {
 impl<'a> Input<'a> {
     pub fn new(client: &'a Rc<Client>, welcome: Welcome, backlog: Option<Backlog>) -> Self {
         let mut decoder = Decoder::new(LARGEST_HANDSHAKE_BODY);
-        decoder.set_framing(client.state.borrow().framing);
+        decoder.set_framing(client.state().framing);
         let is_interrupted = backlog.map(|backlog| decoder.restore(&backlog)).is_some();
         Self { client, welcome, decoder, is_interrupted, held: Charge::default() }
-    }
-
-    #[inline]
-    pub fn may_read(&self) -> bool {
-        let client = self.client;
-        client.phase.get() <= Phase::Draining
-            && !client.is_paused.get()
-            && client.out.borrow().unsent() <= WATERMARK
-            && !client.departure.borrow().stops_reading()
     }
 
     /// Breaks when the socket should not be read again before `may_read` has been asked.
@@ -56,11 +48,8 @@ impl<'a> Input<'a> {
         }
         let held = self.decoder.held();
         self.held.set(held);
-        client.timers.quiet.take();
-        if client.held.replace(held) > held {
-            client.timers.partial.take();
-        }
-        if self.is_interrupted || !self.may_read() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        client.note_input(held);
+        if self.is_interrupted || !client.may_read() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 
     pub fn shrink(&mut self) {
@@ -75,10 +64,10 @@ impl<'a> Input<'a> {
     /// Each step of a handshake pauses the decoder, so that what follows is read by the new rules.
     #[inline]
     fn follow_state(&mut self) {
-        let state = self.client.state.borrow();
+        let state = self.client.state();
         self.decoder.set_framing(state.framing);
         if let Stage::Ready(_) = state.stage {
-            let limit = self.client.source.setup.borrow().settings.limits.max_request_bytes.get();
+            let limit = self.client.source().limits().max_request_bytes.get();
             self.decoder.set_max_body(limit.saturating_sub(Header::LENGTH));
         }
     }

@@ -2,6 +2,7 @@
 
 mod client;
 mod connection;
+mod context;
 mod departure;
 mod handshake;
 mod input;
@@ -10,19 +11,22 @@ mod listener;
 mod opening;
 mod requests;
 mod shapes;
-mod sweep;
+mod shutdown;
+mod state;
+mod timers;
 mod transfer;
+
+pub(crate) use context::Blueprint;
 
 pub(crate) use limits::Limits;
 pub(crate) use listener::{Accepted, Listener, Reception};
 pub(crate) use transfer::{Baggage, Parcel, Verdict};
 
-use crate::message::{Notice, Sink, SinkFactory};
+use crate::message::Notice;
 use crate::observe::ClientMeter;
-use crate::prepared::{Cache, WorkerCache};
 use crate::protocol::event::Event;
-use crate::protocol::presence::Presence;
 use client::Client;
+use context::{Active, SourceContext};
 use slab::Slab;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -33,7 +37,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::{broadcast, mpsc};
 use tokio::time::MissedTickBehavior;
-use tokio_rustls::TlsAcceptor;
+
 use tracing::warn;
 
 /// Clients' timeouts are checked this often, all in one pass.
@@ -42,31 +46,12 @@ const SWEEP: Duration = Duration::from_millis(500);
 const REPLAY_FOR: Duration = Duration::from_secs(10);
 const MOST_REPLAYED: usize = 1024;
 
-/// What each worker makes its own [`Source`] from.
-#[derive(Clone)]
-pub(crate) struct Blueprint {
-    pub limits: Limits,
-    pub idle_timeout: Option<Duration>,
-    pub tls: Option<TlsAcceptor>,
-    pub sink: SinkFactory,
-    pub statements: Arc<Cache>,
-}
-
-/// All that a reload replaces.
-struct Setup {
-    settings: Blueprint,
-    sink: Rc<dyn Sink>,
-}
-
 /// One source's clients on one worker. It lives until it is retired and its last client has gone.
 pub(crate) struct Source {
-    pub address: SocketAddr,
-    setup: RefCell<Rc<Setup>>,
-    statements: WorkerCache,
+    context: Rc<SourceContext>,
     clients: RefCell<Slab<Rc<Client>>>,
     is_retired: Cell<bool>,
-    /// What siblings are told.
-    presence: Cell<Presence>,
+
     recent_events: RefCell<VecDeque<(Instant, Arc<Event>)>>,
     /// Gives the task that looks after the clients the notices of a new sink.
     resubscriptions: mpsc::UnboundedSender<broadcast::Receiver<Notice>>,
@@ -76,31 +61,28 @@ impl Source {
     pub fn start(address: SocketAddr, settings: Blueprint) -> Rc<Self> {
         let (resubscriptions, subscriptions) = mpsc::unbounded_channel();
         let source = Rc::new(Self {
-            address,
-            statements: WorkerCache::new(settings.statements.clone()),
-            setup: RefCell::new(Rc::new(Setup { sink: (settings.sink)(), settings })),
+            context: Rc::new(SourceContext::new(address, Active { sink: (settings.sink)(), settings })),
             clients: RefCell::default(),
             is_retired: Cell::new(false),
-            presence: Cell::new(Presence::Serving),
+
             recent_events: RefCell::default(),
             resubscriptions,
         });
-        let notices = source.setup().sink.notices();
+        let notices = source.context.active().sink.notices();
         tokio::task::spawn_local(source.clone().look_after_clients(notices, subscriptions));
         source
     }
 
     /// Each client's next request takes the new chain. Those in flight hold on to the old one.
     pub fn reconfigure(&self, settings: Blueprint) {
-        let setup = Rc::new(Setup { sink: (settings.sink)(), settings });
-        drop(self.resubscriptions.send(setup.sink.notices()));
-        self.setup.replace(setup);
+        let active = Active { sink: (settings.sink)(), settings };
+        drop(self.resubscriptions.send(active.sink.notices()));
+        self.context.activate(active);
         self.is_retired.set(false);
     }
 
-    #[inline]
-    fn setup(&self) -> Rc<Setup> {
-        self.setup.borrow().clone()
+    pub fn address(&self) -> SocketAddr {
+        self.context.address
     }
 
     /// Serves the client until it leaves. One with `baggage` was a predecessor's.
@@ -110,12 +92,15 @@ impl Source {
         baggage: Option<Box<Baggage>>,
     ) -> impl Future<Output = ()> + use<> {
         let Accepted { stream, address, slot, meter } = accepted;
-        let has_tls = baggage.is_none() && self.setup().settings.tls.is_some();
-        let client = Rc::new(Client::new(self.clone(), address, has_tls, ClientMeter::new(meter, address)));
-        let backlog = baggage.map(|baggage| Box::new(client.unpack(*baggage)));
+        let has_tls = baggage.is_none() && self.context.active().settings.tls.is_some();
+        let client = Rc::new(Client::new(self.context.clone(), address, has_tls, ClientMeter::new(meter, address)));
+        let backlog = baggage.map(|baggage| Box::new(client.restore(*baggage)));
         if backlog.is_some() {
             let recent = self.recent_events.borrow();
-            recent.iter().filter(|(heard, _)| heard.elapsed() < REPLAY_FOR).for_each(|(_, event)| client.tell(event));
+            recent
+                .iter()
+                .filter(|(heard, _)| heard.elapsed() < REPLAY_FOR)
+                .for_each(|(_, event)| client.send_event(event));
         }
         let membership = Membership { source: self.clone(), key: self.clients.borrow_mut().insert(client.clone()) };
         async move {
@@ -152,7 +137,7 @@ impl Source {
                     Ok(notice) => self.pass_on(notice),
                     Err(RecvError::Lagged(count)) => {
                         warn!("Missed {count} events; closing the clients that wanted them, so that they reconnect");
-                        self.each_client(|client| client.drain_if_registered());
+                        self.each_client(|client| if client.is_registered() { client.drain() });
                     }
                     Err(RecvError::Closed) => is_closed = true,
                 },
@@ -165,7 +150,7 @@ impl Source {
     fn pass_on(&self, notice: Notice) {
         match notice {
             Notice::Event(event) => {
-                self.each_client(|client| client.tell(&event));
+                self.each_client(|client| client.send_event(&event));
                 let mut recent = self.recent_events.borrow_mut();
                 if recent.len() == MOST_REPLAYED {
                     recent.pop_front();

@@ -1,7 +1,8 @@
 //! What comes before a client's first request is read: TLS, and the cluster's greeting.
 
-use super::client::{Client, Phase};
+use super::client::Client;
 use super::handshake::Welcome;
+use super::state::Phase;
 use crate::net::{Socket, tls};
 use crate::protocol::envelope::Header;
 use crate::protocol::presence::PROBE;
@@ -15,22 +16,22 @@ use tracing::debug;
 
 /// `None` if TLS failed, or the client was closed meanwhile.
 pub(super) async fn open(client: &Client, stream: std::net::TcpStream) -> Option<(Socket, Welcome)> {
-    let setup = client.source.setup();
+    let active = client.source().active();
     let mut opening = pin!(async {
         let stream = TcpStream::from_std(stream)?;
-        let socket = match setup.settings.tls.as_ref().filter(|_| client.has_tls) {
+        let socket = match active.settings.tls.as_ref().filter(|_| client.has_tls()) {
             Some(_) if begins_with_probe(&stream).await? => {
-                client.is_sibling.set(true);
+                client.become_sibling();
                 Socket::Plain(stream)
             }
             Some(acceptor) => Socket::Tls(Box::new(acceptor.accept(stream).await?.into())),
             None => Socket::Plain(stream),
         };
-        Ok((socket, setup.sink.greeting().await))
+        Ok((socket, active.sink.greeting().await))
     });
     let opened: io::Result<_> = poll_fn(|cx| {
-        client.signal.register(cx);
-        if client.phase.get() < Phase::Draining { opening.as_mut().poll(cx).map(Some) } else { Poll::Ready(None) }
+        client.signal().register(cx);
+        if client.phase() < Phase::Draining { opening.as_mut().poll(cx).map(Some) } else { Poll::Ready(None) }
     })
     .await?;
     opened.inspect_err(|error| report(client, error)).ok()
@@ -45,9 +46,9 @@ async fn begins_with_probe(stream: &TcpStream) -> io::Result<bool> {
 
 fn report(client: &Client, error: &io::Error) {
     if error.kind() == io::ErrorKind::InvalidData {
-        warn_throttled!("Refused client {}: {}", client.address, tls::explain(error));
+        warn_throttled!("Refused client {}: {}", client.address(), tls::explain(error));
     } else {
         // A health check connects and hangs up.
-        debug!("Lost client {} before its first request: {error}", client.address);
+        debug!("Lost client {} before its first request: {error}", client.address());
     }
 }

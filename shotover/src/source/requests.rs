@@ -1,7 +1,8 @@
 //! Admits a client's statements, and takes note of the replies that change its state.
 
-use super::Limits;
-use super::client::{Client, Phase, Stage};
+use super::client::Client;
+use super::limits::Limits;
+use super::state::Phase;
 use crate::message::{Call, Recipient, Rejection, Request, Session, budget};
 use crate::observe::Limit;
 use crate::prepared::PreparedRef;
@@ -21,8 +22,8 @@ const HEAVY_IN_FLIGHT: usize = 1024;
 impl Client {
     #[inline]
     pub(super) fn submit(self: &Rc<Self>, header: Header, body: &[u8], session: Rc<Session>, now: Instant) -> Flow {
-        let setup = self.source.setup();
-        let request = match self.admit(header, body, session, now, &setup.settings.limits) {
+        let active = self.source().active();
+        let request = match self.admit(header, body, session, now, &active.settings.limits) {
             Ok(request) => request,
             Err(refusal) => {
                 self.answer(header, &refusal);
@@ -31,12 +32,11 @@ impl Client {
         };
         // On a node, a USE races with the requests around it. Here those behind it wait.
         let is_use = request.is_use();
-        self.is_paused.set(is_use);
-        self.in_flight.update(|count| count + 1);
-        if self.in_flight.get() > HEAVY_IN_FLIGHT {
+        self.begin_request(is_use);
+        if self.in_flight() > HEAVY_IN_FLIGHT {
             request.session.note_weight(true);
         }
-        setup.sink.submit(Call::new(request, self.clone()), now);
+        active.sink.submit(Call::new(request, self.clone()), now);
         if is_use { Flow::Pause } else { Flow::Continue }
     }
 
@@ -49,12 +49,12 @@ impl Client {
         now: Instant,
         limits: &Limits,
     ) -> Result<Request, Reply<'static>> {
-        let statements = &self.source.statements;
-        if self.phase.get() != Phase::Open {
+        let statements = &self.source().statements;
+        if self.phase() != Phase::Open {
             // Drivers take this one to mean "not run, go elsewhere".
             return Err(Reply::error(ErrorCode::IS_BOOTSTRAPPING, "The proxy is closing this connection"));
         }
-        if self.in_flight.get() >= limits.max_requests_in_flight.get() {
+        if self.in_flight() >= limits.max_requests_in_flight.get() {
             Limit::RequestsInFlight.note_refusal();
             let limit = limits.max_requests_in_flight;
             let why = format_args!("This connection has reached the proxy's max_requests_in_flight ({limit})");
@@ -78,7 +78,7 @@ impl Client {
                 return Err(Reply::error(ErrorCode::INVALID, why));
             }
             if statement.prepared().is_some_and(|prepared| prepared.is_retyped())
-                && let Some(id) = self.state.borrow().shapes.outdated(statement)
+                && let Some(id) = self.state().shapes.outdated(statement)
             {
                 return Err(Reply::unprepared(id));
             }
@@ -103,32 +103,31 @@ impl Client {
     fn note_prepared(&self, request: &Request, prepared: &PreparedRef, reply: &Reply) -> Option<Reply<'static>> {
         let result = reply.as_prepared(request.version()).ok()?;
         prepared.settle_markers(result.markers_digest);
-        let (id, prepared) = self.source.statements.shared.insert(&result.id, prepared);
-        self.state.borrow_mut().shapes.note_prepared(&id, &prepared, &result);
+        let (id, prepared) = self.source().statements.shared.insert(&result.id, prepared);
+        self.shapes_mut().note_prepared(&id, &prepared, &result);
         (id != result.id).then(|| reply.with_prepared_id(&id).ok())?
     }
 
     #[cold]
     fn note_use(&self, request: &Request, reply: &Reply) {
         if let Some(keyspace) = reply.as_set_keyspace() {
-            let session = Session::new(request.session.identity.in_keyspace(Some(keyspace.into())));
-            self.state.borrow_mut().stage = Stage::Ready(session);
+            self.become_ready(request.session.identity.in_keyspace(Some(keyspace.into())));
         }
-        self.is_paused.set(false);
+        self.resume();
     }
 }
 
 impl Recipient for Client {
     fn address(&self) -> Option<SocketAddr> {
-        Some(self.address)
+        Some(self.address())
     }
 
     fn is_gone(&self) -> bool {
-        self.phase.get() == Phase::Closed
+        self.phase() == Phase::Closed
     }
 
     fn receive(&self, request: &Request, reply: Reply) {
-        self.in_flight.update(|count| count - 1);
+        self.end_request();
         request.session.note_weight(reply.body.len() >= HEAVY_REPLY);
         let substitute = if let Some(prepared) = request.being_prepared() {
             self.note_prepared(request, prepared, &reply)
@@ -136,11 +135,9 @@ impl Recipient for Client {
             self.note_use(request, &reply);
             None
         } else {
-            self.state.borrow().shapes.vet(request, &reply)
+            self.state().shapes.vet(request, &reply)
         };
-        let reply = substitute.as_ref().unwrap_or(&reply);
-        self.meter.answered(request, reply);
-        self.send(reply.header(request.version(), request.header().stream), &reply.body);
+        self.deliver(request, substitute.as_ref().unwrap_or(&reply));
     }
 }
 

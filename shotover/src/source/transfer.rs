@@ -1,7 +1,7 @@
 //! A client as it travels to another process: its socket, and all that this one knew about it.
 
-use super::client::{Client, Stage, State};
 use super::shapes::Shapes;
+use super::state::{Stage, State};
 use crate::message::{Identity, Login};
 use crate::observe::Introduction;
 use crate::protocol::decoder::Backlog;
@@ -44,7 +44,53 @@ pub(crate) struct Baggage {
     unsent: Vec<u8>,
 }
 
+/// The parts of a [`Baggage`] that the process that takes the client builds it from.
+pub(super) struct Restored {
+    pub state: State,
+    pub introduction: Introduction,
+    pub input: Backlog,
+    pub unsent: Vec<u8>,
+}
+
 impl Baggage {
+    pub(super) fn of(
+        address: SocketAddr,
+        state: &State,
+        introduction: Introduction,
+        input: Backlog,
+        unsent: Vec<u8>,
+    ) -> Self {
+        let stage = match &state.stage {
+            Stage::AwaitingStartup => PackedStage::AwaitingStartup,
+            Stage::AwaitingLogin(version) => PackedStage::AwaitingLogin(*version),
+            Stage::Ready(session) => PackedStage::Ready {
+                version: session.identity.version(),
+                login: session.identity.login().map(|login| login.token().into()),
+                keyspace: session.identity.keyspace().map(String::from),
+            },
+        };
+        let State { framing, registrations, follows_redirects, ref shapes, stage: _ } = *state;
+        let shapes = shapes.clone();
+        Self { address, stage, introduction, follows_redirects, framing, registrations, shapes, input, unsent }
+    }
+
+    pub(super) fn restore(self, ready: impl FnOnce(Identity) -> Stage) -> Restored {
+        let Self { address: _, stage, introduction, follows_redirects, framing, registrations, shapes, input, unsent } =
+            self;
+        let stage = match stage {
+            PackedStage::AwaitingStartup => Stage::AwaitingStartup,
+            PackedStage::AwaitingLogin(version) => Stage::AwaitingLogin(version),
+            PackedStage::Ready { version, login, keyspace } => {
+                ready(Identity::new(version, login.as_deref().map(Login::from_token), keyspace.map(Into::into)))
+            }
+        };
+        Restored {
+            state: State { stage, framing, registrations, shapes, follows_redirects },
+            introduction,
+            input,
+            unsent,
+        }
+    }
     /// The bytes of its requests and replies.
     pub fn size(&self) -> usize {
         self.input.size() + self.unsent.len()
@@ -56,63 +102,4 @@ enum PackedStage {
     AwaitingStartup,
     AwaitingLogin(Version),
     Ready { version: Version, login: Option<Vec<u8>>, keyspace: Option<String> },
-}
-
-impl Client {
-    /// It leaves the client as it is, in case the successor does not take it.
-    pub(super) fn pack(&self, input: Backlog) -> Baggage {
-        let State { stage, framing, registrations, shapes, follows_redirects } = &*self.state.borrow();
-        let stage = match stage {
-            Stage::AwaitingStartup => PackedStage::AwaitingStartup,
-            Stage::AwaitingLogin(version) => PackedStage::AwaitingLogin(*version),
-            Stage::Ready(session) => PackedStage::Ready {
-                version: session.identity.version(),
-                login: session.identity.login().map(|login| login.token().into()),
-                keyspace: session.identity.keyspace().map(String::from),
-            },
-        };
-        Baggage {
-            address: self.address,
-            stage,
-            introduction: self.meter.introduction(),
-            follows_redirects: *follows_redirects,
-            framing: *framing,
-            registrations: *registrations,
-            shapes: shapes.clone(),
-            input,
-            unsent: self.out.borrow_mut().copy_unsent(),
-        }
-    }
-
-    /// Returns what its decoder is to start from.
-    pub(super) fn unpack(&self, baggage: Baggage) -> Backlog {
-        let Baggage {
-            address: _,
-            stage,
-            introduction,
-            follows_redirects,
-            framing,
-            registrations,
-            shapes,
-            input,
-            unsent,
-        } = baggage;
-        let stage = match stage {
-            PackedStage::AwaitingStartup => Stage::AwaitingStartup,
-            PackedStage::AwaitingLogin(version) => Stage::AwaitingLogin(version),
-            PackedStage::Ready { version, login, keyspace } => {
-                let identity =
-                    Identity::new(version, login.as_deref().map(Login::from_token), keyspace.map(Into::into));
-                self.ready(identity)
-            }
-        };
-        if let Some(version) = stage.version() {
-            self.meter.started(version, introduction);
-        }
-        self.state.replace(State { stage, framing, registrations, shapes, follows_redirects });
-        let mut out = self.out.borrow_mut();
-        out.push_raw(&unsent);
-        out.set_framing(framing);
-        input
-    }
 }

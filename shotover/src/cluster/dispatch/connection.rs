@@ -1,6 +1,6 @@
 //! A connection to a node that many clients share, and the one task that drives its socket.
 
-use super::pool::Lane;
+use super::lane::Lane;
 use super::streams::{MOST_REQUESTS, Stream, Streams};
 use super::view::Peer;
 use super::{Attempt, Dispatcher};

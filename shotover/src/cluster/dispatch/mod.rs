@@ -6,6 +6,7 @@
 
 mod connection;
 mod explain;
+mod lane;
 mod login;
 mod outcome;
 mod pool;
@@ -35,8 +36,7 @@ pub(crate) struct Dispatcher {
     chooser: RefCell<Chooser>,
     /// Where partition keys are put together.
     key: RefCell<Vec<u8>>,
-    /// How many connections each pool has.
-    pools: RefCell<HashMap<Identity, usize>>,
+    pools: RefCell<HashMap<Identity, pool::Pool>>,
     login_checks: login::Checks,
     /// The logins that a node has refused, while other nodes are asked about them.
     doubted_logins: RefCell<HashSet<Option<Login>>>,

@@ -3,43 +3,21 @@
 //! A pool is the connections of one [`Identity`]: at most one per node and [`Lane`], opened on demand.
 
 use super::connection::Connection;
+use super::lane::Lane;
 use super::view::Peer;
 use super::{Attempt, Dispatcher};
-use crate::message::{Identity, Request};
+use crate::message::Identity;
 use crate::observe::Limit;
+use crate::prepared::NodeId;
 use crate::protocol::error::ErrorCode;
 use crate::protocol::reply::Reply;
 use crate::throttle::warn_throttled;
+use foldhash::HashMap;
 use std::borrow::Cow;
 use std::rc::Rc;
 
-/// A request this large takes the heavy lane.
-const HEAVY_REQUEST: usize = 128 << 10;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Lane {
-    Light,
-    /// For large requests, and for clients that get large replies or keep many requests in flight.
-    Heavy,
-    /// For USE alone. Nothing that depends on the connection's keyspace goes down it, so the node can
-    /// answer each USE as it would the client's own.
-    Use,
-}
-
-pub(super) type Lanes = [Option<Rc<Connection>>; 3];
-
-impl Lane {
-    #[inline]
-    fn of(request: &Request) -> Self {
-        if request.is_use() {
-            Self::Use
-        } else if request.session.is_heavy() || request.body().len() >= HEAVY_REQUEST {
-            Self::Heavy
-        } else {
-            Self::Light
-        }
-    }
-}
+/// The connections that take new requests. One that has none is removed.
+pub(super) type Pool = HashMap<NodeId, [Option<Rc<Connection>>; Lane::COUNT]>;
 
 impl Dispatcher {
     #[inline]
@@ -50,7 +28,8 @@ impl Dispatcher {
             Lane::Use => Cow::Owned(request.session.identity.in_keyspace(None)),
             Lane::Light | Lane::Heavy => Cow::Borrowed(&request.session.identity),
         };
-        let existing = peer.connections.borrow().get(&*identity).and_then(|lanes| lanes[lane as usize].clone());
+        let existing =
+            self.pools.borrow().get(&*identity).and_then(|pool| pool.get(&peer.node.id)?[lane as usize].clone());
         let Some(connection) = existing.or_else(|| self.open(peer, &identity, lane)) else {
             Limit::Pools.note_refusal();
             let limit = self.cluster.settings.max_pools;
@@ -76,9 +55,10 @@ impl Dispatcher {
             return None;
         }
         self.cluster.meter.pools.add((!pools.contains_key(identity)).into());
-        *pools.entry(identity.clone()).or_default() += 1;
+
         let connection = Rc::new(Connection::new(self.clone(), peer.clone(), identity.clone(), lane));
-        peer.connections.borrow_mut().entry(identity.clone()).or_default()[lane as usize] = Some(connection.clone());
+        let lanes = pools.entry(identity.clone()).or_default().entry(peer.node.id).or_default();
+        lanes[lane as usize] = Some(connection.clone());
         tokio::task::spawn_local(connection.clone().run());
         Some(connection)
     }
@@ -89,20 +69,17 @@ impl Dispatcher {
         if connection.retired.replace(true) {
             return;
         }
-        let mut connections = peer.connections.borrow_mut();
-        if let Some(lanes) = connections.get_mut(identity) {
+        let mut pools = self.pools.borrow_mut();
+        let Some(pool) = pools.get_mut(identity) else { return };
+        if let Some(lanes) = pool.get_mut(&peer.node.id) {
             lanes[*lane as usize] = None;
             if lanes.iter().all(Option::is_none) {
-                connections.remove(identity);
+                pool.remove(&peer.node.id);
             }
         }
-        let mut pools = self.pools.borrow_mut();
-        if let Some(count) = pools.get_mut(identity) {
-            *count -= 1;
-            if *count == 0 {
-                pools.remove(identity);
-                self.cluster.meter.pools.add(-1);
-            }
+        if pool.is_empty() {
+            pools.remove(identity);
+            self.cluster.meter.pools.add(-1);
         }
     }
 }

@@ -1,14 +1,14 @@
 //! A snapshot joined with what one worker keeps for each node.
 
 use super::Dispatcher;
-use super::pool::Lanes;
+
 use crate::cluster::Snapshot;
 use crate::cluster::node::Node;
-use crate::message::Identity;
+
 use crate::observe::PeerMeter;
 use crate::routing::Load;
 use foldhash::HashMap;
-use std::cell::RefCell;
+
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -17,8 +17,6 @@ pub(super) struct Peer {
     pub node: Arc<Node>,
     pub load: Load,
     pub meter: PeerMeter,
-    /// The connections that take new requests.
-    pub connections: RefCell<HashMap<Identity, Lanes>>,
 }
 
 pub(super) struct View {
@@ -58,7 +56,6 @@ impl Dispatcher {
                 node: node.clone(),
                 load: Load::default(),
                 meter: self.cluster.meter.peer(&node.address),
-                connections: RefCell::default(),
             }),
         };
         let mut peers: Vec<_> = snapshot.nodes.iter().map(|node| (peer(node), false)).collect();

@@ -3,6 +3,7 @@
 use super::{Cli, Plan, say};
 use crate::cluster::{Expected, Home, Scope, Settings, Survey, Trouble};
 use crate::config::Bypass;
+use crate::server::cli::CheckArguments;
 use crate::system_tables::Proxy;
 use anyhow::{Result, ensure};
 use futures_util::future::join_all;
@@ -18,14 +19,7 @@ use std::time::Duration;
 
 const RENEW_WITHIN_DAYS: u64 = 14;
 
-#[derive(Debug, clap::Args)]
-pub(in crate::server) struct Arguments {
-    /// Also try each node, login and certificate, and compare shotover_nodes with the real racks
-    #[arg(long)]
-    connect: bool,
-}
-
-pub(super) async fn run(cli: &Cli, arguments: &Arguments) -> Result<()> {
+pub(super) async fn run(cli: &Cli, arguments: &CheckArguments) -> Result<()> {
     let plan = Plan::load(cli).await?;
     crate::server::logging::parse_filter(&[("main_log_level", &plan.config.main_log_level)])?;
     let report = &mut Report::default();

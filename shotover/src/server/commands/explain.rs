@@ -7,28 +7,14 @@ use crate::message::{Identity, Request, Session, Statement};
 use crate::prepared::{Cache, CacheLimits};
 use crate::protocol::envelope::{Header, Opcode, Version};
 use crate::protocol::request::query_body;
+use crate::server::cli::ExplainArguments;
 use crate::system_tables::SystemTable;
 use anyhow::{Result, anyhow};
 use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Instant;
 
-#[derive(Debug, clap::Args)]
-pub(in crate::server) struct Arguments {
-    /// The statement, with its values written out
-    #[arg(value_name = "CQL")]
-    statement: String,
-
-    /// The keyspace of a table that the statement names without one
-    #[arg(short, long, value_name = "NAME")]
-    keyspace: Option<String>,
-
-    /// The source of the topology file to go by [default: the first]
-    #[arg(long, value_name = "NAME")]
-    source: Option<String>,
-}
-
-pub(super) async fn run(cli: &Cli, arguments: &Arguments) -> Result<()> {
+pub(super) async fn run(cli: &Cli, arguments: &ExplainArguments) -> Result<()> {
     let settings = primary_settings(cli, arguments.source.as_deref()).await?;
     let survey = survey(&settings).await?;
     let own = match &settings.scope {

@@ -2,13 +2,14 @@
 
 use super::{Cli, say, settings_from_flags, survey};
 use crate::cluster::Survey;
-use crate::net::Address;
+
 use crate::net::tls::SinkTls;
+use crate::server::cli::InitArguments;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+
 use uuid::Uuid;
 
 /// Leaves 9042 to the node that a proxy stands beside.
@@ -21,36 +22,6 @@ main_log_level: info
 observability_interface: \"127.0.0.1:9001\"
 ";
 
-#[derive(Debug, clap::Args)]
-pub(in crate::server) struct Arguments {
-    /// The folder to write to. No file is overwritten
-    #[arg(long, value_name = "PATH", default_value = "config")]
-    out: PathBuf,
-
-    /// Where a rack's proxy will run. Repeat it for each rack [default: beside the rack's first node, on port 19042]
-    #[arg(long = "proxy", value_name = "[DC/]RACK=IP[:PORT]", value_parser = parse_placement)]
-    proxies: Vec<(String, SocketAddr)>,
-
-    /// Use TLS to the nodes, trusting this PEM file
-    #[arg(long, value_name = "PATH")]
-    tls_authority: Option<PathBuf>,
-
-    /// The certificate to show to the nodes
-    #[arg(long, value_name = "PATH", requires_all = ["tls_authority", "tls_key"])]
-    tls_certificate: Option<PathBuf>,
-
-    /// Its private key
-    #[arg(long, value_name = "PATH", requires = "tls_certificate")]
-    tls_key: Option<PathBuf>,
-}
-
-fn parse_placement(text: &str) -> Result<(String, SocketAddr)> {
-    let (rack, address) = text.rsplit_once('=').context("it has no `=`")?;
-    let address: Address = address.parse().map_err(anyhow::Error::msg)?;
-    let ip = address.host.parse().context("drivers are told an IP address, so a name will not do")?;
-    Ok((rack.into(), SocketAddr::new(ip, address.port)))
-}
-
 struct Rack<'a> {
     data_center: &'a str,
     name: &'a str,
@@ -59,7 +30,7 @@ struct Rack<'a> {
     host_id: Uuid,
 }
 
-pub(super) async fn run(cli: &Cli, arguments: &Arguments) -> Result<()> {
+pub(super) async fn run(cli: &Cli, arguments: &InitArguments) -> Result<()> {
     ensure!(!cli.direct.contact_points.is_empty(), "init needs --contact-point HOST");
     let mut settings = settings_from_flags(cli)?;
     let mut sink_keys = Vec::new();
@@ -104,7 +75,7 @@ pub(super) async fn run(cli: &Cli, arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-fn tls_keys(arguments: &Arguments) -> Result<Option<Value>> {
+fn tls_keys(arguments: &InitArguments) -> Result<Option<Value>> {
     let mut keys = json!({"verify_hostname": true});
     for (key, path) in [
         ("certificate_authority_path", &arguments.tls_authority),

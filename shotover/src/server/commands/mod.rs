@@ -4,43 +4,30 @@ mod check;
 mod explain;
 mod init;
 
-use super::cli::Cli;
+use super::cli::{Cli, Command};
 use super::plan::Plan;
 use crate::cluster::{Home, Scope, Settings, Survey};
 use crate::config::credentials;
 use anyhow::{Context, Result, bail};
-use clap::Subcommand;
 use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::ExitCode;
 use tokio::runtime::{Builder, LocalOptions};
 
-#[derive(Debug, Subcommand)]
-pub(super) enum Command {
-    /// Validate the files or flags, and say what to fix
-    Check(check::Arguments),
-    /// Write the files for one proxy per rack, from the live cluster
-    Init(init::Arguments),
-    /// Show a statement's token and replicas, and which node would get it. It is not run
-    Explain(explain::Arguments),
-}
-
-impl Command {
-    pub fn run(&self, cli: &Cli) -> ExitCode {
-        let work = async {
-            match self {
-                Self::Check(arguments) => check::run(cli, arguments).await,
-                Self::Init(arguments) => init::run(cli, arguments).await,
-                Self::Explain(arguments) => explain::run(cli, arguments).await,
-            }
-        };
-        let runtime = Builder::new_current_thread().enable_all().build_local(LocalOptions::default());
-        match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(work)) {
-            Ok(()) => ExitCode::SUCCESS,
-            Err(failure) => {
-                eprintln!("error: {failure:#}");
-                ExitCode::FAILURE
-            }
+pub(super) fn run(command: &Command, cli: &Cli) -> ExitCode {
+    let work = async {
+        match command {
+            Command::Check(arguments) => check::run(cli, arguments).await,
+            Command::Init(arguments) => init::run(cli, arguments).await,
+            Command::Explain(arguments) => explain::run(cli, arguments).await,
+        }
+    };
+    let runtime = Builder::new_current_thread().enable_all().build_local(LocalOptions::default());
+    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(work)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => {
+            eprintln!("error: {failure:#}");
+            ExitCode::FAILURE
         }
     }
 }

@@ -1,0 +1,31 @@
+//! The kinds of connection that a pool has to each node.
+
+use crate::message::Request;
+
+/// A request this large takes the heavy lane.
+const HEAVY_REQUEST: usize = 128 << 10;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Lane {
+    Light,
+    /// For large requests, and for clients that get large replies or keep many requests in flight.
+    Heavy,
+    /// For USE alone. Nothing that depends on the connection's keyspace goes down it, so the node can
+    /// answer each USE as it would the client's own.
+    Use,
+}
+
+impl Lane {
+    pub const COUNT: usize = 3;
+
+    #[inline]
+    pub fn of(request: &Request) -> Self {
+        if request.is_use() {
+            Self::Use
+        } else if request.session.is_heavy() || request.body().len() >= HEAVY_REQUEST {
+            Self::Heavy
+        } else {
+            Self::Light
+        }
+    }
+}

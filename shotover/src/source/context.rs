@@ -1,0 +1,58 @@
+//! What one source's clients on one worker have in common.
+
+use super::limits::Limits;
+use crate::message::{Sink, SinkFactory};
+use crate::prepared::{Cache, WorkerCache};
+use crate::protocol::presence::Presence;
+use std::cell::{Cell, RefCell};
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio_rustls::TlsAcceptor;
+
+/// What each worker makes its own source from.
+#[derive(Clone)]
+pub(crate) struct Blueprint {
+    pub limits: Limits,
+    pub idle_timeout: Option<Duration>,
+    pub tls: Option<TlsAcceptor>,
+    pub sink: SinkFactory,
+    pub statements: Arc<Cache>,
+}
+
+/// All that a reload replaces.
+pub(super) struct Active {
+    pub settings: Blueprint,
+    pub sink: Rc<dyn Sink>,
+}
+
+pub(super) struct SourceContext {
+    /// Where the source listens.
+    pub address: SocketAddr,
+    pub statements: WorkerCache,
+    /// What siblings are told.
+    pub presence: Cell<Presence>,
+    active: RefCell<Rc<Active>>,
+}
+
+impl SourceContext {
+    pub fn new(address: SocketAddr, active: Active) -> Self {
+        let statements = WorkerCache::new(active.settings.statements.clone());
+        Self { address, statements, presence: Cell::new(Presence::Serving), active: Rc::new(active).into() }
+    }
+
+    #[inline]
+    pub fn active(&self) -> Rc<Active> {
+        self.active.borrow().clone()
+    }
+
+    #[inline]
+    pub fn limits(&self) -> Limits {
+        self.active.borrow().settings.limits
+    }
+
+    pub fn activate(&self, active: Active) {
+        self.active.replace(Rc::new(active));
+    }
+}

@@ -1,0 +1,69 @@
+//! What a source does with all its clients when the process is upgraded or stops.
+
+use super::Source;
+use super::client::Client;
+use super::departure::Departure;
+use super::state::Phase;
+use super::transfer::Parcel;
+use crate::protocol::presence::Presence;
+use std::rc::Rc;
+use std::time::Duration;
+use tokio::sync::mpsc;
+
+impl Source {
+    /// Sends each client to `successor` as it comes to rest. Those with TLS cannot go: their keys are ours.
+    pub fn move_clients(&self, successor: mpsc::UnboundedSender<Parcel>) {
+        self.each_client(|client| {
+            if client.can_move() {
+                client.depart(Departure::Moving { to: successor.clone(), sweeps: 0 });
+            }
+        });
+    }
+
+    pub fn stop_moving_clients(&self) {
+        self.each_client(|client| drop(client.depart(Departure::Stays)));
+    }
+
+    /// Closes the clients one by one, spread over `duration`, and returns when all are gone.
+    pub async fn dismiss_clients(self: Rc<Self>, duration: Duration) {
+        // Workers must not all begin at once, and the last client needs time to find its lull.
+        let (count, offset) = (self.clients.borrow().len() as f64, fastrand::f64());
+        for (index, (_, client)) in self.clients.borrow().iter().enumerate() {
+            client.depart(Departure::Dismissed { within: duration.mul_f64(0.9 * (index as f64 + offset) / count) });
+        }
+        self.until_every_client(|client| client.is_sibling()).await;
+    }
+
+    pub fn cut_clients_off(&self) {
+        self.each_client(|client| client.close());
+    }
+
+    /// The first step of leaving: no new request is run here. Returns when none is running.
+    pub async fn turn_clients_away(self: Rc<Self>) {
+        self.context.presence.set(Presence::Unready);
+        self.each_client(|client| match () {
+            () if client.is_sibling() => {}
+            () if client.state().follows_redirects => client.redirect(),
+            // It must hear of our removal first.
+            () if client.is_registered() => {}
+            () => client.close_at_lull(),
+        });
+        let is_settled = |client: &Client| client.phase() == Phase::Redirecting || client.is_registered();
+        self.until_every_client(|client| client.is_sibling() || is_settled(client) && client.in_flight() == 0).await;
+    }
+
+    /// The second: siblings that ask are told to remove this proxy.
+    pub fn admit_leaving(&self) {
+        self.context.presence.set(Presence::Leaving);
+    }
+
+    /// The third: drivers move their control connections. Returns when they have closed the others too.
+    pub async fn see_clients_off(self: Rc<Self>) {
+        self.each_client(|client| {
+            if client.is_registered() {
+                client.close_at_lull();
+            }
+        });
+        self.until_every_client(|client| client.is_sibling()).await;
+    }
+}

@@ -1,0 +1,49 @@
+//! How far a client has come, in its handshake and towards being closed.
+
+use super::shapes::Shapes;
+use crate::message::Session;
+use crate::protocol::envelope::{Framing, Version};
+use crate::protocol::event::Registrations;
+use std::rc::Rc;
+
+/// Everything that the client has told the proxy. It owns nothing of any node's.
+#[derive(Default)]
+pub(super) struct State {
+    pub stage: Stage,
+    pub framing: Framing,
+    pub registrations: Registrations,
+    pub shapes: Shapes,
+    /// Whether its driver can be sent to another proxy without failing a request.
+    pub follows_redirects: bool,
+}
+
+#[derive(Default, Clone)]
+pub(super) enum Stage {
+    #[default]
+    AwaitingStartup,
+    AwaitingLogin(Version),
+    Ready(Rc<Session>),
+}
+
+impl Stage {
+    pub fn version(&self) -> Option<Version> {
+        match self {
+            Self::AwaitingStartup => None,
+            Self::AwaitingLogin(version) => Some(*version),
+            Self::Ready(session) => Some(session.identity.version()),
+        }
+    }
+}
+
+/// A client only ever moves down this list, and may skip steps.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Phase {
+    Open,
+    /// New requests are refused in a way that sends drivers to another proxy.
+    Redirecting,
+    /// New requests are refused, and the connection closes when those in flight are answered.
+    Draining,
+    /// The client closed its side or sent an unreadable frame. Pending responses are still written.
+    Deaf,
+    Closed,
+}
