@@ -4,7 +4,7 @@ use super::board::{self, Board};
 use super::exposition::Exposition;
 use super::readiness;
 use crate::cluster::{Cluster, NodeReport};
-use crate::observe::registry::{COUNTERS, Family, GAUGES, TIMINGS};
+use crate::observe::registry::{COUNTERS, GAUGES, TIMINGS};
 use crate::observe::{Histogram, NodeMeter, SourceMeter, TransformMeter};
 use std::collections::BTreeMap;
 
@@ -31,24 +31,15 @@ pub(super) fn render(board: &Board) -> String {
 }
 
 fn registered(out: &mut Exposition, board: &Board) {
-    each(COUNTERS.families(), |name, help, labels, counter| out.counter(name, help, labels, counter.get() as f64));
-    each(GAUGES.families(), |name, help, labels, gauge| out.gauge(name, help, labels, gauge.get() as f64));
-    each(TIMINGS.families(), |name, help, labels, timing| {
+    COUNTERS.each(|name, help, labels, counter| out.counter(name, help, labels, counter.get() as f64));
+    GAUGES.each(|name, help, labels, gauge| out.gauge(name, help, labels, gauge.get() as f64));
+    TIMINGS.each(|name, help, labels, timing| {
         let total = timing.get();
         out.summary(name, help, labels, [total.seconds, total.count()], board.quantiles(name, labels));
         if name == TransformMeter::LATENCY {
             out.counter("shotover_transform_total_count", "Requests through a transform.", labels, total.count());
         }
     });
-}
-
-pub(super) fn each<T>(families: BTreeMap<String, Family<T>>, mut visit: impl FnMut(&str, &str, &[(&str, &str)], &T)) {
-    for (name, family) in &families {
-        for (labels, series) in &family.series {
-            let labels: Vec<_> = labels.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
-            visit(name, &family.help, &labels, series);
-        }
-    }
 }
 
 fn clients(out: &mut Exposition, source: &SourceMeter, latency: &Histogram) {

@@ -1,22 +1,12 @@
-//! A request taken apart into fields, and put together again. Every flag is derived from a field.
+//! A request taken apart into fields, and put together again.
 
 use super::{Consistency, Error, Value};
 use crate::message;
 use crate::prepared::PreparedRef;
 use crate::protocol::envelope::{Header, Opcode, Version, flags};
+use crate::protocol::parameters::{self, BoundValue, NamedValue, Options, Parameters, write_values};
+use crate::protocol::request::prepare_body;
 use crate::protocol::wire::{self, Reader, Writer};
-
-const VALUES: u32 = 0x01;
-const SKIP_METADATA: u32 = 0x02;
-const PAGE_SIZE: u32 = 0x04;
-const PAGING_STATE: u32 = 0x08;
-const SERIAL_CONSISTENCY: u32 = 0x10;
-const TIMESTAMP: u32 = 0x20;
-const NAMED_VALUES: u32 = 0x40;
-const KEYSPACE: u32 = 0x80;
-const NOW_IN_SECONDS: u32 = 0x100;
-const PREPARE_KEYSPACE: i32 = 0x01;
-const UNSET: i32 = -2;
 
 /// The fields of a request, open to change. See [`Request::edit`](super::Request::edit).
 ///
@@ -66,14 +56,14 @@ impl DraftStatement {
         Self { text: text.into(), values: values.into_iter().collect(), names: Vec::new(), prepared: None }
     }
 
-    fn read_values(&mut self, reader: &mut Reader, version: Version, named: bool) -> wire::Result<()> {
-        for _ in 0..reader.short()? {
-            if named {
-                self.names.push(reader.string()?.into());
-            }
-            self.values.push(read_value(reader, version)?);
-        }
-        Ok(())
+    fn of(statement: message::Statement, version: Version) -> wire::Result<Self> {
+        let values = statement.values(version)?;
+        Ok(Self {
+            text: statement.text().into(),
+            values: values.iter().map(|(_, value)| Value::of(*value)).collect(),
+            names: values.iter().filter_map(|(name, _)| name.map(String::from)).collect(),
+            prepared: statement.id().zip(statement.prepared()).map(|(id, prepared)| (id.into(), prepared.clone())),
+        })
     }
 
     fn write_source(&self, out: &mut Writer) {
@@ -83,31 +73,35 @@ impl DraftStatement {
         };
     }
 
-    fn write_values(&self, out: &mut Writer, version: Version) -> Result<(), Error> {
+    fn bound_values(&self, version: Version) -> Result<Vec<NamedValue<'_>>, Error> {
         if !self.names.is_empty() && self.names.len() != self.values.len() {
             return Err("an edit left a statement with names for only some of its values".into());
         }
-        out.short(count(self.values.len(), "values")?);
-        for (index, value) in self.values.iter().enumerate() {
-            if let Some(name) = self.names.get(index) {
-                out.string(name);
-            }
-            match value {
-                Value::Unset if version == Version::V3 => return Err("an unset value needs protocol v4".into()),
-                Value::Unset => out.int(UNSET),
-                value => out.bytes(value.as_bytes()),
-            };
+        count(self.values.len(), "values")?;
+        if version == Version::V3 && self.values.contains(&Value::Unset) {
+            return Err("an unset value needs protocol v4".into());
         }
-        Ok(())
+        let named = |(index, value)| (self.names.get(index).map(String::as_str), Value::bound(value));
+        Ok(self.values.iter().enumerate().map(named).collect())
     }
 }
 
-fn read_value(reader: &mut Reader, version: Version) -> wire::Result<Value> {
-    Ok(match reader.int()? {
-        length @ 0.. => Value::Bytes(reader.take(length as usize)?.into()),
-        UNSET if version > Version::V3 => Value::Unset,
-        _ => Value::Null,
-    })
+impl Value {
+    pub(super) fn of(value: BoundValue) -> Self {
+        match value {
+            BoundValue::Null => Self::Null,
+            BoundValue::Unset => Self::Unset,
+            BoundValue::Bytes(bytes) => Self::Bytes(bytes.into()),
+        }
+    }
+
+    fn bound(&self) -> BoundValue<'_> {
+        match self {
+            Self::Null => BoundValue::Null,
+            Self::Unset => BoundValue::Unset,
+            Self::Bytes(bytes) => BoundValue::Bytes(bytes),
+        }
+    }
 }
 
 fn count(length: usize, what: &str) -> Result<u16, Error> {
@@ -134,61 +128,32 @@ impl Draft {
     }
 
     pub(crate) fn of(request: &message::Request) -> wire::Result<Self> {
-        let statements = request.statements().map(|statement| DraftStatement {
-            prepared: statement.id().zip(statement.prepared()).map(|(id, prepared)| (id.into(), prepared.clone())),
-            ..DraftStatement::new(statement.text(), [])
-        });
-        let (header, reader) = (request.header(), &mut Reader::new(request.body()));
-        let mut draft = Self { tracing: header.flags & flags::TRACING != 0, ..Self::new(statements.collect()) };
+        let (header, body, layout) = (request.header(), request.body(), request.layout());
+        let options = layout.options(body)?;
+        let mut custom_payload = Vec::new();
         if header.flags & flags::CUSTOM_PAYLOAD != 0 {
-            for _ in 0..reader.short()? {
-                draft.custom_payload.push((reader.string()?.into(), read_value(reader, Version::V3)?));
-            }
+            Reader::new(body).custom_payload(|key, value| {
+                custom_payload.push((key.into(), value.map_or(Value::Null, |bytes| Value::Bytes(bytes.into()))));
+            })?;
         }
-        let is_batch = header.opcode == Opcode::BATCH;
-        if is_batch {
-            (draft.batch_type, _) = (reader.byte()?, reader.short()?);
-        }
-        for (statement, entry) in draft.statements.iter_mut().zip(&request.layout().entries) {
-            reader.take(entry.source.end - reader.position())?;
-            if is_batch {
-                statement.read_values(reader, header.version, false)?;
-            }
-        }
-        match (header.opcode, header.version) {
-            (Opcode::PREPARE, Version::V5) if reader.int()? & PREPARE_KEYSPACE != 0 => {
-                draft.keyspace = Some(reader.string()?.into());
-            }
-            (Opcode::PREPARE, _) => {}
-            (opcode, version) => {
-                if (opcode, version) == (Opcode::EXECUTE, Version::V5) {
-                    draft.result_metadata_id = reader.short_bytes()?.into();
-                }
-                draft.read_options(reader, header)?;
-            }
-        }
-        Ok(draft)
-    }
-
-    fn read_options(&mut self, reader: &mut Reader, header: Header) -> wire::Result<()> {
-        self.consistency = Consistency::from_code(reader.short()?);
-        let flags = if header.version == Version::V5 { reader.int()? as u32 } else { reader.byte()?.into() };
-        let has = |flag| flags & flag != 0;
-        if has(VALUES) {
-            // A node reads and ignores those that follow a batch.
-            let mut ignored = DraftStatement::new("", []);
-            let owner = self.statements.first_mut().filter(|_| header.opcode != Opcode::BATCH);
-            owner.unwrap_or(&mut ignored).read_values(reader, header.version, has(NAMED_VALUES))?;
-        }
-        self.skips_metadata = has(SKIP_METADATA);
-        self.page_size = has(PAGE_SIZE).then(|| reader.int()).transpose()?;
-        self.paging_state = has(PAGING_STATE).then(|| reader.bytes()).transpose()?.flatten().map(Vec::from);
-        self.serial_consistency =
-            has(SERIAL_CONSISTENCY).then(|| reader.short()).transpose()?.map(Consistency::from_code);
-        self.timestamp = has(TIMESTAMP).then(|| reader.long()).transpose()?;
-        self.keyspace = has(KEYSPACE).then(|| reader.string()).transpose()?.map(String::from);
-        self.now_in_seconds = has(NOW_IN_SECONDS).then(|| reader.int()).transpose()?;
-        Ok(())
+        Ok(Self {
+            statements: request
+                .statements()
+                .map(|it| DraftStatement::of(it, header.version))
+                .collect::<Result<_, _>>()?,
+            consistency: Consistency::from_code(layout.consistency.0),
+            serial_consistency: options.serial_consistency.map(|level| Consistency::from_code(level.0)),
+            timestamp: options.timestamp,
+            page_size: options.page_size,
+            paging_state: options.paging_state.map(Vec::from),
+            tracing: header.flags & flags::TRACING != 0,
+            custom_payload,
+            batch_type: layout.batch_type,
+            result_metadata_id: layout.result_metadata_id(header, body).unwrap_or_default().into(),
+            skips_metadata: layout.omits_metadata(body),
+            keyspace: options.keyspace.map(String::from),
+            now_in_seconds: options.now_in_seconds,
+        })
     }
 
     /// The request that takes the place of `original`.
@@ -218,17 +183,12 @@ impl Draft {
                         return Err("a batch cannot bind values by name".into());
                     }
                     statement.write_source(out.raw(&[statement.prepared.is_some().into()]));
-                    statement.write_values(&mut out, version)?;
+                    write_values(&mut out, &statement.bound_values(version)?);
                 }
-                self.write_options(&mut out, version, None)?;
+                self.parameters(&[]).write(&mut out, version);
             }
             (Opcode::PREPARE, [statement]) => {
-                out.long_string(&statement.text);
-                match &self.keyspace {
-                    Some(keyspace) => drop(out.int(PREPARE_KEYSPACE).string(keyspace)),
-                    None if version == Version::V5 => drop(out.int(0)),
-                    None => {}
-                }
+                out.raw(&prepare_body(version, &statement.text, self.keyspace.as_deref()));
             }
             (_, [statement]) => {
                 header.opcode = if statement.prepared.is_some() { Opcode::EXECUTE } else { Opcode::QUERY };
@@ -236,45 +196,23 @@ impl Draft {
                 if (header.opcode, version) == (Opcode::EXECUTE, Version::V5) {
                     out.short_bytes(&self.result_metadata_id);
                 }
-                self.write_options(&mut out, version, Some(statement).filter(|it| !it.values.is_empty()))?;
+                self.parameters(&statement.bound_values(version)?).write(&mut out, version);
             }
             (_, all) => return Err(format!("an edit left {} statements in what is not a batch", all.len()).into()),
         }
         Ok((header, out.finish()))
     }
 
-    fn write_options(&self, out: &mut Writer, version: Version, bound: Option<&DraftStatement>) -> Result<(), Error> {
-        let present = [
-            (VALUES, bound.is_some()),
-            (SKIP_METADATA, self.skips_metadata),
-            (PAGE_SIZE, self.page_size.is_some()),
-            (PAGING_STATE, self.paging_state.is_some()),
-            (SERIAL_CONSISTENCY, self.serial_consistency.is_some()),
-            (TIMESTAMP, self.timestamp.is_some()),
-            (NAMED_VALUES, bound.is_some_and(|statement| !statement.names.is_empty())),
-            (KEYSPACE, self.keyspace.is_some()),
-            (NOW_IN_SECONDS, self.now_in_seconds.is_some()),
-        ];
-        let flags: u32 = present.iter().filter(|(_, is_present)| *is_present).map(|(flag, _)| flag).sum();
-        out.short(self.consistency as u16).raw(&flags.to_be_bytes()[if version == Version::V5 { 0 } else { 3 }..]);
-        bound.map(|statement| statement.write_values(out, version)).transpose()?;
-        self.page_size.map(|rows| out.int(rows));
-        self.paging_state.as_deref().map(|state| out.bytes(Some(state)));
-        self.serial_consistency.map(|level| out.short(level as u16));
-        self.timestamp.map(|microseconds| out.raw(&microseconds.to_be_bytes()));
-        self.keyspace.as_deref().map(|keyspace| out.string(keyspace));
-        self.now_in_seconds.map(|seconds| out.int(seconds));
-        Ok(())
+    fn parameters<'a>(&'a self, values: &'a [NamedValue]) -> Parameters<'a> {
+        let code = |level| parameters::Consistency(level as u16);
+        let options = Options {
+            page_size: self.page_size,
+            paging_state: self.paging_state.as_deref(),
+            serial_consistency: self.serial_consistency.map(code),
+            timestamp: self.timestamp,
+            keyspace: self.keyspace.as_deref(),
+            now_in_seconds: self.now_in_seconds,
+        };
+        Parameters { consistency: code(self.consistency), values, skips_metadata: self.skips_metadata, options }
     }
-}
-
-/// The values of one statement of a request, which has been checked.
-pub(super) fn values_of(request: &message::Request, index: usize) -> wire::Result<Vec<Value>> {
-    if request.header().opcode != Opcode::BATCH {
-        return Ok(Draft::of(request)?.statements.swap_remove(index).values);
-    }
-    let mut statement = DraftStatement::new("", []);
-    let after_source = &request.body()[request.layout().entries[index].source.end..];
-    statement.read_values(&mut Reader::new(after_source), request.version(), false)?;
-    Ok(statement.values)
 }

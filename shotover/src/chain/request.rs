@@ -47,7 +47,7 @@ impl Request {
 
     /// The statements as they were sent: one, unless it is a BATCH message.
     pub fn statements(&self) -> impl Iterator<Item = Statement<'_>> {
-        self.inner.statements().enumerate().map(|(index, inner)| Statement { inner, request: &self.inner, index })
+        self.inner.statements().map(|inner| Statement { inner, request: &self.inner })
     }
 
     /// What is done to which table, with every batch and transaction opened up.

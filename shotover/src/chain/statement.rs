@@ -1,7 +1,7 @@
 //! One statement of a request.
 
 use super::Value;
-use super::draft::values_of;
+
 use crate::cql::{self, Extent, Fingerprint};
 use crate::message;
 use serde::Deserialize;
@@ -61,7 +61,6 @@ impl Kind {
 pub struct Statement<'a> {
     pub(crate) inner: message::Statement<'a>,
     pub(super) request: &'a message::Request,
-    pub(super) index: usize,
 }
 
 /// What one statement does, and to which table.
@@ -123,7 +122,7 @@ impl<'a> Statement<'a> {
 
     /// A copy of the values bound to its markers, in the order they were sent.
     pub fn values(&self) -> Vec<Value> {
-        values_of(self.request, self.index).unwrap_or_default()
+        self.inner.values(self.request.version()).into_iter().flatten().map(|(_, value)| Value::of(value)).collect()
     }
 
     /// What it does to which table. A batch or a transaction gives one for each statement in it.

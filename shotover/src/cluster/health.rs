@@ -4,7 +4,7 @@ use super::Cluster;
 use super::backoff::Backoff;
 use super::link::{Link, LinkError};
 use super::node::Node;
-use crate::prepared::Form;
+
 use crate::protocol::envelope::{Opcode, Version};
 use crate::protocol::request::prepare_body;
 use crate::throttle::warn_throttled;
@@ -90,15 +90,12 @@ async fn probe(cluster: &Cluster, node: &Node) -> Result<usize, LinkError> {
             continue;
         }
         for statement in group {
-            let body = prepare_body(Version::V4, &statement.definition.text);
+            let body = prepare_body(Version::V4, &statement.definition.text, None);
             let Some(reply) = unless_declined(link.expect(Opcode::PREPARE, &body, Opcode::RESULT).await)? else {
                 continue;
             };
             // The node will no longer say UNPREPARED, so a change of types or columns must be noticed here.
-            if let Ok(result) = reply.as_prepared(Version::V4) {
-                statement.learn(&Form::new(cluster.id, statement.definition.clone(), result));
-            }
-            warmed += 1;
+            warmed += usize::from(statement.learn_from(cluster.id, &reply, Version::V4).is_ok());
         }
     }
     Ok(warmed)

@@ -12,6 +12,7 @@ mod examine;
 mod health;
 mod inspect;
 mod link;
+mod liveness;
 mod membership;
 mod missed_events;
 mod node;

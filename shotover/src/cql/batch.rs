@@ -22,9 +22,13 @@ impl BatchType {
 
 /// Where each of its reads and writes lies. A batch needs no semicolons, but the words that start a
 /// statement are reserved.
-pub(crate) fn members(text: &str) -> Vec<Range<usize>> {
+pub(crate) fn members(text: &str) -> impl Iterator<Item = Range<usize>> {
+    let mut cursor = Cursor::new(text);
+    std::iter::from_fn(move || next_member(&mut cursor))
+}
+
+fn next_member(cursor: &mut Cursor) -> Option<Range<usize>> {
     const VERBS: &str = "select insert update delete";
-    let (mut cursor, mut members) = (Cursor::new(text), Vec::new());
     while !cursor.at_end() {
         if !cursor.at_any(VERBS) {
             cursor.advance();
@@ -37,11 +41,13 @@ pub(crate) fn members(text: &str) -> Vec<Range<usize>> {
             let closes_let = cursor.at_symbol(b')') && cursor.depth() == depth;
             cursor.at_end() || cursor.at_symbol(b';') || cursor.at("apply") || cursor.at_any(VERBS) || closes_let
         };
-        while !is_over(&cursor) {
+        while !is_over(cursor) {
             has_table |= cursor.at("from");
             span.end = cursor.advance().span().end;
         }
-        members.extend(has_table.then_some(span));
+        if has_table {
+            return Some(span);
+        }
     }
-    members
+    None
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::cursor::Term;
-use super::literal::KeyType;
+use super::literal::{KeyType, append};
 use super::outline::Outline;
 
 /// One column of a table's partition key.
@@ -77,13 +77,6 @@ impl KeyPlan {
             Part::Marker { position, name } => append(values.value(*position, name)?, key),
         })
     }
-}
-
-/// Cassandra refuses a longer key.
-pub(super) const MAX_KEY_BYTES: usize = u16::MAX as usize;
-
-pub(super) fn append(value: &[u8], key: &mut Vec<u8>) -> Option<()> {
-    (key.len() + value.len() <= MAX_KEY_BYTES).then(|| key.extend_from_slice(value))
 }
 
 /// A key of one column is its value. In a key of several, each has a length before and a 0 after.

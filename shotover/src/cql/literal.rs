@@ -5,8 +5,15 @@ use std::net::IpAddr;
 use uuid::Uuid;
 
 use super::calendar;
-use super::key::{MAX_KEY_BYTES, append};
+
 use super::lexer::{Class, Lexeme};
+
+/// Cassandra refuses a longer key.
+const MAX_KEY_BYTES: usize = u16::MAX as usize;
+
+pub(super) fn append(value: &[u8], key: &mut Vec<u8>) -> Option<()> {
+    (key.len() + value.len() <= MAX_KEY_BYTES).then(|| key.extend_from_slice(value))
+}
 
 /// The type of a column, as far as reading its literals goes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
+use super::batch::members;
 use super::cursor::{Cursor, Term};
 use super::lexer::{Class, Lexeme};
 
@@ -135,10 +136,12 @@ impl Outline {
             if !cursor.at_any("batch unlogged counter transaction") {
                 return Kind::Unknown;
             }
-            // A copy, since the first statement of a transaction need not end before an IF.
-            let mut first = cursor.clone();
-            while !first.at_end() && self.read_data_statement(&mut first).is_none() {
-                first.advance();
+            if let Some(span) = members(text).next() {
+                let mut first = Cursor::new(&text[..span.end]);
+                while !first.at_end() && first.current().span().start < span.start {
+                    first.advance();
+                }
+                self.read_data_statement(&mut first);
             }
             Kind::Batch
         } else if cursor.take("use") {
@@ -216,7 +219,7 @@ impl Outline {
         }
     }
 
-    /// Reads a WHERE clause, and stops before an IF or the next statement of a batch.
+    /// Reads a WHERE clause, and stops before an IF.
     fn read_relations(&mut self, cursor: &mut Cursor) {
         loop {
             if let Some(column) = cursor.take_name()
@@ -226,7 +229,7 @@ impl Outline {
                 self.bind(column, Some(value));
             }
             while !cursor.take("and") {
-                if cursor.at_end() || ["if", "insert", "update", "delete"].iter().any(|k| cursor.at(k)) {
+                if cursor.at_end() || cursor.at("if") {
                     return;
                 }
                 cursor.advance();

@@ -32,7 +32,7 @@ pub(crate) fn targets<'t>(text: &'t str, outline: &Outline) -> SmallVec<[Target<
     let named = Target { kind, keyspace: outline.keyspace(text), table: outline.table(text), extent: Extent::Named };
     match kind {
         Kind::Batch => {
-            let members = members(text).into_iter().map(|span| &text[span]);
+            let members = members(text).map(|span| &text[span]);
             members.flat_map(|member| targets(member, &Outline::of(member))).collect()
         }
         Kind::Ddl | Kind::Describe | Kind::List => of_administration(text, named),

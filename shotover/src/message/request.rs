@@ -6,7 +6,8 @@ use super::statement::{Origin, Statement};
 use crate::cql::{Kind, Outline};
 use crate::prepared::{Definition, Prepared, PreparedRef};
 use crate::protocol::envelope::{Header, Opcode, Version, flags};
-use crate::protocol::request::{Consistency, Layout, prepare_body};
+use crate::protocol::parameters::Consistency;
+use crate::protocol::request::{Layout, prepare_body};
 use crate::protocol::wire::{self, Malformed, Writer};
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -95,7 +96,7 @@ impl Request {
     pub fn preparing(&self, definition: &Definition) -> Self {
         let version = self.version();
         let session = Session::new(self.session.identity.in_keyspace(definition.prepared_in.clone()));
-        let body = prepare_body(version, &definition.text);
+        let body = prepare_body(version, &definition.text, None);
         Self::read(Header::request(version, 0, Opcode::PREPARE), &body, session, self.received, |_| None)
             .expect("any text makes a well-formed PREPARE")
     }
@@ -300,7 +301,7 @@ impl Parts {
 
     #[inline]
     fn own_keyspace(&self) -> Option<&str> {
-        wire::text(&self.body[self.layout.keyspace.clone()?]).ok()
+        self.layout.keyspace(&self.body)
     }
 
     #[inline]

@@ -2,7 +2,10 @@
 
 use crate::cql::{Bound, Fingerprint, Kind, Outline};
 use crate::prepared::PreparedRef;
+use crate::protocol::envelope::Version;
+use crate::protocol::parameters::NamedValue;
 use crate::protocol::request::Entry;
+use crate::protocol::wire;
 use std::borrow::Cow;
 
 #[derive(Clone, Copy)]
@@ -81,6 +84,10 @@ impl<'a> Statement<'a> {
             Origin::Text { .. } => None,
             Origin::Prepared(prepared) => Some(prepared),
         }
+    }
+
+    pub fn values(&self, version: Version) -> wire::Result<Vec<NamedValue<'a>>> {
+        self.entry.values(self.body, version)
     }
 
     /// The id that the client sent, if it sent one and not text.

@@ -100,9 +100,9 @@ pub(crate) static TIMINGS: Registry<Timing> = Registry(Mutex::new(BTreeMap::new(
 pub(crate) struct Registry<T>(Mutex<BTreeMap<String, Family<T>>>);
 
 #[derive(Clone)]
-pub(crate) struct Family<T> {
-    pub help: String,
-    pub series: BTreeMap<Labels, T>,
+struct Family<T> {
+    help: String,
+    series: BTreeMap<Labels, T>,
 }
 
 impl<T: Clone + Default> Registry<T> {
@@ -118,8 +118,15 @@ impl<T: Clone + Default> Registry<T> {
         series.entry(labels).or_default().clone()
     }
 
-    pub fn families(&self) -> BTreeMap<String, Family<T>> {
-        lock(&self.0).clone()
+    /// Shows `visit` the name, help text and labels of each series.
+    pub fn each(&self, mut visit: impl FnMut(&str, &str, &[(&str, &str)], &T)) {
+        let families = lock(&self.0).clone();
+        for (name, family) in &families {
+            for (labels, series) in &family.series {
+                let labels: Vec<_> = labels.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
+                visit(name, &family.help, &labels, series);
+            }
+        }
     }
 
     /// The series of one name.

@@ -23,7 +23,7 @@ pub(crate) struct Form {
     pub cluster: ClusterId,
     /// It can differ from the id that clients hold, and from another cluster's.
     pub id: Vec<u8>,
-    pub definition: Arc<Definition>,
+    definition: Arc<Definition>,
     pub shape: Shape,
     pub markers_digest: Option<u64>,
     key_plan: OnceLock<Option<KeyPlan>>,

@@ -7,7 +7,10 @@ pub(crate) use cache::{Cache, CacheLimits, WorkerCache};
 pub(crate) use form::{ClusterId, Form, NodeId};
 
 use crate::cql::{Fingerprint, Outline};
+use crate::protocol::envelope::Version;
+use crate::protocol::reply::Reply;
 use crate::protocol::result::Shape;
+use crate::protocol::wire::Malformed;
 use arc_swap::ArcSwap;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -94,8 +97,14 @@ impl Prepared {
         self.with_form(cluster, Arc::clone)
     }
 
-    /// Takes in what a node answered to a PREPARE.
-    pub fn learn(&self, form: &Arc<Form>) {
+    /// Takes in a node's answer to a PREPARE, whoever sent that. Returns the digest of the markers' types.
+    pub fn learn_from(&self, cluster: ClusterId, reply: &Reply, version: Version) -> Result<Option<u64>, Malformed> {
+        let form = Form::new(cluster, self.definition.clone(), reply.as_prepared(version)?);
+        self.learn(&form);
+        Ok(form.markers_digest)
+    }
+
+    fn learn(&self, form: &Arc<Form>) {
         let known = self.form(form.cluster);
         if known.as_ref().is_some_and(|known| known.is_like(form)) {
             return;

@@ -5,8 +5,8 @@
 mod names;
 
 use super::envelope::{Opcode, Version};
+use super::parameters::Consistency;
 use super::reply::Reply;
-use super::request::Consistency;
 use super::wire::Writer;
 use std::fmt;
 

@@ -10,6 +10,7 @@ pub(crate) mod envelope;
 pub(crate) mod error;
 pub(crate) mod event;
 pub(crate) mod handshake;
+pub(crate) mod parameters;
 pub(crate) mod presence;
 pub(crate) mod reply;
 pub(crate) mod request;

@@ -5,37 +5,12 @@
 //! allocates whatever length a value declares.
 
 use super::envelope::{Header, Opcode, Version, flags};
+use super::parameters::{Consistency, NamedValue, Options, Parameters, flag, read_values};
 use super::wire::{Malformed, Reader, Result, Writer};
 use std::ops::Range;
 
-const VALUES: u32 = 0x01;
-const SKIP_METADATA: u32 = 0x02;
-const PAGE_SIZE: u32 = 0x04;
-const PAGING_STATE: u32 = 0x08;
-const SERIAL_CONSISTENCY: u32 = 0x10;
-const TIMESTAMP: u32 = 0x20;
-const NAMED_VALUES: u32 = 0x40;
-const KEYSPACE: u32 = 0x80;
-const NOW_IN_SECONDS: u32 = 0x100;
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Consistency(pub u16);
-
-impl Consistency {
-    const ONE: Self = Self(0x01);
-    const SERIAL: Self = Self(0x08);
-    const LOCAL_SERIAL: Self = Self(0x09);
-    const HIGHEST: Self = Self(0x0B);
-
-    pub fn is_serial(self) -> bool {
-        self == Self::SERIAL || self == Self::LOCAL_SERIAL
-    }
-
-    fn read(reader: &mut Reader) -> Result<Self> {
-        let code = reader.short()?;
-        if code <= Self::HIGHEST.0 { Ok(Self(code)) } else { Err(Malformed("the consistency level is unknown")) }
-    }
-}
+/// The one flag of a v5 PREPARE.
+const PREPARE_KEYSPACE: i32 = 0x01;
 
 /// One statement of a request. Only a BATCH has any number but one.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -51,6 +26,15 @@ impl Entry {
     fn read(reader: &mut Reader, is_prepared: bool) -> Result<Self> {
         let source = if is_prepared { reader.span(Reader::short_bytes)? } else { reader.span(Reader::long_string)? };
         Ok(Self { source, is_prepared, values_at: None, named_values: false })
+    }
+
+    /// All of its values, in the order in which they were sent.
+    pub fn values<'a>(&self, body: &'a [u8], version: Version) -> Result<Vec<NamedValue<'a>>> {
+        let mut values = Vec::new();
+        if let Some(start) = self.values_at {
+            read_values(&mut Reader::new(&body[start..]), version, self.named_values, |value| values.push(value))?;
+        }
+        Ok(values)
     }
 
     /// The value bound to a marker. `None` if it is null, unset or missing.
@@ -75,17 +59,16 @@ pub(crate) struct Layout {
     pub consistency: Consistency,
     /// Only of a BATCH: 0 for logged, 1 for unlogged and 2 for counters.
     pub batch_type: u8,
-    /// Overrides the connection's keyspace for this request.
-    pub keyspace: Option<Range<usize>>,
     flags: u32,
     /// Where the flags' low byte is.
     flags_at: usize,
+    options_at: usize,
 }
 
 impl Layout {
     pub fn read(&mut self, header: Header, body: &[u8]) -> Result<()> {
         self.entries.clear();
-        (self.consistency, self.keyspace, self.flags) = (Consistency::ONE, None, 0);
+        (self.consistency, self.flags, self.options_at) = (Consistency::ONE, 0, 0);
         let (reader, version) = (&mut Reader::new(body), header.version);
         if header.flags & flags::CUSTOM_PAYLOAD != 0 {
             if version == Version::V3 {
@@ -99,43 +82,65 @@ impl Layout {
                 if entry.is_prepared && version == Version::V5 {
                     let _result_metadata_id = reader.short_bytes()?;
                 }
-                entry.values_at = self.read_options(reader, version)?;
-                entry.named_values = self.flags & NAMED_VALUES != 0;
+                entry.values_at = self.read_parameters(reader, version)?;
+                entry.named_values = self.flags & flag::NAMED_VALUES != 0;
                 self.entries.push(entry);
             }
             Opcode::PREPARE => {
                 self.entries.push(Entry::read(reader, false)?);
-                if version == Version::V5 && reader.int()? & 0x01 != 0 {
-                    self.keyspace = Some(reader.span(Reader::string)?);
+                if version == Version::V5 && reader.int()? & PREPARE_KEYSPACE != 0 {
+                    (self.flags, self.options_at) = (flag::KEYSPACE, reader.position());
+                    reader.string()?;
                 }
             }
             Opcode::BATCH => {
                 self.read_batch_entries(reader, version)?;
-                self.read_options(reader, version)?;
+                self.read_parameters(reader, version)?;
             }
             _ => return Err(Malformed("the opcode carries no statement")),
         }
         Ok(())
     }
 
+    pub fn options<'a>(&self, body: &'a [u8]) -> Result<Options<'a>> {
+        Options::read(&mut Reader::new(&body[self.options_at..]), self.flags)
+    }
+
+    /// The keyspace that overrides the connection's for this request.
+    #[inline]
+    pub fn keyspace<'a>(&self, body: &'a [u8]) -> Option<&'a str> {
+        #[cold]
+        fn read<'a>(layout: &Layout, body: &'a [u8]) -> Option<&'a str> {
+            layout.options(body).ok()?.keyspace
+        }
+        (self.flags & flag::KEYSPACE != 0).then(|| read(self, body))?
+    }
+
+    /// Only a v5 EXECUTE has one.
+    pub fn result_metadata_id<'a>(&self, header: Header, body: &'a [u8]) -> Option<&'a [u8]> {
+        let entry =
+            self.entries.first().filter(|_| (header.opcode, header.version) == (Opcode::EXECUTE, Version::V5))?;
+        Reader::new(&body[entry.source.end..]).short_bytes().ok()
+    }
+
     pub fn skips_metadata(&self) -> bool {
-        self.flags & SKIP_METADATA != 0
+        self.flags & flag::SKIP_METADATA != 0
     }
 
     /// Makes the node describe the columns in its reply. `skips_metadata` still says what the client asked.
     pub fn ask_for_metadata(&self, body: &mut [u8]) {
         if self.skips_metadata() {
-            body[self.flags_at] &= !(SKIP_METADATA as u8);
+            body[self.flags_at] &= !(flag::SKIP_METADATA as u8);
         }
     }
 
     /// Whether the request, as it now stands in `body`, asks for rows without their columns.
     pub fn omits_metadata(&self, body: &[u8]) -> bool {
-        self.skips_metadata() && body[self.flags_at] & SKIP_METADATA as u8 != 0
+        self.skips_metadata() && body[self.flags_at] & flag::SKIP_METADATA as u8 != 0
     }
 
     pub fn has_paging_state(&self) -> bool {
-        self.flags & PAGING_STATE != 0
+        self.flags & flag::PAGING_STATE != 0
     }
 
     fn read_batch_entries(&mut self, reader: &mut Reader, version: Version) -> Result<()> {
@@ -148,7 +153,8 @@ impl Layout {
                 kind @ (0 | 1) => Entry::read(reader, kind == 1)?,
                 _ => return Err(Malformed("a batch entry is neither text nor a prepared id")),
             };
-            entry.values_at = Some(skip_values(reader, version, false)?);
+            entry.values_at = Some(reader.position());
+            read_values(reader, version, false, drop)?;
             self.entries.push(entry);
         }
         Ok(())
@@ -156,61 +162,36 @@ impl Layout {
 
     /// Returns where the values are, if there are any.
     #[inline]
-    fn read_options(&mut self, reader: &mut Reader, version: Version) -> Result<Option<usize>> {
+    fn read_parameters(&mut self, reader: &mut Reader, version: Version) -> Result<Option<usize>> {
         self.consistency = Consistency::read(reader)?;
         let flags = if version == Version::V5 { reader.int()? as u32 } else { reader.byte()?.into() };
         (self.flags, self.flags_at) = (flags, reader.position() - 1);
-        let has = |flag| flags & flag != 0;
-
-        let values_at = has(VALUES).then(|| skip_values(reader, version, has(NAMED_VALUES))).transpose()?;
-        if has(PAGE_SIZE) {
-            reader.int()?;
+        let values_at = (flags & flag::VALUES != 0).then(|| reader.position());
+        if values_at.is_some() {
+            read_values(reader, version, flags & flag::NAMED_VALUES != 0, drop)?;
         }
-        if has(PAGING_STATE) && reader.bytes()?.is_some_and(<[u8]>::is_empty) {
-            return Err(Malformed("the paging state is empty"));
-        }
-        if has(SERIAL_CONSISTENCY) {
-            Consistency::read(reader)?;
-        }
-        if has(TIMESTAMP) && reader.long()? == i64::MIN {
-            return Err(Malformed("the timestamp is out of range"));
-        }
-        // Only v5 defines this flag, but nodes act on it in every version.
-        if has(KEYSPACE) {
-            self.keyspace = Some(reader.span(Reader::string)?);
-        }
-        if has(NOW_IN_SECONDS) {
-            reader.int()?;
-        }
+        self.options_at = reader.position();
+        Options::read(reader, flags)?;
         Ok(values_at)
     }
 }
 
-/// Returns where the values began.
-#[inline]
-fn skip_values(reader: &mut Reader, version: Version, named: bool) -> Result<usize> {
-    const UNSET: i32 = -2;
-    let start = reader.position();
-    for _ in 0..reader.short()? {
-        if named {
-            reader.string()?;
-        }
-        match reader.int()? {
-            length @ 0.. => drop(reader.take(length as usize)?),
-            ..UNSET if version > Version::V3 => return Err(Malformed("a value's length is below -2")),
-            _ => {}
-        }
-    }
-    Ok(start)
-}
-
 /// The body of an unpaged QUERY with no values.
 pub(crate) fn query_body(version: Version, text: &str) -> Vec<u8> {
-    let no_flags: &[u8] = if version == Version::V5 { &[0; 4] } else { &[0] };
-    Writer::default().long_string(text).short(Consistency::ONE.0).raw(no_flags).finish()
+    let mut out = Writer::default();
+    let plain =
+        Parameters { consistency: Consistency::ONE, values: &[], skips_metadata: false, options: Options::default() };
+    plain.write(out.long_string(text), version);
+    out.finish()
 }
 
-pub(crate) fn prepare_body(version: Version, text: &str) -> Vec<u8> {
-    let no_flags: &[u8] = if version == Version::V5 { &[0; 4] } else { &[] };
-    Writer::default().long_string(text).raw(no_flags).finish()
+/// Only v5 can carry a `keyspace`.
+pub(crate) fn prepare_body(version: Version, text: &str, keyspace: Option<&str>) -> Vec<u8> {
+    let mut out = Writer::default();
+    out.long_string(text);
+    match (version, keyspace) {
+        (Version::V5, Some(keyspace)) => out.int(PREPARE_KEYSPACE).string(keyspace).finish(),
+        (Version::V5, None) => out.int(0).finish(),
+        _ => out.finish(),
+    }
 }

@@ -92,12 +92,16 @@ impl<'a> Reader<'a> {
         (0..self.short()?).map(|_| self.string()).collect()
     }
 
-    pub fn skip_custom_payload(&mut self) -> Result<()> {
+    /// Shows `visit` each key and value.
+    pub fn custom_payload(&mut self, mut visit: impl FnMut(&'a str, Option<&'a [u8]>)) -> Result<()> {
         for _ in 0..self.short()? {
-            self.string()?;
-            self.bytes()?;
+            visit(self.string()?, self.bytes()?);
         }
         Ok(())
+    }
+
+    pub fn skip_custom_payload(&mut self) -> Result<()> {
+        self.custom_payload(|_, _| {})
     }
 }
 

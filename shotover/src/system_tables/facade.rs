@@ -1,12 +1,9 @@
 //! Builds the three tables from the control node's own, and decides who answers a query on them.
 
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
-
-use uuid::Uuid;
 
 use super::query::Query;
-use super::{evaluate, tokens, wire};
+use super::{Proxy, evaluate, tokens, wire};
 use crate::cql::{Bound, Cursor};
 use crate::protocol::table::{Cell, Column, Table};
 use crate::routing::Member;
@@ -35,15 +32,6 @@ impl SystemTable {
             Self::PeersV2 => "peers_v2",
         }
     }
-}
-
-/// A proxy, as drivers are to see it.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Proxy {
-    pub address: SocketAddr,
-    pub data_center: String,
-    pub rack: String,
-    pub host_id: Uuid,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

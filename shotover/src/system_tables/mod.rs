@@ -13,5 +13,17 @@ mod tests;
 mod tokens;
 mod wire;
 
-pub(crate) use facade::{Answer, Facade, Proxy, SystemTable};
+pub(crate) use facade::{Answer, Facade, SystemTable};
 pub(crate) use query::polls_schema_version;
+
+use std::net::SocketAddr;
+use uuid::Uuid;
+
+/// A proxy, as drivers are to see it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Proxy {
+    pub address: SocketAddr,
+    pub data_center: String,
+    pub rack: String,
+    pub host_id: Uuid,
+}

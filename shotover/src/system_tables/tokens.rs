@@ -10,7 +10,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use super::facade::Proxy;
+use super::Proxy;
 use crate::routing::Member;
 
 type Rack<'a> = (&'a str, &'a str);

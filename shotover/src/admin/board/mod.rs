@@ -9,7 +9,7 @@ mod partitions;
 mod recent;
 mod statements;
 
-use super::{metrics, readiness};
+use super::readiness;
 use crate::observe::registry::{COUNTERS, TIMINGS};
 use crate::observe::{self, Histogram, SinkMeter, SourceMeter};
 use crate::transforms::QueryRules;
@@ -74,7 +74,7 @@ impl Board {
         let mut summarize = |name: &str, labels: &[(&str, &str)], total: Histogram| {
             self.summaries.entry(series_key(name, labels)).or_default().advance(total, summary_period);
         };
-        metrics::each(TIMINGS.families(), |name, _, labels, timing| summarize(name, labels, timing.get()));
+        TIMINGS.each(|name, _, labels, timing| summarize(name, labels, timing.get()));
         let (mut latency, mut errors) = (Histogram::default(), 0);
         for source in SourceMeter::all() {
             let own = source.latency();

@@ -4,7 +4,8 @@ use super::lane::Lane;
 use super::streams::{MOST_REQUESTS, Stream, Streams};
 use super::view::Peer;
 use super::{Attempt, Dispatcher};
-use crate::cluster::link::{HEARTBEAT_AFTER, Link, LinkError, SILENCE_LIMIT};
+use crate::cluster::link::{Link, LinkError};
+use crate::cluster::liveness::{self, Silence, Verdict};
 use crate::message::Identity;
 use crate::net::{READ_BUFFER, Signal, Socket};
 use crate::observe::Moment;
@@ -23,9 +24,8 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 use tokio::time::{Interval, MissedTickBehavior};
 
-/// Deadlines and silence are checked this often. Silence is counted in sweeps and not by the clock, so
-/// a proxy that was itself paused does not blame its nodes.
-const SWEEP: Duration = Duration::from_millis(250);
+/// Deadlines and silence are checked this often.
+const SWEEP: Duration = liveness::CHECK_EVERY;
 const IDLE_HEARTBEAT: Duration = Duration::from_secs(30);
 const IDLE_LIFETIME: Duration = Duration::from_secs(120);
 /// With this many, the connection is retired, which is the only way to get their ids back.
@@ -52,8 +52,7 @@ pub(super) struct Connection {
     out: RefCell<Encoder>,
     streams: RefCell<Streams>,
     signal: Signal,
-    /// How long the node has owed a reply and sent nothing.
-    silence: Cell<Duration>,
+    silence: RefCell<Silence>,
     /// How long it has had no request.
     idleness: Cell<Duration>,
 }
@@ -74,7 +73,7 @@ impl Connection {
             out: RefCell::new(out),
             streams: RefCell::default(),
             signal: Signal::default(),
-            silence: Cell::default(),
+            silence: RefCell::default(),
             idleness: Cell::default(),
         }
     }
@@ -281,14 +280,14 @@ impl Connection {
         self.expire_overdue();
         self.idleness.set(if self.is_idle() { self.idleness.get() + SWEEP } else { Duration::ZERO });
         let mut streams = self.streams.borrow_mut();
-        self.silence.set(if streams.is_empty() { Duration::ZERO } else { self.silence.get() + SWEEP });
-        let (silence, idleness) = (self.silence.get(), self.idleness.get());
-        if silence > SILENCE_LIMIT {
+        let (verdict, idleness) =
+            (self.silence.borrow_mut().check(!streams.is_empty(), Instant::now()), self.idleness.get());
+        if verdict == Verdict::Dead {
             return Err(LinkError::silent());
         }
-        // A node busy with slow queries still answers a heartbeat, and so is not taken out.
+
         let idle_beat = !idleness.is_zero() && idleness.as_millis().is_multiple_of(IDLE_HEARTBEAT.as_millis());
-        if (silence >= HEARTBEAT_AFTER || idle_beat)
+        if (verdict == Verdict::NeedsHeartbeat || idle_beat)
             && let Some(stream) = streams.reserve_heartbeat()
         {
             self.out.borrow_mut().push(Header::request(self.identity.version(), stream, Opcode::OPTIONS), &[]);

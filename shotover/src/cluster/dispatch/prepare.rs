@@ -7,7 +7,7 @@ use super::outcome::not_run;
 use super::view::Peer;
 use super::{Attempt, Dispatcher, History};
 use crate::message::{Call, Request, budget};
-use crate::prepared::{Definition, Form, Prepared, PreparedRef};
+use crate::prepared::{Prepared, PreparedRef};
 use crate::protocol::envelope::Version;
 use crate::protocol::error::ErrorCode;
 use crate::protocol::reply::Reply;
@@ -29,7 +29,7 @@ impl Dispatcher {
         let Some(prepared) = request.being_prepared() else { return };
         let reply = self.prepare_widely(request).await;
         // An error is the client's to read.
-        let _ = self.learn(prepared, prepared.definition.clone(), &reply, request.version());
+        let _ = self.learn(prepared, &reply, request.version());
         call.answer(reply);
     }
 
@@ -72,17 +72,13 @@ impl Dispatcher {
     fn learn(
         &self,
         prepared: &Prepared,
-        definition: Arc<Definition>,
         reply: &Reply<'static>,
         version: Version,
     ) -> Result<Option<u64>, Reply<'static>> {
-        let result = reply.as_prepared(version).map_err(|error| match reply.as_error() {
+        prepared.learn_from(self.cluster.id, reply, version).map_err(|error| match reply.as_error() {
             Some(_) => reply.clone(),
             None => Reply::error(ErrorCode::SERVER, format_args!("A node's answer to PREPARE is unreadable: {error}")),
-        })?;
-        let form = Form::new(self.cluster.id, definition, result);
-        prepared.learn(&form);
-        Ok(form.markers_digest)
+        })
     }
 
     /// For statements that this cluster is not known to have with the types that the client has.
@@ -98,7 +94,7 @@ impl Dispatcher {
 
     async fn introduce(self: &Rc<Self>, prepared: &Prepared, request: &Request) -> Result<(), Reply<'static>> {
         let reply = self.ask(request.preparing(&prepared.definition), None).await;
-        let markers = self.learn(prepared, prepared.definition.clone(), &reply, request.version())?;
+        let markers = self.learn(prepared, &reply, request.version())?;
         // A transform's text can have markers of its own. Then the client's text shows whether the table has changed.
         if let Some(origin) = prepared.origin.upgrade().filter(|_| prepared.markers().is_none())
             && origin.markers().is_some_and(|told| told != markers)
@@ -162,8 +158,8 @@ impl Dispatcher {
         if was_up && !peer.node.is_up() {
             return Err(not_run(request, peer, "it went down while the statement was prepared again"));
         }
-        let reply = self.ask(request.preparing(&form.definition), Some(peer)).await;
-        self.learn(prepared, form.definition.clone(), &reply, request.version())?;
+        let reply = self.ask(request.preparing(&prepared.definition), Some(peer)).await;
+        self.learn(prepared, &reply, request.version())?;
         *repaired_at = Some(Instant::now());
         Ok(())
     }

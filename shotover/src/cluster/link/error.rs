@@ -1,6 +1,6 @@
 //! Why a connection to a node cannot be used.
 
-use super::SILENCE_LIMIT;
+use crate::cluster::liveness::SILENCE_TIMEOUT;
 use crate::message::Login;
 use crate::net::{self, tls};
 use crate::protocol::reply::Reply;
@@ -47,7 +47,7 @@ impl LinkError {
     }
 
     pub fn silent() -> Self {
-        Self::Broken(format!("it has answered nothing for {} s", SILENCE_LIMIT.as_secs()))
+        Self::Broken(format!("it has answered nothing for {} s", SILENCE_TIMEOUT.as_secs()))
     }
 
     pub(super) fn timed_out(what: &str, limit: Duration) -> Self {

@@ -8,6 +8,7 @@ mod error;
 pub(super) use error::LinkError;
 
 use super::Settings;
+use super::liveness::{self, SILENCE_TIMEOUT, Silence, Verdict};
 use crate::message::Login;
 use crate::net::{Address, READ_BUFFER, Socket};
 use crate::protocol::decoder::{Decoder, Flow};
@@ -29,10 +30,6 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-/// A node that owes a reply and has sent nothing for this long is sent a heartbeat.
-pub(super) const HEARTBEAT_AFTER: Duration = Duration::from_secs(1);
-/// If it answers nothing for this long, it is taken out.
-pub(super) const SILENCE_LIMIT: Duration = Duration::from_secs(5);
 /// How long a node that is alive may take over one of the proxy's own requests.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// The protocol's own limit.
@@ -72,7 +69,7 @@ impl Link {
         let stream = dial(address, settings.connect_timeout).await?;
         let Some(tls) = tls else { return Ok(Self::over(Socket::Plain(stream), version)) };
         let name = address.host.clone().try_into().map_err(io::Error::other)?;
-        let limit = settings.connect_timeout.max(SILENCE_LIMIT);
+        let limit = settings.connect_timeout.max(SILENCE_TIMEOUT);
         let secured = timeout(limit, tls.connect(name, stream)).await;
         let stream = secured.map_err(|_| LinkError::timed_out("TLS handshake", limit))??;
         Ok(Self::over(Socket::Tls(Box::new(stream.into())), version))
@@ -226,19 +223,18 @@ impl Link {
     /// Cancelling it leaves the link unusable.
     async fn call(&mut self, opcode: Opcode, body: &[u8]) -> Result<Reply<'static>, LinkError> {
         self.request = Some(self.push(opcode, body));
-        let (started, mut silence, mut reply) = (Instant::now(), Duration::ZERO, None);
+        let (started, mut silence, mut reply) = (Instant::now(), Silence::default(), None);
         while started.elapsed() < PATIENCE {
-            match timeout(HEARTBEAT_AFTER, self.exchange_bytes()).await {
-                Ok(received) => (silence, reply) = (Duration::ZERO, reply.or(received?)),
+            match timeout(liveness::CHECK_EVERY, self.exchange_bytes()).await {
+                Ok(received) => (silence, reply) = (Silence::default(), reply.or(received?)),
                 // Hashing a password is slow by design, so silence over one proves nothing.
-                Err(_) if opcode == Opcode::AUTH_RESPONSE => {}
-                Err(_) => silence += HEARTBEAT_AFTER,
-            }
-            if silence >= SILENCE_LIMIT {
-                return Err(LinkError::silent());
-            }
-            if !silence.is_zero() && self.is_ready && self.heartbeat.is_none() {
-                self.heartbeat = Some(self.push(Opcode::OPTIONS, &[]));
+                Err(_) => match silence.check(opcode != Opcode::AUTH_RESPONSE, Instant::now()) {
+                    Verdict::Dead => return Err(LinkError::silent()),
+                    Verdict::NeedsHeartbeat if self.is_ready && self.heartbeat.is_none() => {
+                        self.heartbeat = Some(self.push(Opcode::OPTIONS, &[]));
+                    }
+                    Verdict::NeedsHeartbeat | Verdict::Alive => {}
+                },
             }
             if let Some(reply) = reply.take_if(|_| self.heartbeat.is_none()) {
                 return Ok(reply);

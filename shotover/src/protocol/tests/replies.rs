@@ -19,8 +19,8 @@ use crate::protocol::envelope::{Header, Opcode, Version};
 use crate::protocol::error::ErrorCode;
 use crate::protocol::event::Event;
 use crate::protocol::handshake::{self, Greeting};
+use crate::protocol::parameters::Consistency;
 use crate::protocol::reply::Reply;
-use crate::protocol::request::Consistency;
 
 fn they_read(reply: &Reply, version: Version) -> ResponseBody {
     ResponseBody::try_from(&reply.body, reply.opcode.0.try_into().unwrap(), theirs(version)).unwrap()

@@ -82,7 +82,7 @@ prop_compose! {
 
 fn assert_options(layout: &Layout, body: &[u8], parameters: &QueryParams) {
     assert_eq!(layout.consistency.0 as i16, i16::from(parameters.consistency));
-    assert_eq!(layout.keyspace.clone().map(|span| &body[span]), parameters.keyspace.as_deref().map(str::as_bytes));
+    assert_eq!(layout.keyspace(body), parameters.keyspace.as_deref());
 }
 
 proptest! {
@@ -134,7 +134,7 @@ proptest! {
         let body = BodyReqPrepare { query: text.clone(), keyspace: parameters.keyspace.clone() }.serialize_to_vec(theirs(version));
         let layout = read_exactly(version, Opcode::PREPARE, &body);
         prop_assert_eq!(&body[layout.entries[0].source.clone()], text.as_bytes());
-        prop_assert_eq!(layout.keyspace.map(|span| &body[span]), parameters.keyspace.as_deref().map(str::as_bytes));
+        prop_assert_eq!(layout.keyspace(&body), parameters.keyspace.as_deref());
     }
 }
 
@@ -189,7 +189,7 @@ fn they_read_our_requests() {
         assert!(
             matches!(query, RequestBody::Query(q) if q.query == "é" && q.query_params.consistency == Consistency::One)
         );
-        let prepare = parse(frame::Opcode::Prepare, request::prepare_body(version, "é"));
+        let prepare = parse(frame::Opcode::Prepare, request::prepare_body(version, "é", None));
         assert!(matches!(prepare, RequestBody::Prepare(prepare) if prepare.query == "é"));
         let startup = parse(frame::Opcode::Startup, handshake::startup_body());
         assert!(matches!(startup, RequestBody::Startup(startup) if startup.map["THROW_ON_OVERLOAD"] == "1"));

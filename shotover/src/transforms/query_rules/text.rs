@@ -11,8 +11,7 @@ pub(super) fn has_fingerprint(statement: Statement, wanted: Fingerprint) -> bool
         let keyspace = outline.keyspace(text);
         Fingerprint::of(text, outline.kind(), keyspace.as_deref().or(statement.inner.current_keyspace())) == wanted
     };
-    statement.fingerprint() == wanted
-        || statement.kind() == Kind::Batch && members(statement.text()).into_iter().any(is_wanted)
+    statement.fingerprint() == wanted || statement.kind() == Kind::Batch && members(statement.text()).any(is_wanted)
 }
 
 pub(super) fn allows_filtering(text: &str) -> bool {
