@@ -72,6 +72,7 @@ mod net;
 
 mod as_base64;
 mod protocol;
+mod supervisor;
 mod throttle;
 mod yaml;
 

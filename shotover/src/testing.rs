@@ -28,7 +28,7 @@
 //! ```
 
 use crate::chain::{ChainFactory, DeadEnd, Onward};
-use crate::message::{self, Call, Identity, Login, Notice, Recipient, Session, Sink};
+use crate::message::{self, Call, Identity, Login, Notice, Recipient, Session, Sink, WorkerSinks};
 use crate::prepared::{Definition, Prepared, PreparedRef};
 use crate::protocol::envelope::{Header, Opcode, Version};
 use crate::protocol::handshake::Greeting;
@@ -70,13 +70,14 @@ impl Kit {
         let config = keys.without("name").read().map_err(|mistake| document.explain(vec![mistake]))?;
         let transform = Arc::new(T::new(config, &mut Setup::new(name))?);
         let factory = ChainFactory {
-            stages: vec![(std::any::type_name::<T>(), Arc::new(move || Box::new(transform.clone())))],
+            stages: vec![(std::any::type_name::<T>(), Arc::new(move |_| Box::new(transform.clone())))],
             sink: DeadEnd::factory(),
             background: Vec::new(),
         };
         let answer = RefCell::new(Box::new(|_: &Request| Response::void()) as Box<Answer>);
-        let node = Rc::new(StandIn { answer, forwarded: RefCell::default(), handshakes: (factory.sink)() });
-        Ok(Self { chain: factory.ending_in(node.clone()), node })
+        let sinks = &mut WorkerSinks::default();
+        let node = Rc::new(StandIn { answer, forwarded: RefCell::default(), handshakes: (factory.sink)(sinks) });
+        Ok(Self { chain: factory.ending_in(node.clone(), sinks), node })
     }
 
     /// Decides what the stand-in answers from now on. Until then it is [`Response::void`].
@@ -183,7 +184,8 @@ impl Client {
     }
 
     fn request(&self, opcode: Opcode, statements: Vec<DraftStatement>) -> Request {
-        let (header, session) = (Header::request(Version::V4, 0, opcode), Session::new(self.identity.clone()));
+        let (header, session) =
+            (Header::request(Version::V4, 0, opcode), Session::new(self.identity.clone(), Rc::default()));
         let query = Header { opcode: Opcode::QUERY, ..header };
         let blank = message::Request::read(query, &query_body(Version::V4, ""), session, Instant::now(), |_| None);
         let inner = Draft::new(statements).into_request(header, &blank.expect("any text makes a QUERY"));

@@ -2,30 +2,30 @@
 
 use super::board::{self, Board};
 use super::exposition::Exposition;
-use super::readiness;
-use crate::cluster::{Cluster, NodeReport};
+use super::overview::Overview;
+use crate::cluster::{NodeReport, Services};
 use crate::observe::registry::{COUNTERS, GAUGES, TIMINGS};
 use crate::observe::{Histogram, NodeMeter, SourceMeter, TransformMeter};
 use std::collections::BTreeMap;
 
-pub(super) fn render(board: &Board) -> String {
+pub(super) fn render(overview: &Overview, board: &Board) -> String {
     let out = &mut Exposition::default();
     let version = [("version", env!("CARGO_PKG_VERSION"))];
     out.gauge("shotover_build_info", "Always 1.", &version, 1.0);
-    out.gauge("shotover_draining", "1 while the proxy sends its clients away.", &[], readiness::is_draining().into());
+    out.gauge("shotover_draining", "1 while the proxy sends its clients away.", &[], overview.is_draining().into());
     registered(out, board);
-    let clusters = Cluster::all();
-    let evictions = clusters.first().map_or(0, |cluster| cluster.evictions()) as f64;
+    let (clusters, Services { statements, meters, .. }) = (overview.clusters(), &overview.services);
+    let evictions = statements.evictions() as f64;
     out.counter("shotover_prepared_evictions_total", "Times that a limit dropped prepared statements.", &[], evictions);
-    for source in SourceMeter::all() {
+    for source in meters.sources() {
         let latency = source.latency();
         clients(out, &source, &latency);
         let sink = clusters.iter().find(|cluster| cluster.chain() == source.name).map(|cluster| cluster.sink_name());
         inherited(out, board, &source, &latency, sink);
     }
-    let nodes = clusters.iter().rev().flat_map(|cluster| cluster.nodes());
+    let nodes = clusters.iter().flat_map(|cluster| cluster.nodes());
     for (address, report) in nodes.map(|node| (node.address.to_string(), node)).collect::<BTreeMap<_, _>>() {
-        node(out, &address, &report);
+        node(out, &address, &report, &meters.node(&report.address));
     }
     std::mem::take(out).finish()
 }
@@ -84,8 +84,8 @@ fn inherited(out: &mut Exposition, board: &Board, source: &SourceMeter, latency:
     }
 }
 
-fn node(out: &mut Exposition, address: &str, report: &NodeReport) {
-    let (meter, labels) = (NodeMeter::at(&report.address), &[("node", address)]);
+fn node(out: &mut Exposition, address: &str, report: &NodeReport, meter: &NodeMeter) {
+    let labels = &[("node", address)];
     let [data_center, rack] = [&report.data_center, &report.rack].map(|name| name.as_deref().unwrap_or_default());
     let placed = [labels[0], ("data_center", data_center), ("rack", rack)];
     out.gauge("shotover_node_up", "1 while the proxy uses the node.", &placed, report.is_up.into());

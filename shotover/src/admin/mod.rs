@@ -3,11 +3,12 @@
 mod board;
 mod exposition;
 mod metrics;
+mod overview;
 mod readiness;
 
-pub(crate) use readiness::set_draining;
+pub(crate) use overview::Overview;
 
-use crate::net::http;
+use crate::net::http::{Endpoint, Http};
 use crate::observe::{Counter, Gauge, Limit, lock};
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{HeaderValue, StatusCode, header};
@@ -28,35 +29,40 @@ const LARGEST_BODY: usize = 16 << 10;
 const CONTENT_POLICY: &str = "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'";
 
 /// Replaces the log's filter with these directives.
-pub(crate) type SetFilter = Box<dyn Fn(&str) -> anyhow::Result<()> + Send + Sync>;
+pub(crate) type SetFilter = Arc<dyn Fn(&str) -> anyhow::Result<()> + Send + Sync>;
 
 /// Dropping it closes the port.
 pub(crate) struct Admin {
-    _server: http::Server,
+    _endpoint: Endpoint,
     _collector: JoinSet<()>,
 }
 
 struct Shared {
+    overview: Arc<Overview>,
     board: Mutex<Board>,
     readiness: Readiness,
     set_filter: SetFilter,
 }
 
 /// Call it on the control thread. A port that cannot be opened is logged, and is no reason to stop serving.
-pub(crate) fn start(address: SocketAddr, set_filter: SetFilter) -> Option<Admin> {
+pub(crate) fn start(address: SocketAddr, http: &Http, overview: Arc<Overview>, set_filter: SetFilter) -> Option<Admin> {
     Limit::register();
     if [true, false].into_iter().all(|succeeded| reloads(succeeded).get() == 0) {
         last_reload().set(1);
     }
-    let shared =
-        Arc::new(Shared { board: Board::new(Instant::now()).into(), readiness: Readiness::default(), set_filter });
-    let server = http::serve(address, routes(shared.clone()))
+    let board = Board::new(overview.clone(), Instant::now()).into();
+    let shared = Arc::new(Shared { overview, board, readiness: Readiness::default(), set_filter });
+    let endpoint = http
+        .serve(address, routes(shared.clone()))
         .inspect_err(|error| error!("Cannot serve metrics and status on {address}: {error}"))
         .ok()?;
     info!("The status page is at http://{address}/");
     let mut collector = JoinSet::new();
-    collector.spawn(collect(shared));
-    Some(Admin { _server: server, _collector: collector })
+    collector.spawn_local(async move {
+        let supervisor = &shared.overview.services.supervisor;
+        supervisor.restarting("gathers the status page's figures", async || collect(&shared).await).await;
+    });
+    Some(Admin { _endpoint: endpoint, _collector: collector })
 }
 
 pub(crate) fn note_reload(succeeded: bool) {
@@ -77,7 +83,7 @@ fn last_reload() -> Gauge {
     )
 }
 
-async fn collect(shared: Arc<Shared>) {
+async fn collect(shared: &Shared) {
     let mut periods = tokio::time::interval_at((Instant::now() + board::PERIOD).into(), board::PERIOD);
     periods.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
@@ -94,7 +100,7 @@ fn routes(shared: Arc<Shared>) -> Router {
         .route("/status.js", file("text/javascript; charset=utf-8", include_str!("page/status.js")))
         .route("/status.json", get(async |State(shared): State<Arc<Shared>>| Json(lock(&shared.board).status())))
         .route("/metrics", get(serve_metrics))
-        .route("/healthz", get(async || "ok\n"))
+        .route("/healthz", get(serve_health))
         .route("/readyz", get(serve_readiness))
         .route("/filter", put(set_filter))
         .layer(DefaultBodyLimit::max(LARGEST_BODY))
@@ -103,12 +109,19 @@ fn routes(shared: Arc<Shared>) -> Router {
 }
 
 async fn serve_metrics(State(shared): State<Arc<Shared>>) -> ([(header::HeaderName, &'static str); 1], String) {
-    ([(header::CONTENT_TYPE, exposition::CONTENT_TYPE)], metrics::render(&lock(&shared.board)))
+    ([(header::CONTENT_TYPE, exposition::CONTENT_TYPE)], metrics::render(&shared.overview, &lock(&shared.board)))
+}
+
+async fn serve_health(State(shared): State<Arc<Shared>>) -> (StatusCode, String) {
+    match shared.overview.services.supervisor.check() {
+        Ok(()) => (StatusCode::OK, "ok\n".into()),
+        Err(dead) => (StatusCode::SERVICE_UNAVAILABLE, format!("not healthy: {dead}\n")),
+    }
 }
 
 async fn serve_readiness(State(shared): State<Arc<Shared>>) -> (StatusCode, String) {
     let is_being_answered = lock(&shared.board).nodes_are_answering();
-    match shared.readiness.check(is_being_answered).await {
+    match shared.readiness.check(&shared.overview, is_being_answered).await {
         Ok(()) => (StatusCode::OK, "ready\n".into()),
         Err(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {why}\n")),
     }

@@ -2,7 +2,7 @@
 
 use super::tasks::{self, Tasks};
 use super::{Error, Request, Response, Stage, StageFactory};
-use crate::message::{Call, Login, Notice, Sink, SinkFactory};
+use crate::message::{Call, Login, Notice, Sink, SinkFactory, WorkerSinks};
 use crate::observe::TransformMeter;
 use crate::protocol::envelope::{Opcode, Version};
 use crate::protocol::error::ErrorCode;
@@ -29,18 +29,18 @@ pub(crate) struct ChainFactory {
 }
 
 impl ChainFactory {
-    pub fn start(&self) -> Onward {
-        self.ending_in((self.sink)())
+    pub fn start(&self, sinks: &mut WorkerSinks) -> Onward {
+        self.ending_in((self.sink)(sinks), sinks)
     }
 
-    pub fn ending_in(&self, sink: Rc<dyn Sink>) -> Onward {
-        let stages = self.stages.iter().map(|(kind, stage)| (stage(), TransformMeter::new(kind))).collect();
+    pub fn ending_in(&self, sink: Rc<dyn Sink>, sinks: &mut WorkerSinks) -> Onward {
+        let stages = self.stages.iter().map(|(kind, stage)| (stage(sinks), TransformMeter::new(kind))).collect();
         let links = Links { stages, sink, tasks: OnceCell::new(), _background: self.background.clone() };
         Onward { links: Rc::new(links), position: 0 }
     }
 
     pub fn into_sink(self) -> SinkFactory {
-        if self.stages.is_empty() { self.sink } else { Arc::new(move || Rc::new(self.start())) }
+        if self.stages.is_empty() { self.sink } else { Arc::new(move |sinks| Rc::new(self.start(sinks))) }
     }
 }
 
@@ -196,7 +196,7 @@ pub(crate) struct DeadEnd(broadcast::Sender<Notice>);
 
 impl DeadEnd {
     pub fn factory() -> SinkFactory {
-        Arc::new(|| Rc::new(Self(broadcast::Sender::new(1))))
+        Arc::new(|_| Rc::new(Self(broadcast::Sender::new(1))))
     }
 }
 

@@ -1,8 +1,7 @@
 //! The trait that a transform implements, and the form that a chain holds it in.
 
 use super::{Next, NodeEvent, Request, Response, Setup, events};
-use crate::message::Notice;
-use crate::message::Recipient;
+use crate::message::{Notice, Recipient, WorkerSinks};
 use foldhash::HashMap;
 use futures_util::future::LocalBoxFuture;
 use serde::de::DeserializeOwned;
@@ -91,7 +90,7 @@ pub(crate) trait Stage {
     fn notices(&self, from_below: Receiver<Notice>) -> Receiver<Notice>;
 }
 
-pub(crate) type StageFactory = Arc<dyn Fn() -> Box<dyn Stage> + Send + Sync>;
+pub(crate) type StageFactory = Arc<dyn Fn(&mut WorkerSinks) -> Box<dyn Stage> + Send + Sync>;
 
 impl<T: Transform> Stage for Arc<T> {
     fn wants(&self, request: &Request) -> bool {

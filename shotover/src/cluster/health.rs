@@ -8,7 +8,7 @@ use super::node::Node;
 use crate::protocol::envelope::{Opcode, Version};
 use crate::protocol::request::prepare_body;
 use crate::throttle::warn_throttled;
-use std::sync::Arc;
+
 use std::time::{Duration, Instant};
 use tracing::debug;
 
@@ -18,14 +18,14 @@ const MOST_WARMED: usize = 1000;
 const LONGEST_PAUSE_ELSEWHERE: Duration = Duration::from_secs(30);
 
 /// Runs until the node leaves the cluster.
-pub(super) async fn watch(cluster: Arc<Cluster>, node: Arc<Node>) {
-    until_down(&cluster, &node).await;
+pub(super) async fn watch(cluster: &Cluster, node: &Node) {
+    until_down(cluster, node).await;
     let is_near =
-        cluster.current_snapshot().is_none_or(|snapshot| snapshot.is_among(&node, &snapshot.reach.data_center));
+        cluster.current_snapshot().is_none_or(|snapshot| snapshot.is_among(node, &snapshot.reach.data_center));
     let mut backoff = Backoff::up_to(if is_near { Backoff::LONGEST } else { LONGEST_PAUSE_ELSEWHERE });
     while !node.has_left() {
         tokio::time::sleep(backoff.next_pause()).await;
-        match probe(&cluster, &node).await {
+        match probe(cluster, node).await {
             Ok(warmed) => node.mark_up(format_args!("it answers again, and has prepared {warmed} statements")),
             // Without a login there is no more to find out, and the login says nothing about the node.
             Err(error) if error.refuses_login() => node.mark_up("it asks for a login"),
@@ -34,7 +34,7 @@ pub(super) async fn watch(cluster: Arc<Cluster>, node: Arc<Node>) {
             Err(error) => debug!("Node {} is still down: {error}", node.address),
         }
         let since = Instant::now();
-        until_down(&cluster, &node).await;
+        until_down(cluster, node).await;
         backoff.note_success(since.elapsed());
     }
 }
@@ -77,7 +77,8 @@ async fn probe(cluster: &Cluster, node: &Node) -> Result<usize, LinkError> {
     if !should_know_statements(cluster, node) {
         return Ok(0);
     }
-    let in_use = cluster.statements.most_recently_used().into_iter().filter(|it| it.form(cluster.id).is_some());
+    let in_use =
+        cluster.services.statements.most_recently_used().into_iter().filter(|it| it.form(cluster.id).is_some());
     let mut statements: Vec<_> = in_use.take(MOST_WARMED).collect();
     // Those with no keyspace come first, because a connection's keyspace can never be cleared.
     statements.sort_by(|a, b| a.definition.prepared_in.cmp(&b.definition.prepared_in));

@@ -1,13 +1,13 @@
 //! What the status page and `/readyz` ask of the clusters that the process follows.
 
 use super::link::Link;
-use super::{Cluster, Running, Scope, Snapshot};
+use super::{Cluster, Scope, Snapshot};
 use crate::cql::KeyColumn;
 use crate::net::Address;
 use crate::protocol::envelope::Version;
 use crate::routing::Token;
 use futures_util::future::{FutureExt, select_ok};
-use std::sync::Arc;
+
 use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
@@ -25,22 +25,12 @@ pub(crate) struct NodeReport {
 }
 
 impl Cluster {
-    /// The newest first.
-    pub fn all() -> Vec<Arc<Self>> {
-        Running::all().iter().rev().map(|running| running.cluster.clone()).collect()
-    }
-
     pub fn chain(&self) -> &str {
         &self.settings.chain
     }
 
     pub fn sink_name(&self) -> &'static str {
         self.settings.scope.sink_name()
-    }
-
-    /// Of the process's one cache of statements.
-    pub fn evictions(&self) -> u64 {
-        self.statements.evictions()
     }
 
     /// Why there is no control connection, if one has failed.

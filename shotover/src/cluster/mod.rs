@@ -31,13 +31,15 @@ pub(crate) use inspect::NodeReport;
 pub(crate) use node::Expected;
 pub(crate) use running::{Memory, Running};
 pub(crate) use settings::{Home, PrepareOn, Scope, Settings};
-pub(crate) use sink::start_sink;
+
 pub(crate) use snapshot::Snapshot;
 
 use crate::message::{Login, Notice};
 use crate::net::Address;
-use crate::observe::SinkMeter;
-use crate::prepared::{Cache, ClusterId};
+use crate::observe::{Meters, SinkMeter};
+use crate::prepared::{Cache, ClusterId, NodeId};
+use crate::supervisor::Supervisor;
+use node::Node;
 
 use crate::protocol::handshake::Greeting;
 use membership::Membership;
@@ -71,11 +73,26 @@ struct Knowledge {
     is_connected: bool,
 }
 
+/// The parts of a server that its clusters use.
+#[derive(Clone)]
+pub(crate) struct Services {
+    pub statements: Arc<Cache>,
+    pub meters: Arc<Meters>,
+    pub supervisor: Supervisor,
+}
+
+impl Services {
+    pub fn new(statements: Cache) -> Self {
+        Self { statements: Arc::new(statements), meters: Arc::default(), supervisor: Supervisor::default() }
+    }
+}
+
 pub(crate) struct Cluster {
     id: ClusterId,
     settings: Settings,
     meter: SinkMeter,
-    statements: Arc<Cache>,
+    services: Services,
+    next_node_id: AtomicU32,
     knowledge: watch::Sender<Knowledge>,
     /// Counts snapshots, so that a worker can check for a new one with a single load.
     generation: AtomicU64,
@@ -89,13 +106,13 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
-    fn new(settings: Settings, statements: Arc<Cache>) -> Arc<Self> {
-        static NEXT_ID: AtomicU32 = AtomicU32::new(0);
+    fn new(settings: Settings, services: Services) -> Arc<Self> {
         Arc::new(Self {
-            id: ClusterId(NEXT_ID.fetch_add(1, Relaxed)),
+            id: services.statements.new_cluster_id(),
             meter: SinkMeter::new(&settings.chain, settings.scope.sink_name()),
             settings,
-            statements,
+            services,
+            next_node_id: AtomicU32::new(0),
             knowledge: watch::Sender::default(),
             generation: AtomicU64::new(0),
             borrowed_login: watch::Sender::default(),
@@ -109,7 +126,16 @@ impl Cluster {
 
     /// Follows the cluster until this future is dropped.
     async fn follow(self: Arc<Self>) {
-        tokio::join!(control::run(&self), agreement::run(&self), siblings::run(&self));
+        let supervisor = &self.services.supervisor;
+        tokio::join!(
+            supervisor.restarting("follows the cluster", async || control::run(&self).await),
+            supervisor.restarting("checks schema agreement", async || agreement::run(&self).await),
+            supervisor.restarting("polls the other proxies", async || siblings::run(&self).await),
+        );
+    }
+
+    fn new_node(&self, address: Address, expected: Expected) -> Arc<Node> {
+        Arc::new(Node::new(NodeId(self.next_node_id.fetch_add(1, Relaxed)), address, expected))
     }
 
     pub fn notices(&self) -> broadcast::Receiver<Notice> {

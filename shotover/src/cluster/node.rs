@@ -4,8 +4,8 @@ use super::link::LinkError;
 use crate::net::Address;
 use crate::prepared::NodeId;
 use std::fmt::Display;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
 use tokio::sync::Notify;
 use tracing::{info, warn};
 use uuid::Uuid;
@@ -35,9 +35,7 @@ pub(crate) struct Node {
 
 impl Node {
     /// It starts as up: the first request to find otherwise has not been written, and moves on.
-    pub fn new(address: Address, expected: Expected) -> Self {
-        static NEXT_ID: AtomicU32 = AtomicU32::new(0);
-        let id = NodeId(NEXT_ID.fetch_add(1, Relaxed));
+    pub fn new(id: NodeId, address: Address, expected: Expected) -> Self {
         Self {
             id,
             address,

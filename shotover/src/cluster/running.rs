@@ -1,17 +1,13 @@
-//! The clusters that this process follows.
+//! Starts and stops following a cluster, and carries what was learnt of it across a reload or an upgrade.
 
 use super::membership::Membership;
 use super::survey::Topology;
-use super::{Cluster, Home, Scope, Settings};
+use super::{Cluster, Home, Scope, Services, Settings};
 use crate::message::Login;
-use crate::prepared::Cache;
+
 use serde::{Deserialize, Serialize};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::Arc;
 use tokio::task::AbortHandle;
-
-static RUNNING: Mutex<Vec<Weak<Running>>> = Mutex::new(Vec::new());
-
-static INHERITED: Mutex<Vec<Memory>> = Mutex::new(Vec::new());
 
 /// What has been learnt of a cluster and must outlast a reload or an upgrade. It can hold a password.
 #[derive(Clone, Serialize, Deserialize)]
@@ -42,34 +38,15 @@ pub(crate) struct Running {
 }
 
 impl Running {
-    /// Call it on the control thread.
-    pub fn share_or_start(settings: Settings, statements: Arc<Cache>) -> Arc<Self> {
-        let is_same =
-            |it: &Arc<Self>| it.cluster.settings == settings && Arc::ptr_eq(&it.cluster.statements, &statements);
-        Self::all().into_iter().find(is_same).unwrap_or_else(|| {
-            let cluster = Cluster::new(settings, statements);
-            for memory in Self::memories().iter().chain(&*INHERITED.lock().unwrap_or_else(PoisonError::into_inner)) {
-                cluster.inherit(memory);
-            }
-            let running = Arc::new(Self { following: tokio::spawn(cluster.clone().follow()).abort_handle(), cluster });
-            RUNNING.lock().unwrap_or_else(PoisonError::into_inner).push(Arc::downgrade(&running));
-            running
-        })
+    /// Call it on the control thread. `memories` are of the clusters that were followed before.
+    pub fn start(settings: Settings, services: Services, memories: &[Memory]) -> Arc<Self> {
+        let cluster = Cluster::new(settings, services);
+        memories.iter().for_each(|memory| cluster.inherit(memory));
+        Arc::new(Self { following: tokio::task::spawn_local(cluster.clone().follow()).abort_handle(), cluster })
     }
 
-    pub fn memories() -> Vec<Memory> {
-        Self::all().iter().map(|running| running.cluster.memory()).collect()
-    }
-
-    /// For the clusters that are started from now on, what a predecessor knew.
-    pub fn inherit(memories: Vec<Memory>) {
-        *INHERITED.lock().unwrap_or_else(PoisonError::into_inner) = memories;
-    }
-
-    pub fn all() -> Vec<Arc<Self>> {
-        let mut running = RUNNING.lock().unwrap_or_else(PoisonError::into_inner);
-        running.retain(|it| it.strong_count() > 0);
-        running.iter().filter_map(Weak::upgrade).collect()
+    pub fn has_settings(&self, settings: &Settings) -> bool {
+        self.cluster.settings == *settings
     }
 }
 
@@ -94,7 +71,7 @@ impl Cluster {
         matches!(self.settings.scope, Scope::Cluster { home: Home::Discovered { .. }, .. })
     }
 
-    fn memory(&self) -> Memory {
+    pub fn memory(&self) -> Memory {
         let knowledge = self.knowledge.borrow();
         let place = || {
             let snapshot = knowledge.snapshot.as_ref().filter(|_| self.finds_own_place())?;

@@ -3,51 +3,37 @@
 //! Both pool connections and repair prepared statements. The cluster sink also routes, and answers the
 //! tables from which drivers would learn the nodes' addresses.
 
-use super::{Cluster, Dispatcher, Running, Scope, Settings};
+use super::{Cluster, Dispatcher, Running, Scope};
 use crate::cql::Kind;
 use crate::message::{Call, Login, Notice, Request, Sink, SinkFactory, Statement};
-use crate::prepared::Cache;
+
 use crate::protocol::error::ErrorCode;
 use crate::protocol::handshake::Greeting;
 use crate::protocol::reply::Reply;
 use crate::system_tables::{Answer, SystemTable, gocql, polls_schema_version};
 use futures_util::future::{FutureExt, LocalBoxFuture};
-use std::cell::RefCell;
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 use tokio::sync::broadcast;
 
-/// Follows the cluster on the current runtime, for as long as the factory or any of its sinks lives.
-pub(crate) fn start_sink(settings: Settings, statements: Arc<Cache>) -> SinkFactory {
-    let hides_nodes = matches!(settings.scope, Scope::Cluster { .. });
-    let running = Running::share_or_start(settings, statements);
-    Arc::new(move || CassandraSink::share_or_new(&running, hides_nodes))
-}
-
-struct CassandraSink {
-    running: Arc<Running>,
-    dispatcher: Rc<Dispatcher>,
-    hides_nodes: bool,
-}
-
-impl CassandraSink {
-    /// A worker has one sink per running cluster, so a chain that is rebuilt finds its pools still open.
-    fn share_or_new(running: &Arc<Running>, hides_nodes: bool) -> Rc<Self> {
-        thread_local! {
-            static SINKS: RefCell<Vec<Weak<CassandraSink>>> = const { RefCell::new(Vec::new()) };
-        }
-        SINKS.with_borrow_mut(|sinks| {
-            sinks.retain(|sink| sink.strong_count() > 0);
-            let existing = sinks.iter().filter_map(Weak::upgrade).find(|sink| Arc::ptr_eq(&sink.running, running));
-            existing.unwrap_or_else(|| {
-                let dispatcher = Dispatcher::new(running.cluster.clone());
-                let sink = Rc::new(Self { running: running.clone(), dispatcher, hides_nodes });
-                sinks.push(Rc::downgrade(&sink));
-                sink
+impl Running {
+    /// The cluster is followed for as long as the factory or any of its sinks lives.
+    pub fn into_sink(self: Arc<Self>) -> SinkFactory {
+        let hides_nodes = matches!(self.cluster.settings.scope, Scope::Cluster { .. });
+        Arc::new(move |sinks| {
+            sinks.keep_or_make(self.cluster.id, || {
+                let dispatcher = Dispatcher::new(self.cluster.clone());
+                Rc::new(CassandraSink { _running: self.clone(), dispatcher, hides_nodes })
             })
         })
     }
+}
+
+struct CassandraSink {
+    _running: Arc<Running>,
+    dispatcher: Rc<Dispatcher>,
+    hides_nodes: bool,
 }
 
 impl Drop for CassandraSink {

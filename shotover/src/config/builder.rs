@@ -2,11 +2,12 @@
 //!
 //! Checking a file and starting its chains are one walk, so that the two cannot disagree.
 
+use super::launch::Launcher;
 use super::sinks::{ClusterSinkConfig, SingleSinkConfig};
 use crate::chain::{ChainFactory, DeadEnd, Setup, StageFactory, Transform};
-use crate::cluster::{Scope, Settings, start_sink};
+use crate::cluster::{Scope, Settings};
 use crate::message::{Login, SinkFactory};
-use crate::prepared::Cache;
+
 use crate::yaml::{Mistake, Node};
 
 use std::mem::replace;
@@ -14,10 +15,10 @@ use std::num::NonZeroU16;
 use std::sync::Arc;
 use tokio::task::JoinSet;
 
-pub(crate) struct Builder {
+pub(crate) struct Builder<'a> {
     find: Find,
     /// `None` while only checking, when nothing is started, bound or logged.
-    statements: Option<Arc<Cache>>,
+    pub(super) launcher: Option<&'a mut Launcher>,
     pub mistakes: Vec<Mistake>,
     /// The sinks that a check did not start, those of sub-chains included.
     pub unstarted_sinks: Vec<Settings>,
@@ -77,19 +78,19 @@ pub(super) type Make = fn(&mut Builder, Entry) -> Result<Part, Mistake>;
 /// Gives the transform that a name in the file stands for, or says why there is none.
 pub(super) type Find = fn(&str) -> Result<(&'static str, Make), String>;
 
-impl Builder {
+impl<'a> Builder<'a> {
     pub(super) fn checking(find: Find) -> Self {
         let (mistakes, unstarted_sinks, switch_ports, current) = Default::default();
-        Self { find, statements: None, mistakes, unstarted_sinks, switch_ports, bypass: None, current }
+        Self { find, launcher: None, mistakes, unstarted_sinks, switch_ports, bypass: None, current }
     }
 
     /// What it builds runs on the current runtime until it is dropped.
-    pub(super) fn starting(find: Find, statements: &Arc<Cache>) -> Self {
-        Self { statements: Some(statements.clone()), ..Self::checking(find) }
+    pub(super) fn starting(find: Find, launcher: &'a mut Launcher) -> Self {
+        Self { launcher: Some(launcher), ..Self::checking(find) }
     }
 
     pub(super) fn is_starting(&self) -> bool {
-        self.statements.is_some()
+        self.launcher.is_some()
     }
 
     /// Of the list under `owner`'s key `chain`, or of `owner` if that is a list. It is only fit for use if
@@ -150,8 +151,8 @@ impl Builder {
             );
             self.bypass = Some(Bypass { finding, skips_guard: guard.is_some() });
         }
-        let sink = match &self.statements {
-            Some(statements) => start_sink(settings, statements.clone()),
+        let sink = match &mut self.launcher {
+            Some(launcher) => launcher.sink(settings),
             None => {
                 self.unstarted_sinks.push(settings);
                 DeadEnd::factory()
@@ -179,7 +180,7 @@ pub(super) fn transform<T: Transform>(builder: &mut Builder, entry: Entry) -> Re
     let made = T::new(entry.keys.read()?, &mut setup);
     let transform = Arc::new(made.map_err(|why| entry.keys.mistake(format_args!("{}: {why}", entry.kind)))?);
     Ok(Part {
-        stages: vec![(entry.kind, Arc::new(move || Box::new(transform.clone())))],
+        stages: vec![(entry.kind, Arc::new(move |_| Box::new(transform.clone())))],
         sink: T::IS_TERMINAL.then(DeadEnd::factory),
         background: builder.is_starting().then(|| Arc::new(setup.tasks.into_iter().collect())).into_iter().collect(),
     })

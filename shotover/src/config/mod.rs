@@ -3,12 +3,14 @@
 mod builder;
 mod compatibility;
 pub(crate) mod credentials;
+mod launch;
 mod registry;
 mod sinks;
 mod tee;
 mod topology;
 
 pub(crate) use builder::Bypass;
+pub(crate) use launch::{Launched, Launcher};
 pub use registry::register;
 pub(crate) use topology::{ChainConfig, SourceConfig, Topology};
 

@@ -74,12 +74,17 @@ pub(super) fn make(builder: &mut Builder, Entry { kind, name, keys: node }: Entr
             "Tee ignores buffer_size and timeout_micros: its queue is bounded by max_queued_bytes, and never waited for"
         );
     }
-    let port = keys.switch_port.filter(|_| builder.is_starting());
-    let switch = Switch::new(keys.result_source.unwrap_or(Side::Regular), port, label)
-        .map_err(|why| blame("switch_port", format!("cannot listen on the switch_port: {why}")))?;
+    let side = keys.result_source.unwrap_or(Side::Regular);
+    let switch = match builder.launcher.as_mut().zip(keys.switch_port) {
+        Some((launcher, port)) => launcher
+            .switch(side, port, label)
+            .map_err(|why| blame("switch_port", format!("cannot listen on the switch_port: {why}")))?,
+        None => Switch::fixed(side),
+    };
+    let unfinished_writes = builder.launcher.as_ref().map(|it| it.unfinished_writes.clone()).unwrap_or_default();
 
     let max_queued_bytes = keys.max_queued_bytes.map_or(DEFAULT_QUEUE, NonZeroUsize::get);
     let tee =
         TeeSettings { label, mirror, on_mismatch, writes_only: keys.writes_only, login, switch, max_queued_bytes };
-    Ok(Part { stages: vec![(kind, tee.into_stage())], ..Part::default() })
+    Ok(Part { stages: vec![(kind, tee.into_stage(unfinished_writes))], ..Part::default() })
 }

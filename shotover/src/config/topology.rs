@@ -2,13 +2,13 @@
 
 use super::builder::{Builder, Bypass};
 use super::compatibility::{self, Transport};
+use super::launch::Launcher;
 use super::registry;
 use crate::chain::ChainFactory;
 use crate::cluster::Settings;
 use crate::message::SinkFactory;
 use crate::net::Address;
 use crate::net::tls::SourceTls;
-use crate::prepared::Cache;
 use crate::source::Limits;
 use crate::yaml::{self, Document, Mistake, Node};
 use anyhow::Result;
@@ -135,8 +135,8 @@ impl ChainConfig {
     }
 
     /// What it starts ends when the factory and all that was made from it are dropped, or at once on an error.
-    pub fn start(&self, statements: &Arc<Cache>) -> Result<SinkFactory> {
-        let mut builder = Builder::starting(registry::find, statements);
+    pub fn start(&self, launcher: &mut Launcher) -> Result<SinkFactory> {
+        let mut builder = Builder::starting(registry::find, launcher);
         let chain = self.walk(&mut builder);
         match &builder.bypass {
             Some(Bypass { finding, skips_guard: true }) => warn!("Note that {finding}. {}", Bypass::ADVICE),

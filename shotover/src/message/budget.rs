@@ -1,59 +1,114 @@
-//! The one byte budget of the process. It covers requests in flight, partial requests and unsent replies.
+//! The server's one byte budget. It covers requests in flight, partial requests and unsent replies.
 //!
-//! Each thread reports to the shared total in steps, so the hot path touches no contended memory and the
-//! total is off by less than a step per thread.
+//! Each worker reports to the shared total in steps, so the hot path touches no contended memory and the
+//! total is off by less than a step per worker.
 
 use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::AtomicIsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 const STEP: usize = 64 << 10;
 
-static LIMIT: AtomicIsize = AtomicIsize::new(isize::MAX);
-static USED: AtomicIsize = AtomicIsize::new(0);
-
-thread_local! {
-    static UNREPORTED: Cell<isize> = const { Cell::new(0) };
+#[derive(Debug)]
+pub(crate) struct Budget {
+    limit: AtomicIsize,
+    used: AtomicIsize,
 }
 
-pub(crate) fn set_limit(bytes: usize) {
-    LIMIT.store(bytes.try_into().unwrap_or(isize::MAX), Relaxed);
+impl Default for Budget {
+    /// Has no limit until one is set.
+    fn default() -> Self {
+        Self { limit: isize::MAX.into(), used: 0.into() }
+    }
 }
 
-pub(crate) fn limit() -> isize {
-    LIMIT.load(Relaxed)
+impl Budget {
+    pub fn set_limit(&self, bytes: usize) {
+        self.limit.store(bytes.try_into().unwrap_or(isize::MAX), Relaxed);
+    }
+
+    /// As far as the workers have reported.
+    #[inline]
+    pub fn used(&self) -> isize {
+        self.used.load(Relaxed)
+    }
 }
 
-/// New requests are refused.
-#[inline]
-pub(crate) fn is_spent() -> bool {
-    USED.load(Relaxed) > limit()
+/// One worker's view of the budget.
+#[derive(Debug, Default)]
+pub(crate) struct Account {
+    budget: Arc<Budget>,
+    unreported: Cell<isize>,
 }
 
-/// Clients that hoard are dealt with now, so that the last quarter is left for the others.
-#[inline]
-pub(crate) fn is_tight() -> bool {
-    USED.load(Relaxed) > limit() / 4 * 3
+impl Account {
+    pub fn new(budget: Arc<Budget>) -> Rc<Self> {
+        Rc::new(Self { budget, unreported: Cell::new(0) })
+    }
+
+    #[inline]
+    pub fn limit(&self) -> isize {
+        self.budget.limit.load(Relaxed)
+    }
+
+    /// Whether new requests are to be refused.
+    #[inline]
+    pub fn is_spent(&self) -> bool {
+        self.budget.used() > self.limit()
+    }
+
+    /// Whether clients that hoard are to be dealt with, so that the last quarter is left for the others.
+    #[inline]
+    pub fn is_tight(&self) -> bool {
+        self.budget.used() > self.limit() / 4 * 3
+    }
+
+    /// Brings the shared total up to date.
+    pub fn report(&self) {
+        self.budget.used.fetch_add(self.unreported.take(), Relaxed);
+    }
+
+    #[inline]
+    pub fn charge(self: &Rc<Self>, bytes: usize) -> Charge {
+        self.add(bytes as isize);
+        Charge { account: self.clone(), bytes: Cell::new(bytes) }
+    }
+
+    #[inline]
+    fn add(&self, bytes: isize) {
+        self.unreported.update(|unreported| unreported + bytes);
+        if self.unreported.get().unsigned_abs() >= STEP {
+            self.report();
+        }
+    }
 }
 
 /// Bytes that count against the budget until this is dropped.
-#[derive(Debug, Default)]
-pub(crate) struct Charge(Cell<usize>);
+#[derive(Debug)]
+pub(crate) struct Charge {
+    account: Rc<Account>,
+    bytes: Cell<usize>,
+}
 
 impl Charge {
     #[inline]
     pub fn set(&self, bytes: usize) {
-        let mut unreported = UNREPORTED.get() + bytes as isize - self.0.replace(bytes) as isize;
-        if unreported.unsigned_abs() >= STEP {
-            USED.fetch_add(std::mem::take(&mut unreported), Relaxed);
-        }
-        UNREPORTED.set(unreported);
+        self.account.add(bytes as isize - self.bytes.replace(bytes) as isize);
+    }
+}
+
+impl Clone for Charge {
+    /// A copy of what is charged for costs as much again.
+    fn clone(&self) -> Self {
+        self.account.charge(self.bytes.get())
     }
 }
 
 impl Drop for Charge {
     #[inline]
     fn drop(&mut self) {
-        self.set(0);
+        self.account.add(-(self.bytes.get() as isize));
     }
 }

@@ -1,6 +1,6 @@
 //! A request on its way from a client to a node: who sent it, what it says, and where its reply goes.
 
-pub(crate) mod budget;
+mod budget;
 mod call;
 mod outcome;
 mod request;
@@ -8,8 +8,9 @@ mod session;
 mod sink;
 mod statement;
 
+pub(crate) use budget::{Account, Budget, Charge};
 pub(crate) use call::{Call, Recipient};
 pub(crate) use request::{Rejection, Request};
 pub(crate) use session::{Identity, Login, Session};
-pub(crate) use sink::{Notice, Sink, SinkFactory};
+pub(crate) use sink::{Notice, Sink, SinkFactory, WorkerSinks};
 pub(crate) use statement::Statement;

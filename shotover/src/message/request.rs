@@ -34,6 +34,7 @@ pub(crate) struct Request {
 }
 
 /// Everything that owns heap memory. It is reused, so a request in steady state allocates nothing.
+#[derive(Clone)]
 struct Parts {
     header: Header,
     body: Vec<u8>,
@@ -44,7 +45,8 @@ struct Parts {
     texts: String,
     /// Of the text entries. It never shrinks, so that each outline keeps its storage.
     outlines: Vec<Outline>,
-    charge: Charge,
+    /// `None` while it is spare.
+    charge: Option<Charge>,
 }
 
 #[derive(Clone)]
@@ -70,7 +72,7 @@ impl Request {
         parts.body.extend_from_slice(body);
         parts.resolve(request.session.identity.keyspace(), look_up)?;
         // The body counts twice, for its copy in a connection's output.
-        parts.charge.set(parts.size() + body.len());
+        parts.charge = Some(request.session.account.charge(parts.size() + body.len()));
         Ok(request)
     }
 
@@ -95,7 +97,7 @@ impl Request {
     /// A PREPARE made for this request: under its login and its deadline, in the statement's keyspace.
     pub fn preparing(&self, definition: &Definition) -> Self {
         let version = self.version();
-        let session = Session::new(self.session.identity.in_keyspace(definition.prepared_in.clone()));
+        let session = self.session.with_identity(self.session.identity.in_keyspace(definition.prepared_in.clone()));
         let body = prepare_body(version, &definition.text, None);
         Self::read(Header::request(version, 0, Opcode::PREPARE), &body, session, self.received, |_| None)
             .expect("any text makes a well-formed PREPARE")
@@ -218,22 +220,6 @@ impl Request {
     }
 }
 
-impl Clone for Parts {
-    fn clone(&self) -> Self {
-        let copy = Self {
-            header: self.header,
-            body: self.body.clone(),
-            layout: self.layout.clone(),
-            sources: self.sources.clone(),
-            texts: self.texts.clone(),
-            outlines: self.outlines.clone(),
-            charge: Charge::default(),
-        };
-        copy.charge.set(copy.size() + copy.body.len());
-        copy
-    }
-}
-
 impl Drop for Request {
     #[inline]
     fn drop(&mut self) {
@@ -268,7 +254,7 @@ impl Parts {
                 sources: Vec::new(),
                 texts: String::new(),
                 outlines: Vec::new(),
-                charge: Charge::default(),
+                charge: None,
             })
         })
     }
@@ -279,7 +265,7 @@ impl Parts {
         parts.body.clear();
         parts.sources.clear();
         parts.texts.clear();
-        parts.charge.set(0);
+        parts.charge = None;
         let size = parts.size();
         SPARES.with_borrow_mut(|spares| {
             if size <= LARGEST_SPARE && spares.bytes + size <= MOST_SPARE_BYTES {

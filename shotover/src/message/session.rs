@@ -1,5 +1,6 @@
 //! What a node keeps per connection, and so what decides which connections a client may share.
 
+use super::Account;
 use crate::protocol::envelope::Version;
 use foldhash::fast::RandomState;
 use std::cell::Cell;
@@ -87,13 +88,19 @@ impl Hash for Identity {
 #[derive(Debug)]
 pub(crate) struct Session {
     pub identity: Identity,
+    /// What its requests are charged to.
+    pub account: Rc<Account>,
     /// How many more replies must be light before the client counts as light again.
     heavy_for: Cell<u8>,
 }
 
 impl Session {
-    pub fn new(identity: Identity) -> Rc<Self> {
-        Rc::new(Self { identity, heavy_for: Cell::new(0) })
+    pub fn new(identity: Identity, account: Rc<Account>) -> Rc<Self> {
+        Rc::new(Self { identity, account, heavy_for: Cell::new(0) })
+    }
+
+    pub fn with_identity(&self, identity: Identity) -> Rc<Self> {
+        Self::new(identity, self.account.clone())
     }
 
     /// A heavy client uses connections of their own kind, where it cannot hold up light ones.

@@ -1,6 +1,7 @@
 //! The end of a chain: what takes requests, and what it tells clients unasked.
 
 use super::{Call, Login};
+use crate::prepared::ClusterId;
 use crate::protocol::event::Event;
 use crate::protocol::handshake::Greeting;
 use crate::protocol::reply::Reply;
@@ -25,7 +26,31 @@ pub(crate) trait Sink {
 }
 
 /// Called once on each worker. What the workers share is built beforehand and captured.
-pub(crate) type SinkFactory = Arc<dyn Fn() -> Rc<dyn Sink> + Send + Sync>;
+pub(crate) type SinkFactory = Arc<dyn Fn(&mut WorkerSinks) -> Rc<dyn Sink> + Send + Sync>;
+
+/// A worker's one sink for each cluster. They are handed from one configuration to the next, so that a reload finds
+/// their pools still open.
+#[derive(Default)]
+pub(crate) struct WorkerSinks {
+    earlier: Vec<(ClusterId, Rc<dyn Sink>)>,
+    current: Vec<(ClusterId, Rc<dyn Sink>)>,
+}
+
+impl WorkerSinks {
+    /// Runs the factories of a new configuration, and lets go of the sinks that none of them asked for.
+    pub fn renew(&mut self, run_factories: impl FnOnce(&mut Self)) {
+        self.earlier = std::mem::take(&mut self.current);
+        run_factories(self);
+        self.earlier.clear();
+    }
+
+    pub fn keep_or_make(&mut self, cluster: ClusterId, make: impl FnOnce() -> Rc<dyn Sink>) -> Rc<dyn Sink> {
+        let kept = self.current.iter().chain(&self.earlier).find(|(known, _)| *known == cluster);
+        let sink = kept.map_or_else(make, |(_, sink)| sink.clone());
+        self.current.push((cluster, sink.clone()));
+        sink
+    }
+}
 
 /// What a sink has to tell clients unasked.
 #[derive(Debug, Clone)]

@@ -4,10 +4,10 @@
 
 use super::outcome::Outcome;
 use super::route::SideRoute;
-use crate::message::budget;
+
 use crate::throttle::warn_throttled;
 use crate::{Counter, Gauge, Kind, Request, Response};
-use std::cell::Cell;
+
 use std::fmt::Debug;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -21,8 +21,21 @@ use tracing::warn;
 const OVERHEAD: usize = 2048;
 const LONGEST_FINISH: Duration = Duration::from_secs(10);
 
-thread_local! {
-    static UNFINISHED_WRITES: Cell<usize> = const { Cell::new(0) };
+/// Counts the queued writes of all the server's Tees, also of those that a reload has replaced.
+#[derive(Clone, Default)]
+pub(crate) struct UnfinishedWrites(Arc<AtomicUsize>);
+
+impl UnfinishedWrites {
+    /// For a server that is about to stop: gives the writes some time, and reports those left.
+    pub async fn finish(&self) {
+        let began = Instant::now();
+        while let count @ 1.. = self.0.load(Relaxed) {
+            if began.elapsed() > LONGEST_FINISH {
+                return warn!("Tee lost {count} queued writes: the proxy is stopping");
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -38,6 +51,7 @@ pub(super) struct Backlog {
     label: String,
     limit: usize,
     bytes: AtomicUsize,
+    unfinished_writes: UnfinishedWrites,
     /// Fair, and held alone by DDL and TRUNCATE, so that no write overtakes the table that it needs.
     order: RwLock<()>,
     queued: Gauge,
@@ -47,7 +61,7 @@ pub(super) struct Backlog {
 }
 
 impl Backlog {
-    pub fn new(label: &str, limit: usize) -> Self {
+    pub fn new(label: &str, limit: usize, unfinished_writes: UnfinishedWrites) -> Self {
         let lost = |reason| {
             let help = "Writes that one side may have run and the other did not confirm.";
             Counter::new("shotover_tee_lost_writes_total", help, &[("chain", label), ("reason", reason)])
@@ -57,6 +71,7 @@ impl Backlog {
             label: label.into(),
             limit,
             bytes: AtomicUsize::new(0),
+            unfinished_writes,
             order: RwLock::new(()),
             queued: Gauge::new("shotover_tee_queued_bytes", "What the mirror has yet to answer.", &[("chain", label)]),
             dropped: Counter::new("shotover_tee_dropped_messages_count", help, &[("chain", "Tee")]),
@@ -69,7 +84,7 @@ impl Backlog {
         let room = if is_write { self.limit } else { self.limit / 2 };
         let take = |bytes: usize| Some(bytes + weight).filter(|total| *total <= room);
         // Clients come first when the process is short of memory.
-        if budget::is_tight() || self.bytes.fetch_update(Relaxed, Relaxed, take).is_err() {
+        if request.inner.session.account.is_tight() || self.bytes.fetch_update(Relaxed, Relaxed, take).is_err() {
             self.dropped.increment();
             return self.note_loss(
                 request,
@@ -78,7 +93,7 @@ impl Backlog {
             );
         }
         self.queued.add(weight as i64);
-        UNFINISHED_WRITES.set(UNFINISHED_WRITES.get() + usize::from(is_write));
+        self.unfinished_writes.0.fetch_add(is_write.into(), Relaxed);
         let (backlog, way, request) = (self.clone(), follower.clone(), request.clone());
         follower.chain.detach(async move {
             let response = backlog.in_turn(&request, &way).await;
@@ -88,7 +103,7 @@ impl Backlog {
             }
             backlog.bytes.fetch_sub(weight, Relaxed);
             backlog.queued.add(-(weight as i64));
-            UNFINISHED_WRITES.set(UNFINISHED_WRITES.get() - usize::from(is_write));
+            backlog.unfinished_writes.0.fetch_sub(is_write.into(), Relaxed);
         });
     }
 
@@ -111,16 +126,5 @@ impl Backlog {
                 self.label
             );
         }
-    }
-}
-
-/// For a worker that is about to stop: gives its queued writes some time, and reports those left.
-pub(crate) async fn finish_mirroring() {
-    let began = Instant::now();
-    while UNFINISHED_WRITES.get() > 0 {
-        if began.elapsed() > LONGEST_FINISH {
-            return warn!("Tee lost {} queued writes: the proxy is stopping", UNFINISHED_WRITES.get());
-        }
-        tokio::time::sleep(Duration::from_millis(10)).await;
     }
 }

@@ -8,6 +8,6 @@ mod route;
 mod switch;
 mod tee;
 
-pub(crate) use backlog::finish_mirroring;
-pub(crate) use switch::{Side, Switch, flip_switches, flipped_switches};
+pub(crate) use backlog::UnfinishedWrites;
+pub(crate) use switch::{Side, Switch};
 pub(crate) use tee::{OnMismatch, TeeSettings};

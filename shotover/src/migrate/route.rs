@@ -1,7 +1,7 @@
 //! How a Tee reaches one of its two sides.
 
 use crate::chain::Onward;
-use crate::message::{Identity, Login, Session, Sink};
+use crate::message::{Identity, Login, Sink};
 use crate::protocol::envelope::Opcode;
 use crate::{Kind, Request, Response};
 use std::cell::Cell;
@@ -22,7 +22,7 @@ impl SideRoute {
         let identity = &request.inner.session.identity;
         if let Some(login) = &self.login {
             let identity = Identity::new(identity.version(), Some(login.clone()), identity.keyspace().map(Arc::from));
-            request.inner.session = Session::new(identity);
+            request.inner.session = request.inner.session.with_identity(identity);
         } else if let Some((needed, login)) =
             self.needs_introduction.as_ref().filter(|it| it.get()).zip(identity.login())
             && let Ok(greeting) = self.chain.greeting().await

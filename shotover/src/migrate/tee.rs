@@ -5,7 +5,7 @@
 //! (`backlog`) once the leader has; otherwise both are awaited and their answers compared (`outcome`).
 //! A conditional write is the leader's alone to judge (`effect`).
 
-use super::backlog::{Backlog, Loss};
+use super::backlog::{Backlog, Loss, UnfinishedWrites};
 use super::outcome::{self, Outcome};
 use super::route::SideRoute;
 use super::switch::{Side, Switch};
@@ -37,7 +37,7 @@ pub(crate) struct TeeSettings<'a> {
 }
 
 impl TeeSettings<'_> {
-    pub fn into_stage(self) -> StageFactory {
+    pub fn into_stage(self, unfinished_writes: UnfinishedWrites) -> StageFactory {
         let Self { label, mirror, on_mismatch, writes_only, login, switch, max_queued_bytes } = self;
         let inexact = |reason| {
             let help = "Writes whose effect can differ between the two clusters.";
@@ -48,19 +48,19 @@ impl TeeSettings<'_> {
             writes_only,
             login,
             switch,
-            backlog: Arc::new(Backlog::new(label, max_queued_bytes)),
+            backlog: Arc::new(Backlog::new(label, max_queued_bytes, unfinished_writes)),
             mismatches: Counter::new("shotover_tee_mismatches_total", help, &[("chain", label)]),
             conditional_writes: inexact("conditional"),
             counter_writes: inexact("counter"),
         });
-        Arc::new(move || {
+        Arc::new(move |sinks| {
             let on_mismatch = on_mismatch.as_ref().map(|action| match action {
                 OnMismatch::Log => OnMismatch::Log,
                 OnMismatch::Fail => OnMismatch::Fail,
-                OnMismatch::Run(chain) => OnMismatch::Run(chain.start()),
+                OnMismatch::Run(chain) => OnMismatch::Run(chain.start(sinks)),
             });
             let needs_introduction = Some(Rc::new(Cell::new(true)));
-            let mirror = SideRoute { chain: mirror.start(), login: shared.login.clone(), needs_introduction };
+            let mirror = SideRoute { chain: mirror.start(sinks), login: shared.login.clone(), needs_introduction };
             Box::new(Tee { shared: shared.clone(), mirror, on_mismatch })
         })
     }

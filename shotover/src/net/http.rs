@@ -1,6 +1,6 @@
-//! Serves HTTP on one of the process's [`Port`]s.
+//! Serves HTTP on the server's [`Ports`].
 
-use super::ports::Port;
+use super::ports::{Port, Ports};
 use crate::throttle::warn_throttled;
 use axum::Router;
 use hyper::server::conn::http1;
@@ -11,7 +11,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
 use std::pin::pin;
-use std::sync::LazyLock;
+
 use std::time::Duration;
 use tokio::net::TcpStream;
 use tokio::sync::{Notify, watch};
@@ -20,49 +20,60 @@ use tokio::time::{sleep, timeout};
 
 /// Past this the oldest is closed, so that idle ones can neither use up descriptors nor keep a health check out.
 const MOST_CONNECTIONS: usize = 128;
-/// How long a stopped server waits for the clients that it has accepted.
+/// How long a stopped endpoint waits for the clients that it has accepted.
 const LAST_REQUESTS: Duration = Duration::from_secs(5);
 
-/// Every server and connection holds a receiver, so none left means that all have finished.
-static IS_PROCESS_ENDING: LazyLock<watch::Sender<bool>> = LazyLock::new(|| watch::Sender::new(false));
+/// Starts the server's HTTP endpoints, and stops them all at its end.
+#[derive(Clone)]
+pub(crate) struct Http {
+    ports: Ports,
+    /// Every endpoint and connection holds a receiver, so none left means that all have finished.
+    is_ending: watch::Sender<bool>,
+}
 
-/// Dropping it stops the server. Idle connections are closed, and the others get one more answer.
-pub(crate) struct Server {
+/// Dropping it stops the endpoint. Idle connections are closed, and the others get one more answer.
+pub(crate) struct Endpoint {
     _running: watch::Sender<()>,
 }
 
 #[derive(Clone)]
 struct Stop {
-    server: watch::Receiver<()>,
-    process: watch::Receiver<bool>,
+    own: watch::Receiver<()>,
+    all: watch::Receiver<bool>,
 }
 
 impl Stop {
     async fn until_due(&mut self) {
         tokio::select! {
-            _ = self.server.changed() => {}
-            _ = self.process.wait_for(|&is_ending| is_ending) => {}
+            _ = self.own.changed() => {}
+            _ = self.all.wait_for(|&is_ending| is_ending) => {}
         }
     }
 }
 
-/// Call it on the control thread. Two servers may share an address for the moment that a reload takes.
-pub(crate) fn serve(address: SocketAddr, routes: Router) -> io::Result<Server> {
-    let running = watch::Sender::new(());
-    let stop = Stop { server: running.subscribe(), process: IS_PROCESS_ENDING.subscribe() };
-    tokio::spawn(accept(Port::open(address)?, routes, stop));
-    Ok(Server { _running: running })
-}
+impl Http {
+    pub fn new(ports: Ports) -> Self {
+        Self { ports, is_ending: watch::Sender::new(false) }
+    }
 
-/// Stops every server, for good.
-pub(crate) fn stop_all() {
-    IS_PROCESS_ENDING.send_replace(true);
-}
+    /// Call it on the control thread. Two endpoints may share an address for the moment that a reload takes.
+    pub fn serve(&self, address: SocketAddr, routes: Router) -> io::Result<Endpoint> {
+        let running = watch::Sender::new(());
+        let stop = Stop { own: running.subscribe(), all: self.is_ending.subscribe() };
+        tokio::spawn(accept(self.ports.open(address)?, routes, stop));
+        Ok(Endpoint { _running: running })
+    }
 
-/// Stops every server, and returns when the last connection has closed.
-pub(crate) async fn finish() {
-    stop_all();
-    IS_PROCESS_ENDING.closed().await;
+    /// Stops every endpoint, for good.
+    pub fn stop_all(&self) {
+        self.is_ending.send_replace(true);
+    }
+
+    /// Stops every endpoint, and returns when the last connection has closed.
+    pub async fn finish(&self) {
+        self.stop_all();
+        self.is_ending.closed().await;
+    }
 }
 
 async fn accept(port: Port, routes: Router, mut stop: Stop) {

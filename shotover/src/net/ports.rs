@@ -1,60 +1,80 @@
-//! The listening sockets of the process.
+//! The server's listening sockets.
 //!
 //! Whoever asks for an address that is already open gets the same socket. So a reload never closes a
 //! port that it keeps, and an upgrade can pass every port on without knowing what each is for.
 
+use parking_lot::Mutex;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::watch;
 
 /// Room for a whole fleet of applications reconnecting at once. The kernel may allow less.
 const BACKLOG: u32 = 4096;
 
-static REGISTRY: Mutex<Registry> = Mutex::new(Registry { open: Vec::new(), inherited: Vec::new() });
-static IS_ACCEPTING: LazyLock<watch::Sender<bool>> = LazyLock::new(|| watch::Sender::new(true));
+#[derive(Clone, Default)]
+pub(crate) struct Ports(Arc<Shared>);
 
-struct Registry {
-    open: Vec<(SocketAddr, Weak<TcpListener>)>,
-    /// From the process that this one replaces.
-    inherited: Vec<std::net::TcpListener>,
+#[derive(Default)]
+struct Shared {
+    open: Mutex<Vec<(SocketAddr, Weak<TcpListener>)>>,
+    /// The sockets of the process that this one replaces.
+    inherited: Mutex<Vec<std::net::TcpListener>>,
+    is_paused: watch::Sender<bool>,
 }
 
-fn registry() -> MutexGuard<'static, Registry> {
-    REGISTRY.lock().unwrap_or_else(PoisonError::into_inner)
+/// The socket closes with the last port that has it.
+pub(crate) struct Port {
+    listener: Arc<TcpListener>,
+    ports: Ports,
 }
 
-/// The socket closes with the last copy.
-#[derive(Clone)]
-pub(crate) struct Port(Arc<TcpListener>);
-
-impl Port {
+impl Ports {
     /// Call it on the control thread.
-    pub fn open(address: SocketAddr) -> io::Result<Self> {
-        let mut registry = registry();
-        registry.open.retain(|(_, listener)| listener.strong_count() > 0);
-        if let Some(listener) = registry.open.iter().find(|(open, _)| *open == address).and_then(|it| it.1.upgrade()) {
-            return Ok(Self(listener));
+    pub fn open(&self, address: SocketAddr) -> io::Result<Port> {
+        let mut open = self.0.open.lock();
+        open.retain(|(_, listener)| listener.strong_count() > 0);
+        if let Some(listener) = open.iter().find(|(open, _)| *open == address).and_then(|it| it.1.upgrade()) {
+            return Ok(Port { listener, ports: self.clone() });
         }
-        let position = registry.inherited.iter().position(|it| it.local_addr().is_ok_and(|it| it == address));
-        let listener = Arc::new(match position.map(|index| registry.inherited.swap_remove(index)) {
+        let mut inherited = self.0.inherited.lock();
+        let position = inherited.iter().position(|it| it.local_addr().is_ok_and(|it| it == address));
+        let listener = Arc::new(match position.map(|index| inherited.swap_remove(index)) {
             Some(inherited) => inherited.set_nonblocking(true).and_then(|()| TcpListener::from_std(inherited))?,
             None => bind(address)?,
         });
-        registry.open.push((listener.local_addr()?, Arc::downgrade(&listener)));
-        Ok(Self(listener))
+        open.push((listener.local_addr()?, Arc::downgrade(&listener)));
+        Ok(Port { listener, ports: self.clone() })
     }
 
+    /// While another process shares the ports, only one of the two accepts.
+    pub fn set_accepting(&self, is_accepting: bool) {
+        self.0.is_paused.send_replace(!is_accepting);
+    }
+
+    /// Copies of the open sockets, for the process that replaces this one.
+    pub fn duplicate_all(&self) -> io::Result<Vec<OwnedFd>> {
+        let open: Vec<_> = self.0.open.lock().iter().filter_map(|(_, listener)| listener.upgrade()).collect();
+        open.iter().map(|listener| listener.as_fd().try_clone_to_owned()).collect()
+    }
+
+    /// Offers these to `open`, and closes whatever is left of the last offer.
+    pub fn inherit(&self, sockets: Vec<OwnedFd>) {
+        *self.0.inherited.lock() = sockets.into_iter().map(Into::into).collect();
+    }
+}
+
+impl Port {
     pub async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
-        let mut is_accepting = IS_ACCEPTING.subscribe();
+        let mut is_paused = self.ports.0.is_paused.subscribe();
         loop {
-            let is_ours = *is_accepting.borrow_and_update();
+            let is_ours = !*is_paused.borrow_and_update();
             tokio::select! {
                 biased;
-                _ = is_accepting.changed() => {}
-                accepted = self.0.accept(), if is_ours => return accepted,
+                _ = is_paused.changed() => {}
+                accepted = self.listener.accept(), if is_ours => return accepted,
             }
         }
     }
@@ -68,20 +88,4 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     socket.set_keepalive(true)?;
     socket.bind(address)?;
     socket.listen(BACKLOG)
-}
-
-/// While another process shares the ports, only one of the two accepts.
-pub(crate) fn set_accepting(is_accepting: bool) {
-    IS_ACCEPTING.send_replace(is_accepting);
-}
-
-/// Copies of the open ports, for a successor.
-pub(crate) fn duplicate_all() -> io::Result<Vec<OwnedFd>> {
-    let open: Vec<_> = registry().open.iter().filter_map(|(_, listener)| listener.upgrade()).collect();
-    open.iter().map(|listener| listener.as_fd().try_clone_to_owned()).collect()
-}
-
-/// Offers these to `Port::open`, and closes whatever is left of the last offer.
-pub(crate) fn inherit(sockets: Vec<OwnedFd>) {
-    registry().inherited = sockets.into_iter().map(Into::into).collect();
 }

@@ -67,25 +67,8 @@ impl Listed {
     }
 }
 
-static GROUPS: PerThread<Mutex<HashMap<Arc<Who>, Listed>>> = PerThread::new();
-
-#[cold]
-pub(super) fn join(
-    source: &str,
-    address: IpAddr,
-    role: Option<&str>,
-    version: Version,
-    introduction: Introduction,
-) -> Arc<Group> {
-    let role = role.map(|role| shortened(role, LONGEST_NAME).into());
-    let who = Arc::new(Who { source: source.into(), address, role, protocol_version: version as u8, introduction });
-    let mut groups = lock(GROUPS.own());
-    if groups.len() >= MOST_UNREAD.max(groups.capacity()) {
-        groups.retain(|_, listed| listed.connections() > 0);
-    }
-    let group = || Arc::new(Group { who: who.clone(), requests: Tally::default(), errors: Tally::default() });
-    groups.entry(who.clone()).or_insert_with(|| Listed { group: group(), collected: [0; 2] }).group.clone()
-}
+#[derive(Default)]
+pub(crate) struct ClientGroups(PerThread<Mutex<HashMap<Arc<Who>, Listed>>>);
 
 pub(crate) struct Activity {
     pub connections: usize,
@@ -93,15 +76,36 @@ pub(crate) struct Activity {
     pub errors: u64,
 }
 
-/// Hands over what each client has done since the last call, once for each thread that serves it.
-pub(crate) fn collect(mut take: impl FnMut(&Arc<Who>, Activity)) {
-    for groups in GROUPS.iter() {
-        lock(groups).retain(|who, listed| {
-            let connections = listed.connections();
-            let totals = [listed.group.requests.get(), listed.group.errors.get()];
-            let before = std::mem::replace(&mut listed.collected, totals);
-            take(who, Activity { connections, requests: totals[0] - before[0], errors: totals[1] - before[1] });
-            connections > 0
-        });
+impl ClientGroups {
+    #[cold]
+    pub(super) fn join(
+        &self,
+        source: &str,
+        address: IpAddr,
+        role: Option<&str>,
+        version: Version,
+        introduction: Introduction,
+    ) -> Arc<Group> {
+        let role = role.map(|role| shortened(role, LONGEST_NAME).into());
+        let who = Arc::new(Who { source: source.into(), address, role, protocol_version: version as u8, introduction });
+        let mut groups = lock(self.0.own());
+        if groups.len() >= MOST_UNREAD.max(groups.capacity()) {
+            groups.retain(|_, listed| listed.connections() > 0);
+        }
+        let group = || Arc::new(Group { who: who.clone(), requests: Tally::default(), errors: Tally::default() });
+        groups.entry(who.clone()).or_insert_with(|| Listed { group: group(), collected: [0; 2] }).group.clone()
+    }
+
+    /// Hands over what each client has done since the last call, once for each thread that serves it.
+    pub fn collect(&self, mut take: impl FnMut(&Arc<Who>, Activity)) {
+        for groups in self.0.iter() {
+            lock(groups).retain(|who, listed| {
+                let connections = listed.connections();
+                let totals = [listed.group.requests.get(), listed.group.errors.get()];
+                let before = std::mem::replace(&mut listed.collected, totals);
+                take(who, Activity { connections, requests: totals[0] - before[0], errors: totals[1] - before[1] });
+                connections > 0
+            });
+        }
     }
 }

@@ -6,10 +6,12 @@
 pub(crate) mod clients;
 mod histogram;
 mod limit;
+mod meters;
 mod moment;
 pub(crate) mod partitions;
 pub(crate) mod registry;
 mod sampler;
+mod samples;
 mod sink;
 mod slow_log;
 mod source;
@@ -19,16 +21,16 @@ mod tally;
 pub(crate) use clients::Introduction;
 pub(crate) use histogram::Histogram;
 pub(crate) use limit::Limit;
+pub(crate) use meters::Meters;
 pub(crate) use moment::Moment;
 pub use registry::{Counter, Gauge};
-pub(crate) use sampler::begin_period;
+pub(crate) use samples::Samples;
 pub(crate) use sink::{NodeMeter, PeerMeter, SinkMeter, TransformMeter};
 pub(crate) use source::{ClientMeter, SourceMeter};
 
 use serde::Deserialize;
 use std::num::NonZeroU64;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
 /// `observability` in `config.yaml`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
@@ -38,14 +40,6 @@ pub(crate) struct Options {
     pub slow_request_ms: Option<NonZeroU64>,
     /// Whether the status page shows the key of a hot partition, and not only its token.
     pub show_partition_keys: bool,
-}
-
-impl Options {
-    /// May be called again while the proxy runs.
-    pub fn apply(self) {
-        slow_log::set_threshold(self.slow_request_ms.map(|it| Duration::from_millis(it.get())));
-        partitions::keep_keys(self.show_partition_keys);
-    }
 }
 
 /// A panic elsewhere leaves figures a little off at worst, which is no reason to stop counting.

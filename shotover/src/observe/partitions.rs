@@ -3,9 +3,8 @@
 //! A sketch has a few slots. An unknown partition takes over the slot with the lowest count, and counts
 //! on from there, so any partition with more than one slot's share of the requests ends up holding one.
 
-use super::sampler::{self, Stratum};
+use super::lock;
 use super::tally::PerThread;
-use super::{lock, statements};
 use crate::message::Statement;
 use foldhash::HashMap;
 use smallvec::SmallVec;
@@ -19,15 +18,11 @@ const SLOTS: usize = 64;
 const MOST_TABLES: usize = 128;
 const LONGEST_KEY: usize = 256;
 
-static KEEPS_KEYS: AtomicBool = AtomicBool::new(false);
-static TABLES: PerThread<Mutex<HashMap<u64, Sketch>>> = PerThread::new();
-
-pub(super) fn keep_keys(keep: bool) {
-    KEEPS_KEYS.store(keep, Relaxed);
-}
-
-pub(crate) fn keeps_keys() -> bool {
-    KEEPS_KEYS.load(Relaxed)
+#[derive(Default)]
+pub(crate) struct PartitionSamples {
+    keeps_keys: AtomicBool,
+    /// By a hash of the keyspace and the table.
+    tables: PerThread<Mutex<HashMap<u64, Sketch>>>,
 }
 
 #[derive(Default)]
@@ -62,40 +57,42 @@ impl Sketch {
     }
 }
 
-/// `key` is the statement's serialized partition key.
-#[inline]
-pub(crate) fn note(statement: Statement, key: &[u8], token: i64) {
-    if let Some(weight) = sampler::take(Stratum::Partition(statements::likeness(statement))) {
-        record(statement, key, token, weight);
+impl PartitionSamples {
+    pub(super) fn keep_keys(&self, keep: bool) {
+        self.keeps_keys.store(keep, Relaxed);
     }
-}
 
-#[cold]
-fn record(statement: Statement, key: &[u8], token: i64, weight: u64) {
-    let (Some(keyspace), Some(table)) = (statement.keyspace(), statement.table()) else { return };
-    let mut tables = lock(TABLES.own());
-    let name = tables.hasher().hash_one((&keyspace, &table));
-    if tables.len() < MOST_TABLES || tables.contains_key(&name) {
-        let new_sketch = || Sketch { keyspace: keyspace.into(), table: table.into(), ..Sketch::default() };
-        let key = if keeps_keys() && key.len() <= LONGEST_KEY { key } else { &[] };
-        tables.entry(name).or_insert_with(new_sketch).record(token, key, weight);
+    pub fn keeps_keys(&self) -> bool {
+        self.keeps_keys.load(Relaxed)
     }
-}
 
-/// Hands over each thread's sketches, and empties them.
-pub(crate) fn collect(mut take: impl FnMut(&Sketch)) {
-    for tables in TABLES.iter() {
-        let mut tables = lock(tables);
-        let was_crowded = tables.len() >= MOST_TABLES;
-        tables.retain(|_, sketch| {
-            let was_used = sketch.requests > 0;
-            if was_used {
-                take(sketch);
-            }
-            sketch.slots.clear();
-            sketch.requests = 0;
-            was_used && !was_crowded
-        });
+    #[cold]
+    pub(super) fn record(&self, statement: Statement, key: &[u8], token: i64, weight: u64) {
+        let (Some(keyspace), Some(table)) = (statement.keyspace(), statement.table()) else { return };
+        let mut tables = lock(self.tables.own());
+        let name = tables.hasher().hash_one((&keyspace, &table));
+        if tables.len() < MOST_TABLES || tables.contains_key(&name) {
+            let new_sketch = || Sketch { keyspace: keyspace.into(), table: table.into(), ..Sketch::default() };
+            let key = if self.keeps_keys() && key.len() <= LONGEST_KEY { key } else { &[] };
+            tables.entry(name).or_insert_with(new_sketch).record(token, key, weight);
+        }
+    }
+
+    /// Hands over each thread's sketches, and empties them.
+    pub fn collect(&self, mut take: impl FnMut(&Sketch)) {
+        for tables in self.tables.iter() {
+            let mut tables = lock(tables);
+            let was_crowded = tables.len() >= MOST_TABLES;
+            tables.retain(|_, sketch| {
+                let was_used = sketch.requests > 0;
+                if was_used {
+                    take(sketch);
+                }
+                sketch.slots.clear();
+                sketch.requests = 0;
+                was_used && !was_crowded
+            });
+        }
     }
 }
 

@@ -28,31 +28,34 @@ impl Default for Seen {
     }
 }
 
-static SEEN: PerThread<Seen> = PerThread::new();
+#[derive(Default)]
+pub(crate) struct Sampler(PerThread<Seen>);
 
-/// How many requests this one stands for, if it is taken.
-#[inline]
-pub(super) fn take(stratum: Stratum) -> Option<u64> {
-    let spread = |number: usize| ((number as u64).wrapping_mul(GOLDEN) >> (64 - STRATA.ilog2())) as usize;
-    let seen = &SEEN.own().0[match stratum {
-        Stratum::Statement(number) => spread(number),
-        Stratum::Partition(number) => STRATA + spread(number),
-        Stratum::Sending => 2 * STRATA,
-    }];
-    let before = seen.get();
-    seen.set(before + 1);
-    weight(before)
+impl Sampler {
+    /// How many requests this one stands for, if it is taken.
+    #[inline]
+    pub(super) fn take(&self, stratum: Stratum) -> Option<u64> {
+        let spread = |number: usize| ((number as u64).wrapping_mul(GOLDEN) >> (64 - STRATA.ilog2())) as usize;
+        let seen = &self.0.own().0[match stratum {
+            Stratum::Statement(number) => spread(number),
+            Stratum::Partition(number) => STRATA + spread(number),
+            Stratum::Sending => 2 * STRATA,
+        }];
+        let before = seen.get();
+        seen.set(before + 1);
+        weight(before)
+    }
+
+    /// A thread's next write may undo this. It then samples more thinly for a period, with the right weights.
+    pub fn begin_period(&self) {
+        self.0.iter().flat_map(|seen| &seen.0).for_each(|count| count.set(0));
+    }
 }
 
 #[inline]
 fn weight(before: u64) -> Option<u64> {
     let halvings = (before / EXACT * 2 + 1).ilog2();
     (before.wrapping_mul(GOLDEN).leading_zeros() >= halvings).then(|| 1 << halvings)
-}
-
-/// A thread's next write may undo this. It then samples more thinly for a period, with the right weights.
-pub(crate) fn begin_period() {
-    SEEN.iter().flat_map(|seen| &seen.0).for_each(|count| count.set(0));
 }
 
 #[cfg(test)]

@@ -2,14 +2,14 @@
 
 use super::histogram::{Buckets, Histogram};
 use super::registry::Timing;
-use super::sampler::{self, Stratum};
+use super::sampler::Stratum;
 use super::tally::{PerThread, Tally};
-use super::{Counter, Gauge, lock};
+use super::{Counter, Gauge, Samples};
 use crate::net::Address;
 use crate::protocol::error::ErrorCode;
 use crate::protocol::reply::Reply;
 use crate::routing::Wish;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// The requests that pass through the transforms of one type.
@@ -92,17 +92,14 @@ impl SinkMeter {
         }
     }
 
-    pub fn peer(&self, address: &Address) -> PeerMeter {
-        PeerMeter { node: NodeMeter::at(address), passes: self.passes.clone(), sending: self.sending.clone() }
+    pub fn peer(&self, node: Arc<NodeMeter>, samples: Arc<Samples>) -> PeerMeter {
+        PeerMeter { node, samples, passes: self.passes.clone(), sending: self.sending.clone() }
     }
 }
 
-/// Held weakly, so that the series of a node that has left the cluster end.
-static NODES: Mutex<Vec<Weak<NodeMeter>>> = Mutex::new(Vec::new());
-
 /// All that is sent to one address.
 pub(crate) struct NodeMeter {
-    address: Address,
+    pub(super) address: Address,
     cells: PerThread<NodeCells>,
     connections: Gauge,
 }
@@ -118,15 +115,8 @@ struct NodeCells {
 }
 
 impl NodeMeter {
-    pub fn at(address: &Address) -> Arc<Self> {
-        let mut nodes = lock(&NODES);
-        if let Some(known) = nodes.iter().filter_map(Weak::upgrade).find(|node| node.address == *address) {
-            return known;
-        }
-        let node = Arc::new(Self { address: address.clone(), cells: PerThread::new(), connections: Gauge::default() });
-        nodes.retain(|node| node.strong_count() > 0);
-        nodes.push(Arc::downgrade(&node));
-        node
+    pub(super) fn new(address: Address) -> Self {
+        Self { address, cells: PerThread::new(), connections: Gauge::default() }
     }
 
     pub fn requests(&self) -> u64 {
@@ -158,6 +148,7 @@ impl NodeMeter {
 /// One sink's dealings with one node. Whatever is `sent` is later `answered`, `lost`, `timed_out` or `withdrawn`.
 pub(crate) struct PeerMeter {
     node: Arc<NodeMeter>,
+    samples: Arc<Samples>,
     passes: TransformMeter,
     sending: Timing,
 }
@@ -168,7 +159,7 @@ impl PeerMeter {
         let cells = self.node.cells.own();
         cells.sent.add(1);
         cells.in_flight.add(1);
-        if let Some(weight) = sampler::take(Stratum::Sending) {
+        if let Some(weight) = self.samples.sampler.take(Stratum::Sending) {
             self.sending.record(received.elapsed(), weight);
         }
     }

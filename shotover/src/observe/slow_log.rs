@@ -10,36 +10,48 @@ use std::time::{Duration, Instant};
 
 const LINES_PER_SECOND: u32 = 10;
 
-static THRESHOLD_MS: AtomicU64 = AtomicU64::new(u64::MAX);
-static ALLOWANCE: Mutex<Allowance> = Mutex::new(Allowance { since: None, used: 0, left_out: 0 });
-
-pub(super) fn set_threshold(threshold: Option<Duration>) {
-    THRESHOLD_MS.store(threshold.map_or(u64::MAX, |it| it.as_millis() as u64), Relaxed);
+pub(super) struct SlowLog {
+    threshold_ms: AtomicU64,
+    allowance: Mutex<Allowance>,
 }
 
-#[inline]
-pub(super) fn wants(took: Duration) -> bool {
-    took.as_millis() as u64 >= THRESHOLD_MS.load(Relaxed)
+impl Default for SlowLog {
+    fn default() -> Self {
+        Self { threshold_ms: u64::MAX.into(), allowance: Mutex::default() }
+    }
 }
 
-pub(super) fn consider(statement: Statement, sample: &Sample, now: Instant) {
-    let Some(left_out) = wants(sample.took).then(|| lock(&ALLOWANCE).take(now)).flatten() else { return };
-    let (who, outcome) = (sample.who, sample.error.map_or("ok", |code| code.name()));
-    // Quoting keeps a client's line breaks and escape codes out of the log.
-    let named = |what, name: &Option<Box<str>>| name.as_ref().map_or(String::new(), |it| format!(", {what} {it:?}"));
-    tracing::warn!(
-        "Slow request: {} ms, {outcome}, {} bytes, client {}{}{}, fingerprint {}: {:?}{}",
-        sample.took.as_millis(),
-        sample.bytes,
-        who.address,
-        named("role", &who.role),
-        named("application", &who.introduction.application),
-        statement.fingerprint(),
-        statements::describe(statement).text,
-        if left_out > 0 { format!(" ({left_out} more were not logged)") } else { String::new() },
-    );
+impl SlowLog {
+    pub fn set_threshold(&self, threshold: Option<Duration>) {
+        self.threshold_ms.store(threshold.map_or(u64::MAX, |it| it.as_millis() as u64), Relaxed);
+    }
+
+    #[inline]
+    pub fn wants(&self, took: Duration) -> bool {
+        took.as_millis() as u64 >= self.threshold_ms.load(Relaxed)
+    }
+
+    pub fn consider(&self, statement: Statement, sample: &Sample, now: Instant) {
+        let Some(left_out) = self.wants(sample.took).then(|| lock(&self.allowance).take(now)).flatten() else { return };
+        let (who, outcome) = (sample.who, sample.error.map_or("ok", |code| code.name()));
+        // Quoting keeps a client's line breaks and escape codes out of the log.
+        let named =
+            |what, name: &Option<Box<str>>| name.as_ref().map_or(String::new(), |it| format!(", {what} {it:?}"));
+        tracing::warn!(
+            "Slow request: {} ms, {outcome}, {} bytes, client {}{}{}, fingerprint {}: {:?}{}",
+            sample.took.as_millis(),
+            sample.bytes,
+            who.address,
+            named("role", &who.role),
+            named("application", &who.introduction.application),
+            statement.fingerprint(),
+            statements::describe(statement).text,
+            if left_out > 0 { format!(" ({left_out} more were not logged)") } else { String::new() },
+        );
+    }
 }
 
+#[derive(Default)]
 struct Allowance {
     since: Option<Instant>,
     used: u32,
@@ -67,7 +79,7 @@ mod tests {
 
     #[test]
     fn logs_ten_a_second_and_then_says_how_many_it_left_out() {
-        let (mut allowance, start) = (Allowance { since: None, used: 0, left_out: 0 }, Instant::now());
+        let (mut allowance, start) = (Allowance::default(), Instant::now());
         assert_eq!((0..25).filter_map(|_| allowance.take(start)).count(), 10);
         assert_eq!(allowance.take(start + Duration::from_secs(1)), Some(15));
     }

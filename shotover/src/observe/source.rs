@@ -1,26 +1,24 @@
 //! What happens between a source and its clients.
 
-use super::clients::{self, Group, Introduction};
+use super::clients::{Group, Introduction};
 use super::histogram::{Buckets, Histogram};
 use super::registry::Timing;
-use super::sampler::{self, Stratum};
+use super::sampler::Stratum;
 use super::statements::{self, Sample};
 use super::tally::{PerThread, Tally};
-use super::{Counter, Gauge, Moment, lock, slow_log};
+use super::{Counter, Gauge, Moment, Samples};
 use crate::message::{Identity, Login, Request};
 use crate::protocol::envelope::Version;
 use crate::protocol::error::ErrorCode;
 use crate::protocol::reply::Reply;
 use std::cell::{OnceCell, RefCell};
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// A request this slow or this large is never left out of the sample. Nor is one that failed.
 const NOTABLY_SLOW: Duration = Duration::from_millis(100);
 const NOTABLY_LARGE: usize = 256 << 10;
-
-static SOURCES: Mutex<Vec<Arc<SourceMeter>>> = Mutex::new(Vec::new());
 
 pub(crate) struct SourceMeter {
     pub name: String,
@@ -31,6 +29,7 @@ pub(crate) struct SourceMeter {
     pub accept_failures: Counter,
     pub listen_failures: Counter,
     replying: Timing,
+    samples: Arc<Samples>,
 }
 
 #[derive(Default)]
@@ -45,16 +44,13 @@ struct Cells {
 }
 
 impl SourceMeter {
-    pub fn named(name: &str) -> Arc<Self> {
-        let mut sources = lock(&SOURCES);
-        if let Some(known) = sources.iter().find(|source| source.name == name) {
-            return known.clone();
-        }
+    pub(super) fn new(name: &str, samples: Arc<Samples>) -> Self {
         let labels = &[("source", name)];
         let (counter, gauge) =
             (|name, help| Counter::new(name, help, labels), |name, help| Gauge::new(name, help, labels));
         let replying = "From reading a reply to encoding it for the client. Sampled.";
-        let source = Arc::new(Self {
+        Self {
+            samples,
             name: name.into(),
             cells: PerThread::new(),
             connections: gauge("shotover_client_connections", "Open client connections."),
@@ -63,13 +59,7 @@ impl SourceMeter {
             accept_failures: counter("shotover_connections_accept_failures_count", "Failed accepts."),
             listen_failures: counter("shotover_listener_create_failures_count", "Failures to reopen the port."),
             replying: Timing::new("shotover_sink_to_source_latency_seconds", replying, labels),
-        });
-        sources.push(source.clone());
-        source
-    }
-
-    pub fn all() -> Vec<Arc<Self>> {
-        lock(&SOURCES).clone()
+        }
     }
 
     /// From reading the last byte of a request to reading its reply.
@@ -133,7 +123,7 @@ impl ClientMeter {
         self.group.get_or_init(|| {
             let role = identity.login().and_then(Login::role);
             let introduction = *self.introduction.take().unwrap_or_default();
-            clients::join(&self.source.name, self.ip, role, identity.version(), introduction)
+            self.source.samples.clients.join(&self.source.name, self.ip, role, identity.version(), introduction)
         })
     }
 
@@ -159,8 +149,9 @@ impl ClientMeter {
             cells.errors[code.index()].add(1);
             group.errors.add(1);
         }
-        let is_notable = error.is_some() || took >= NOTABLY_SLOW || bytes >= NOTABLY_LARGE || slow_log::wants(took);
-        let weight = if is_notable { Some(1) } else { sampler::take(Stratum::Statement(likeness(request))) };
+        let Samples { sampler, slow_log, .. } = &*self.source.samples;
+        let is_notable = error.is_some() || took >= NOTABLY_SLOW || bytes >= NOTABLY_LARGE || slow_log.wants(took);
+        let weight = if is_notable { Some(1) } else { sampler.take(Stratum::Statement(likeness(request))) };
         if let Some(weight) = weight {
             self.look_closely(request, &Sample { who: &group.who, took, bytes, error, weight, is_notable }, now);
         }
@@ -171,8 +162,8 @@ impl ClientMeter {
         self.source.replying.record(now.elapsed(), sample.weight);
         // A batch counts as its first statement.
         if let Some(statement) = request.statements().next().filter(|_| request.being_prepared().is_none()) {
-            statements::record(statement, sample);
-            slow_log::consider(statement, sample, now);
+            self.source.samples.statements.record(statement, sample);
+            self.source.samples.slow_log.consider(statement, sample, now);
         }
     }
 }

@@ -91,7 +91,8 @@ struct Period {
 }
 
 /// Each lock is its thread's own, but for a moment in each period.
-static PERIODS: PerThread<Mutex<Period>> = PerThread::new();
+#[derive(Default)]
+pub(crate) struct StatementSamples(PerThread<Mutex<Period>>);
 
 /// A number that is cheap to get, and mostly differs between statements.
 #[inline]
@@ -104,37 +105,40 @@ pub(super) fn describe(statement: Statement) -> Description {
     Description { text: without_values(statement.text(), statement.kind()), keyspace }
 }
 
-pub(super) fn record(statement: Statement, sample: &Sample) {
-    let fingerprint = statement.fingerprint();
-    let Period { listed, unlisted } = &mut *lock(PERIODS.own());
-    if listed.len() >= MOST_STATEMENTS && !listed.contains_key(&fingerprint) {
-        if !sample.is_notable {
-            return unlisted.record(sample);
-        }
-        let costs = listed.iter().map(|(fingerprint, entry)| (*fingerprint, entry.1.latency.seconds));
-        if let Some(cheapest) = costs.min_by(|a, b| a.1.total_cmp(&b.1)).and_then(|(it, _)| listed.remove(&it)) {
-            unlisted.add(&cheapest.1);
-        }
-    }
-    let entry = listed.entry(fingerprint).or_insert_with(|| Box::new((describe(statement).into(), Usage::default())));
-    entry.1.record(sample);
-}
-
-/// Hands over what was sampled since the last call. Requests of no listed statement come with `None`.
-pub(crate) fn collect(mut take: impl FnMut(Option<(Fingerprint, &Arc<Description>)>, &Usage)) {
-    for period in PERIODS.iter() {
-        let Period { listed, unlisted } = &mut *lock(period);
-        take(None, unlisted);
-        unlisted.clear();
-        let was_crowded = listed.len() >= MOST_STATEMENTS;
-        listed.retain(|fingerprint, entry| {
-            let (description, usage) = &mut **entry;
-            let was_used = !usage.senders.is_empty();
-            if was_used {
-                take(Some((*fingerprint, description)), usage);
-                usage.clear();
+impl StatementSamples {
+    pub(super) fn record(&self, statement: Statement, sample: &Sample) {
+        let fingerprint = statement.fingerprint();
+        let Period { listed, unlisted } = &mut *lock(self.0.own());
+        if listed.len() >= MOST_STATEMENTS && !listed.contains_key(&fingerprint) {
+            if !sample.is_notable {
+                return unlisted.record(sample);
             }
-            was_used && !was_crowded
-        });
+            let costs = listed.iter().map(|(fingerprint, entry)| (*fingerprint, entry.1.latency.seconds));
+            if let Some(cheapest) = costs.min_by(|a, b| a.1.total_cmp(&b.1)).and_then(|(it, _)| listed.remove(&it)) {
+                unlisted.add(&cheapest.1);
+            }
+        }
+        let entry =
+            listed.entry(fingerprint).or_insert_with(|| Box::new((describe(statement).into(), Usage::default())));
+        entry.1.record(sample);
+    }
+
+    /// Hands over what was sampled since the last call. Requests of no listed statement come with `None`.
+    pub fn collect(&self, mut take: impl FnMut(Option<(Fingerprint, &Arc<Description>)>, &Usage)) {
+        for period in self.0.iter() {
+            let Period { listed, unlisted } = &mut *lock(period);
+            take(None, unlisted);
+            unlisted.clear();
+            let was_crowded = listed.len() >= MOST_STATEMENTS;
+            listed.retain(|fingerprint, entry| {
+                let (description, usage) = &mut **entry;
+                let was_used = !usage.senders.is_empty();
+                if was_used {
+                    take(Some((*fingerprint, description)), usage);
+                    usage.clear();
+                }
+                was_used && !was_crowded
+            });
+        }
     }
 }

@@ -9,8 +9,8 @@ use crate::throttle::warn_throttled;
 use foldhash::{HashMap, HashSet};
 use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, PoisonError, RwLock};
 use uuid::Uuid;
 
@@ -29,6 +29,7 @@ pub(crate) struct Cache {
     evictions: AtomicU64,
     /// Ticks when an id stops leading to the statement that it led to.
     generation: AtomicU64,
+    clusters: AtomicU32,
 }
 
 #[derive(Debug, Default)]
@@ -50,7 +51,13 @@ impl Cache {
             clock: AtomicU64::new(0),
             evictions: AtomicU64::new(0),
             generation: AtomicU64::new(0),
+            clusters: AtomicU32::new(0),
         }
+    }
+
+    /// For a cluster that will keep forms of these statements.
+    pub fn new_cluster_id(&self) -> ClusterId {
+        ClusterId(self.clusters.fetch_add(1, Relaxed))
     }
 
     pub fn limits(&self) -> CacheLimits {

@@ -7,11 +7,11 @@ use foldhash::HashMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Instant;
 
-/// Unique within the process.
+/// Unique within a server.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct ClusterId(pub u32);
 
-/// Unique within the process. A node that changes its address gets a new one.
+/// Unique within a cluster. A node that changes its address gets a new one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct NodeId(pub u32);
 

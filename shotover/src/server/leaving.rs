@@ -3,6 +3,7 @@
 use super::workers::Workers;
 use crate::cluster::Running;
 use crate::source::Source;
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::{sleep, timeout};
 use tracing::info;
@@ -13,8 +14,7 @@ const SIBLINGS_NOTICE: Duration = Duration::from_millis(600);
 const DRIVERS_NOTICE: Duration = Duration::from_millis(200);
 
 /// Does nothing if there is no live sibling: drivers must never be told that their only node is gone.
-pub(super) async fn leave(workers: &Workers, patience: Duration) {
-    let clusters = Running::all();
+pub(super) async fn leave(workers: &Workers, clusters: &[Arc<Running>], patience: Duration) {
     if patience.is_zero() || !clusters.iter().any(|running| running.cluster.has_live_sibling()) {
         return;
     }

@@ -41,7 +41,7 @@ impl Logging {
     /// For `PUT /filter`, which wins over both.
     pub fn filter_setter(&self) -> SetFilter {
         let logging = self.clone();
-        Box::new(move |directives| {
+        std::sync::Arc::new(move |directives| {
             ensure!(directives.contains(char::is_alphanumeric), "the filter is empty; `off` silences the log");
             logging.set_filter(&[("the filter", directives)])
         })

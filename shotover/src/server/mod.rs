@@ -1,5 +1,6 @@
-//! The command line, start-up and exit codes.
+//! The running proxy, and the command line that starts it.
 //!
+//! A [`Server`] owns all that is running. The process around it (`process`) adds signals, files and upgrades.
 //! The main thread is the control thread: it accepts clients and follows clusters. Workers do the rest.
 
 mod cli;
@@ -9,61 +10,172 @@ mod leaving;
 mod logging;
 mod plan;
 mod process;
+mod run;
 mod sources;
 mod watch;
 mod workers;
 
-use cli::Cli;
-use logging::Logging;
-use process::Process;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use std::process::ExitCode;
-use tracing::{debug, error, info};
-
-/// Runs the proxy as its command line says, until SIGINT or SIGTERM. This is all of a binary's `main`.
-pub fn run() -> ExitCode {
-    run_as_version(env!("CARGO_PKG_VERSION"))
-}
-
-/// Like [`run`], for a binary that has its own answer to `--version`.
-pub fn run_as_version(version: &'static str) -> ExitCode {
-    run_cli(Cli::parse_or_exit(version))
-}
-
+pub(crate) use plan::Plan;
 #[cfg(feature = "internals")]
-pub(crate) fn run_with(command_line: impl IntoIterator<Item = std::ffi::OsString>) -> ExitCode {
-    run_cli(clap::Parser::parse_from(command_line))
+pub(crate) use run::run_with;
+pub use run::{run, run_as_version};
+
+use crate::admin::{self, Admin, Overview, SetFilter};
+use crate::cluster::{Memory, Services};
+use crate::config::{Config, Launched, Launcher, ProcessLimits};
+use crate::message::Budget;
+use crate::migrate::UnfinishedWrites;
+use crate::net::http::Http;
+use crate::net::ports::Ports;
+use crate::prepared::{Cache, CacheLimits};
+use crate::source::{Blueprint, Listener, Source};
+use crate::supervisor::Dead;
+use anyhow::{Context, Result};
+use plan::SourcePlan;
+use sources::Sources;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::time::{Instant, timeout, timeout_at};
+use tracing::warn;
+use workers::Workers;
+
+/// How long past an upgrade's deadline a client waits for what it has in flight.
+const LAST_REPLIES_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// What no reload can change.
+pub(crate) struct ServerSettings {
+    pub workers: usize,
+    pub stack_size: usize,
+    /// Only the limits on prepared statements are fixed.
+    pub limits: ProcessLimits,
+    pub set_filter: SetFilter,
 }
 
-fn run_cli(cli: Cli) -> ExitCode {
-    if let Some(command) = &cli.command {
-        return commands::run(command, &cli);
+pub(crate) struct Server {
+    services: Services,
+    budget: Arc<Budget>,
+    ports: Ports,
+    http: Http,
+    workers: Workers,
+    sources: Sources,
+    /// The clusters and switches of the configuration in force.
+    launched: Launched,
+    unfinished_writes: UnfinishedWrites,
+    overview: Arc<Overview>,
+    admin: Option<(SocketAddr, Admin)>,
+    set_filter: SetFilter,
+}
+
+/// A configuration that is ready to serve. Dropping it leaves the server as it was.
+pub(crate) struct Built {
+    config: Config,
+    sources: Vec<(Listener, Blueprint)>,
+    launched: Launched,
+}
+
+impl Server {
+    /// It serves nothing until a configuration is committed.
+    pub async fn start(settings: ServerSettings) -> Result<Self> {
+        let services = Services::new(Cache::new(cache_limits(settings.limits)));
+        let (budget, ports) = (Arc::default(), Ports::default());
+        let workers = Workers::start(settings.workers, settings.stack_size, &budget, &services.supervisor).await?;
+        Ok(Self {
+            http: Http::new(ports.clone()),
+            sources: Sources::new(workers.clone(), services.supervisor.clone()),
+            overview: Arc::new(Overview::new(services.clone())),
+            launched: Launched::default(),
+            unfinished_writes: UnfinishedWrites::default(),
+            admin: None,
+            set_filter: settings.set_filter,
+            services,
+            budget,
+            ports,
+            workers,
+        })
     }
-    let logging = Logging::start(cli.log_format);
-    raise_descriptor_limit();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let outcome = runtime.map_err(Into::into).and_then(|runtime| {
-        let outcome = runtime.block_on(Process::run(cli, logging));
-        // A name lookup that hangs must not hold up the exit.
-        runtime.shutdown_background();
-        outcome
-    });
-    match outcome {
-        Ok(()) => {
-            info!("Shotover was shutdown cleanly.");
-            ExitCode::SUCCESS
+
+    /// Does everything that can fail. `inherited` is what the process that this one replaces knew.
+    pub fn build(&self, plan: &Plan, inherited: &[Memory]) -> Result<Built> {
+        let mut launcher = Launcher {
+            services: self.services.clone(),
+            http: self.http.clone(),
+            unfinished_writes: self.unfinished_writes.clone(),
+            earlier: self.launched.clone(),
+            memories: [&self.launched.memories(), inherited].concat(),
+            launched: Launched::default(),
+        };
+        let mut build = |source: &SourcePlan| {
+            let SourcePlan { name, address, connection_limit, is_hard_limit, .. } = source;
+            let blueprint = source.build(&mut launcher)?;
+            let listener =
+                Listener::bind(&self.ports, &self.services.meters, name, *address, *connection_limit, *is_hard_limit)?;
+            anyhow::Ok((listener, blueprint))
+        };
+        let sources = plan.sources.iter().map(|it| build(it).with_context(|| format!("source {:?}", it.name)));
+        Ok(Built { config: plan.config.clone(), sources: sources.collect::<Result<_>>()?, launched: launcher.launched })
+    }
+
+    pub async fn commit(&mut self, Built { config, sources, launched }: Built) {
+        let (wanted, in_force) = (cache_limits(config.limits), self.services.statements.limits());
+        if wanted.statements != in_force.statements {
+            warn!("max_prepared_statements cannot change without a restart or an upgrade");
         }
-        Err(failure) => {
-            error!("Failed to start shotover: {failure:#}");
-            ExitCode::FAILURE
+        if wanted.bytes != in_force.bytes {
+            warn!("max_prepared_bytes cannot change without a restart or an upgrade");
         }
+        self.budget.set_limit(config.limits.max_buffered_bytes.get());
+        self.services.meters.samples.configure(config.observability);
+        self.sources.replace(sources).await;
+        self.overview.set_clusters(launched.clusters.iter().map(|running| running.cluster.clone()).collect());
+        self.launched = launched;
+        self.serve_admin(config.observability_interface);
+    }
+
+    /// A port that keeps its address is kept, with the history that its page shows.
+    fn serve_admin(&mut self, address: Option<SocketAddr>) {
+        if self.admin.as_ref().map(|(address, _)| *address) != address {
+            let start = |address| admin::start(address, &self.http, self.overview.clone(), self.set_filter.clone());
+            self.admin = address.and_then(|address| Some((address, start(address)?)));
+        }
+    }
+
+    pub async fn until_a_worker_dies(&self) {
+        self.services.supervisor.until_a_worker_dies().await;
+    }
+
+    /// Stops accepting, and takes up to `limit` to send drivers to the other proxies.
+    pub async fn leave(&mut self, limit: Duration) {
+        self.overview.set_draining();
+        self.sources.stop_accepting().await;
+        leaving::leave(&self.workers, &self.launched.clusters, limit).await;
+    }
+
+    /// For when another process has the ports: closes the clients that are left, one by one until `deadline`.
+    async fn make_way(&mut self, deadline: Instant, interruption: impl Future<Output = ()>) {
+        self.admin = None;
+        self.ports.set_accepting(false);
+        self.http.stop_all();
+        self.sources.stop_accepting().await;
+        let duration = deadline.saturating_duration_since(Instant::now());
+        let dismissing = self.workers.await_each_source(move |source| source.dismiss_clients(duration));
+        tokio::select! {
+            _ = timeout_at(deadline, dismissing) => {}
+            () = interruption => return,
+        }
+        drop(timeout(LAST_REPLIES_TIMEOUT, self.workers.await_each_source(Source::drain)).await);
+        self.workers.each_source(Source::cut_clients_off).await;
+    }
+
+    /// Returns when every client has been answered and closed, and mirrors have had time to catch up.
+    pub async fn finish(self) -> Result<(), Dead> {
+        self.workers.await_each_source(Source::drain).await;
+        self.unfinished_writes.finish().await;
+        self.http.finish().await;
+        self.services.supervisor.check()
     }
 }
 
-/// The usual soft limit of 1,024 is far below `connection_limit`.
-fn raise_descriptor_limit() {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
-        debug!("Cannot raise the limit on file descriptors: {error}");
-    }
+fn cache_limits(limits: ProcessLimits) -> CacheLimits {
+    CacheLimits { statements: limits.max_prepared_statements.get(), bytes: limits.max_prepared_bytes.get() }
 }

@@ -1,17 +1,17 @@
 //! Turns flags or files into sources that are ready to serve.
 
 use super::cli::{Cli, Direct};
-use crate::cluster::{Home, Scope, Settings, start_sink};
-use crate::config::{Bypass, ChainConfig, Config, SourceConfig, Topology, credentials};
+use crate::cluster::{Home, Scope, Settings};
+use crate::config::{Bypass, ChainConfig, Config, Launcher, SourceConfig, Topology, credentials};
 use crate::net::Address;
-use crate::prepared::Cache;
+
 use crate::source::Blueprint;
 
 use anyhow::{Context, Result, ensure};
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+
 use std::time::Duration;
 
 const DEFAULT_CONNECTION_LIMIT: usize = 20_000;
@@ -49,21 +49,28 @@ struct FlagSink {
 
 impl Plan {
     pub(super) async fn load(cli: &Cli) -> Result<Self> {
-        let mut plan = Self { config: load_config(cli)?, sources: Vec::new(), files: Vec::new() };
-        plan.files.extend(config_path(cli).map(PathBuf::from));
-        if !cli.direct.contact_points.is_empty() {
+        let mut config = load_config(cli)?;
+        config.observability_interface = cli.admin.or(config.observability_interface);
+        let mut plan = if cli.direct.contact_points.is_empty() {
+            let path = cli.topology_file.as_deref().unwrap_or(Path::new("config/topology.yaml"));
+            let mut plan = Self::of(config, Topology::load(path)?).await?;
+            plan.files.push(path.into());
+            plan
+        } else {
             let keys = SourceConfig::listening_on(cli.direct.listen.clone());
-            plan.sources.push(SourcePlan::new(keys, Chain::FromFlags(FlagSink::check(&cli.direct).await?)).await?);
-            plan.files.extend(cli.direct.credentials_file.clone());
-            return Ok(plan);
-        }
-        let path = cli.topology_file.as_deref().unwrap_or(Path::new("config/topology.yaml"));
-        let Topology { sources, files } = Topology::load(path)?;
-        plan.files.extend([path.into()].into_iter().chain(files));
-        for (keys, chain) in sources {
-            plan.sources.push(SourcePlan::new(keys, Chain::FromFile(chain)).await?);
-        }
+            let source = SourcePlan::new(keys, Chain::FromFlags(FlagSink::check(&cli.direct).await?)).await?;
+            Self { config, sources: vec![source], files: Vec::from_iter(cli.direct.credentials_file.clone()) }
+        };
+        plan.files.extend(config_path(cli).map(PathBuf::from));
         Ok(plan)
+    }
+
+    pub async fn of(config: Config, topology: Topology) -> Result<Self> {
+        let mut sources = Vec::new();
+        for (keys, chain) in topology.sources {
+            sources.push(SourcePlan::new(keys, Chain::FromFile(chain)).await?);
+        }
+        Ok(Self { config, sources, files: topology.files })
     }
 }
 
@@ -81,16 +88,16 @@ impl SourcePlan {
 
     /// Starts a new chain on the current runtime, with the certificates as they are now. It runs until the
     /// blueprint and all that was made from it are dropped.
-    pub fn build(&self, statements: &Arc<Cache>) -> Result<Blueprint> {
+    pub fn build(&self, launcher: &mut Launcher) -> Result<Blueprint> {
         Ok(Blueprint {
             limits: self.keys.limits,
             idle_timeout: self.keys.timeout.map(|seconds| Duration::from_secs(seconds.get())),
             tls: self.keys.tls.as_ref().map(|tls| tls.load()).transpose()?,
             sink: match &self.chain {
-                Chain::FromFile(chain) => chain.start(statements)?,
-                Chain::FromFlags(sink) => start_sink(sink.settings()?, statements.clone()),
+                Chain::FromFile(chain) => chain.start(launcher)?,
+                Chain::FromFlags(sink) => launcher.sink(sink.settings()?),
             },
-            statements: statements.clone(),
+            statements: launcher.services.statements.clone(),
         })
     }
 

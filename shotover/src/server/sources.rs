@@ -2,12 +2,14 @@
 
 use super::workers::Workers;
 use crate::source::{Baggage, Blueprint, Listener, Reception};
+use crate::supervisor::Supervisor;
 use std::net::SocketAddr;
 use tokio::task::JoinSet;
 use tracing::info;
 
 pub(super) struct Sources {
     workers: Workers,
+    supervisor: Supervisor,
     listening: Vec<Listening>,
     acceptors: JoinSet<()>,
 }
@@ -19,8 +21,8 @@ struct Listening {
 }
 
 impl Sources {
-    pub fn new(workers: Workers) -> Self {
-        Self { workers, listening: Vec::new(), acceptors: JoinSet::new() }
+    pub fn new(workers: Workers, supervisor: Supervisor) -> Self {
+        Self { workers, supervisor, listening: Vec::new(), acceptors: JoinSet::new() }
     }
 
     /// A source is known by its address: one that keeps it keeps its port open and its clients connected.
@@ -41,11 +43,12 @@ impl Sources {
                 has_tls: blueprint.tls.is_some(),
                 reception: listener.reception(),
             });
-            let workers = self.workers.clone();
-            self.acceptors.spawn(async move {
-                loop {
+            let (workers, supervisor) = (self.workers.clone(), self.supervisor.clone());
+            self.acceptors.spawn_local(async move {
+                let accept = async || loop {
                     workers.deal(address, listener.accept().await, None);
-                }
+                };
+                supervisor.restarting("accepts clients", accept).await;
             });
         }
     }

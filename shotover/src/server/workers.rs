@@ -1,7 +1,8 @@
 //! The worker threads. Each has a single-threaded runtime, and shares no socket with another.
 
-use crate::migrate::finish_mirroring;
+use crate::message::{Account, Budget, WorkerSinks};
 use crate::source::{Accepted, Baggage, Blueprint, Source};
+use crate::supervisor::Supervisor;
 use anyhow::{Context, Result};
 use futures_util::future::{FutureExt, LocalBoxFuture, join_all};
 use std::net::SocketAddr;
@@ -21,7 +22,16 @@ struct Inbox {
     ticket: Arc<()>,
 }
 
-type Task = Box<dyn FnOnce(&mut Vec<Rc<Source>>) -> LocalBoxFuture<'static, ()> + Send>;
+/// What one thread owns.
+struct Worker {
+    /// Held weakly, so that a retired source and its chain go with their last client.
+    sources: Vec<Weak<Source>>,
+    sinks: WorkerSinks,
+    account: Rc<Account>,
+    supervisor: Supervisor,
+}
+
+type Task = Box<dyn FnOnce(&mut Worker) -> LocalBoxFuture<'static, ()> + Send>;
 
 enum Command {
     Serve { source: SocketAddr, client: Accepted, baggage: Option<Box<Baggage>>, ticket: Arc<()> },
@@ -29,18 +39,29 @@ enum Command {
 }
 
 impl Workers {
-    pub async fn start(count: usize, stack_size: usize) -> Result<Self> {
+    pub async fn start(count: usize, stack_size: usize, budget: &Arc<Budget>, supervisor: &Supervisor) -> Result<Self> {
         let mut inboxes = Vec::new();
         for number in 0..count {
             let ((sender, commands), (started, has_started)) = (mpsc::unbounded_channel(), oneshot::channel());
+            let (name, budget, supervisor) = (format!("worker-{number}"), budget.clone(), supervisor.clone());
+            let thread = std::thread::Builder::new().name(name.clone()).stack_size(stack_size);
+            let work = async move || {
+                let worker = Worker {
+                    sources: Vec::new(),
+                    sinks: WorkerSinks::default(),
+                    account: Account::new(budget),
+                    supervisor: supervisor.clone(),
+                };
+                supervisor.watch_worker(name, worker.run(commands)).await;
+            };
             let run = move || match Builder::new_current_thread().enable_all().build_local(LocalOptions::default()) {
                 Ok(runtime) => {
                     drop(started.send(Ok(())));
-                    runtime.block_on(work(commands));
+                    runtime.block_on(work());
                 }
                 Err(error) => drop(started.send(Err(error))),
             };
-            let thread = std::thread::Builder::new().name(format!("worker-{number}")).stack_size(stack_size);
+
             thread.spawn(run).context("cannot start a worker thread")?;
             has_started.await?.context("cannot start a worker's runtime")?;
             inboxes.push(Inbox { commands: sender, ticket: Arc::default() });
@@ -48,30 +69,22 @@ impl Workers {
         Ok(Self(inboxes.into()))
     }
 
-    /// To the worker with the fewest clients.
+    /// Gives the client to the live worker that has the fewest.
     pub fn deal(&self, source: SocketAddr, client: Accepted, baggage: Option<Box<Baggage>>) {
-        if let Some(inbox) = self.0.iter().min_by_key(|inbox| Arc::strong_count(&inbox.ticket)) {
+        let live = self.0.iter().filter(|inbox| !inbox.commands.is_closed());
+        if let Some(inbox) = live.min_by_key(|inbox| Arc::strong_count(&inbox.ticket)) {
             drop(inbox.commands.send(Command::Serve { source, client, baggage, ticket: inbox.ticket.clone() }));
         }
     }
 
     /// Makes these the sources. One that is already there keeps its clients; one that is not listed drains.
     pub async fn configure(&self, blueprints: &[(SocketAddr, Blueprint)]) {
-        let configure = |sources: &mut Vec<Rc<Source>>, blueprints: Vec<(SocketAddr, Blueprint)>| {
-            for removed in sources.iter().filter(|source| blueprints.iter().all(|it| it.0 != source.address())) {
-                removed.retire();
-            }
-            for (address, blueprint) in blueprints {
-                match sources.iter().find(|source| source.address() == address) {
-                    Some(source) => source.reconfigure(blueprint),
-                    None => sources.push(Source::start(address, blueprint)),
-                }
-            }
-            async {}.boxed_local()
-        };
         self.run(|| {
             let blueprints = blueprints.to_vec();
-            Box::new(move |sources| configure(sources, blueprints))
+            Box::new(move |worker| {
+                worker.configure(blueprints);
+                async {}.boxed_local()
+            })
         })
         .await;
     }
@@ -91,15 +104,9 @@ impl Workers {
     {
         self.run(|| {
             let act = act.clone();
-            Box::new(move |sources| join_all(sources.iter().cloned().map(act)).map(drop).boxed_local())
+            Box::new(move |worker| join_all(worker.sources().map(act)).map(drop).boxed_local())
         })
         .await;
-    }
-
-    /// Returns when every client has been answered and closed, and mirrors have had time to catch up.
-    pub async fn finish(&self) {
-        self.await_each_source(Source::drain).await;
-        self.run(|| Box::new(|_| finish_mirroring().boxed_local())).await;
     }
 
     async fn run(&self, task: impl Fn() -> Task) {
@@ -112,26 +119,50 @@ impl Workers {
     }
 }
 
-async fn work(mut commands: mpsc::UnboundedReceiver<Command>) {
-    // Held weakly, so that a retired source and its chain go with their last client.
-    let mut known: Vec<Weak<Source>> = Vec::new();
-    while let Some(command) = commands.recv().await {
-        let mut sources: Vec<_> = known.iter().filter_map(Weak::upgrade).collect();
-        match command {
-            Command::Serve { source, client, baggage, ticket } => {
-                let Some(source) = sources.iter().find(|it| it.address() == source) else { continue };
-                tokio::task::spawn_local(source.serve(client, baggage).map(|()| drop(ticket)));
-            }
-            Command::Run { task, mut done } => {
-                let task = task(&mut sources);
-                known = sources.iter().map(Rc::downgrade).collect();
-                tokio::task::spawn_local(async move {
-                    tokio::select! {
-                        () = task => {}
-                        () = done.closed() => {}
-                    }
-                });
+impl Worker {
+    async fn run(mut self, mut commands: mpsc::UnboundedReceiver<Command>) {
+        while let Some(command) = commands.recv().await {
+            match command {
+                Command::Serve { source, client, baggage, ticket } => {
+                    let Some(source) = self.sources().find(|it| it.address() == source) else { continue };
+                    tokio::task::spawn_local(source.serve(client, baggage).map(|()| drop(ticket)));
+                }
+                Command::Run { task, mut done } => {
+                    let task = task(&mut self);
+                    tokio::task::spawn_local(async move {
+                        tokio::select! {
+                            () = task => {}
+                            () = done.closed() => {}
+                        }
+                    });
+                }
             }
         }
+    }
+
+    fn sources(&self) -> impl Iterator<Item = Rc<Source>> {
+        self.sources.iter().filter_map(Weak::upgrade)
+    }
+
+    fn configure(&mut self, blueprints: Vec<(SocketAddr, Blueprint)>) {
+        let mut sources = Vec::from_iter(self.sources());
+        for removed in sources.iter().filter(|source| blueprints.iter().all(|it| it.0 != source.address())) {
+            removed.retire();
+        }
+        self.sinks.renew(|sinks| {
+            for (address, blueprint) in blueprints {
+                match sources.iter().find(|source| source.address() == address) {
+                    Some(source) => source.reconfigure(blueprint, sinks),
+                    None => sources.push(Source::start(
+                        address,
+                        blueprint,
+                        sinks,
+                        self.account.clone(),
+                        self.supervisor.clone(),
+                    )),
+                }
+            }
+        });
+        self.sources = sources.iter().map(Rc::downgrade).collect();
     }
 }

@@ -8,8 +8,7 @@ use super::shapes::Shapes;
 use super::state::{Phase, Stage, State};
 use super::timers::{Conditions, Timeout, Timers};
 use super::transfer::{Baggage, Restored};
-use crate::message::budget::{self, Charge};
-use crate::message::{Identity, Login, Request, Session};
+use crate::message::{Charge, Identity, Login, Request, Session};
 use crate::net::{Signal, Socket};
 use crate::observe::{ClientMeter, Introduction, Limit};
 use crate::protocol::decoder::Backlog;
@@ -61,6 +60,7 @@ pub(super) struct Client {
 impl Client {
     pub fn new(source: Rc<SourceContext>, address: SocketAddr, has_tls: bool, meter: ClientMeter) -> Self {
         Self {
+            unsent: source.account.charge(0),
             source,
             address,
             has_tls,
@@ -68,7 +68,7 @@ impl Client {
             meter,
             state: RefCell::default(),
             out: RefCell::default(),
-            unsent: Charge::default(),
+
             signal: Signal::default(),
             phase: Cell::new(Phase::Open),
             in_flight: Cell::new(0),
@@ -153,7 +153,11 @@ impl Client {
     /// Its later requests run as `identity`.
     pub fn become_ready(&self, identity: Identity) {
         self.meter.ready(&identity);
-        self.state.borrow_mut().stage = Stage::Ready(Session::new(identity));
+        self.state.borrow_mut().stage = self.ready_as(identity);
+    }
+
+    fn ready_as(&self, identity: Identity) -> Stage {
+        Stage::Ready(Session::new(identity, self.source.account.clone()))
     }
 
     pub fn note_failed_login(&self) {
@@ -319,7 +323,7 @@ impl Client {
             is_ready: matches!(self.state().stage, Stage::Ready(_)),
             is_closing: self.phase() >= Phase::Draining,
             has_requests_in_flight: self.in_flight() > 0,
-            is_memory_tight: budget::is_tight(),
+            is_memory_tight: self.source.account.is_tight(),
             handshake_timeout: Duration::from_secs(seconds),
             idle_timeout: settings.idle_timeout,
         };
@@ -333,7 +337,7 @@ impl Client {
             }
             Some(Timeout::PartialRequest) => {
                 Limit::BufferedBytes.note_refusal();
-                let limit = budget::limit();
+                let limit = self.source.account.limit();
                 warn_throttled!(
                     "Closing client {address}: its unfinished request holds part of max_buffered_bytes ({limit})"
                 );
@@ -372,9 +376,9 @@ impl Client {
         let excess = if unsent > limit.get() {
             Limit::UnsentReplyBytes.note_refusal();
             format!("max_unsent_reply_bytes ({limit})")
-        } else if budget::is_tight() {
+        } else if self.source.account.is_tight() {
             Limit::BufferedBytes.note_refusal();
-            format!("its share of max_buffered_bytes ({})", budget::limit())
+            format!("its share of max_buffered_bytes ({})", self.source.account.limit())
         } else {
             return;
         };
@@ -408,7 +412,7 @@ impl Client {
 
     /// Returns what its decoder is to start from.
     pub fn restore(&self, baggage: Baggage) -> Backlog {
-        let Restored { state, introduction, input, unsent } = baggage.restore(|it| Stage::Ready(Session::new(it)));
+        let Restored { state, introduction, input, unsent } = baggage.restore(|identity| self.ready_as(identity));
         if let Some(version) = state.stage.version() {
             self.meter.started(version, introduction);
         }

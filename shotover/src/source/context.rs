@@ -1,7 +1,7 @@
 //! What one source's clients on one worker have in common.
 
 use super::limits::Limits;
-use crate::message::{Sink, SinkFactory};
+use crate::message::{Account, Sink, SinkFactory};
 use crate::prepared::{Cache, WorkerCache};
 use crate::protocol::presence::Presence;
 use std::cell::{Cell, RefCell};
@@ -31,15 +31,16 @@ pub(super) struct SourceContext {
     /// Where the source listens.
     pub address: SocketAddr,
     pub statements: WorkerCache,
+    pub account: Rc<Account>,
     /// What siblings are told.
     pub presence: Cell<Presence>,
     active: RefCell<Rc<Active>>,
 }
 
 impl SourceContext {
-    pub fn new(address: SocketAddr, active: Active) -> Self {
+    pub fn new(address: SocketAddr, active: Active, account: Rc<Account>) -> Self {
         let statements = WorkerCache::new(active.settings.statements.clone());
-        Self { address, statements, presence: Cell::new(Presence::Serving), active: Rc::new(active).into() }
+        Self { address, statements, account, presence: Cell::new(Presence::Serving), active: Rc::new(active).into() }
     }
 
     #[inline]

@@ -3,7 +3,7 @@
 use super::client::Client;
 use super::handshake::Welcome;
 use super::state::Stage;
-use crate::message::budget::{self, Charge};
+use crate::message::Charge;
 use crate::protocol::decoder::{Backlog, Decoder, Flow};
 use crate::protocol::envelope::Header;
 use std::ops::ControlFlow;
@@ -29,7 +29,7 @@ impl<'a> Input<'a> {
         let mut decoder = Decoder::new(LARGEST_HANDSHAKE_BODY);
         decoder.set_framing(client.state().framing);
         let is_interrupted = backlog.map(|backlog| decoder.restore(&backlog)).is_some();
-        Self { client, welcome, decoder, is_interrupted, held: Charge::default() }
+        Self { client, welcome, decoder, is_interrupted, held: client.source().account.charge(0) }
     }
 
     /// Breaks when the socket should not be read again before `may_read` has been asked.
@@ -41,7 +41,7 @@ impl<'a> Input<'a> {
         if let Err(error) = flow {
             client.refuse_framing(error, welcome);
         } else if self.decoder.held() > LARGEST_PARTIAL_WHEN_TIGHT
-            && budget::is_tight()
+            && client.source().account.is_tight()
             && let Some(header) = self.decoder.abandon()
         {
             client.refuse_for_memory(header);

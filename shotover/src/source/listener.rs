@@ -1,8 +1,8 @@
 //! Accepts clients, up to a source's `connection_limit`.
 
 use crate::net::is_out_of_resources;
-use crate::net::ports::Port;
-use crate::observe::{Limit, SourceMeter};
+use crate::net::ports::{Port, Ports};
+use crate::observe::{Limit, Meters, SourceMeter};
 use crate::throttle::warn_throttled;
 use anyhow::{Context, Result};
 use std::net::SocketAddr;
@@ -15,8 +15,8 @@ use tracing::debug;
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 
 pub(crate) struct Listener {
-    source: String,
     address: SocketAddr,
+    ports: Ports,
     /// `None` while a hard limit keeps it closed.
     port: Option<Port>,
     limit: usize,
@@ -57,16 +57,27 @@ pub(crate) struct Accepted {
 }
 
 impl Listener {
-    pub fn bind(source: &str, address: SocketAddr, limit: usize, is_hard_limit: bool) -> Result<Self> {
-        let port = Port::open(address).with_context(|| format!("cannot listen on {address}"))?;
-        let meter = SourceMeter::named(source);
+    pub fn bind(
+        ports: &Ports,
+        meters: &Meters,
+        source: &str,
+        address: SocketAddr,
+        limit: usize,
+        is_hard_limit: bool,
+    ) -> Result<Self> {
+        let port = ports.open(address).with_context(|| format!("cannot listen on {address}"))?;
+        let meter = meters.source(source);
         meter.connection_limit.set(limit.try_into().unwrap_or(i64::MAX));
         let reception = Reception { clients: Arc::default(), meter };
-        Ok(Self { source: source.into(), address, port: Some(port), limit, is_hard_limit, reception })
+        Ok(Self { address, ports: ports.clone(), port: Some(port), limit, is_hard_limit, reception })
     }
 
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    fn name(&self) -> &str {
+        &self.reception.meter.name
     }
 
     /// Counts the clients of an earlier listener as its own.
@@ -92,7 +103,7 @@ impl Listener {
                     let hint = if is_out_of_resources(&error) { "; out of file descriptors or memory" } else { "" };
                     warn_throttled!(
                         "Source {:?} cannot accept clients on {}: {error}{hint}",
-                        self.source,
+                        self.name(),
                         self.address
                     );
                     tokio::time::sleep(RETRY_AFTER).await;
@@ -106,7 +117,7 @@ impl Listener {
             Limit::Connections.note_refusal();
             let fate = if self.is_hard_limit { "are refused" } else { "wait" };
             self.port.take_if(|_| self.is_hard_limit);
-            warn_throttled!("Source {:?} is at its connection_limit ({}); new clients {fate}", self.source, self.limit);
+            warn_throttled!("Source {:?} is at its connection_limit ({}); new clients {fate}", self.name(), self.limit);
             drop(self.reception.clients.subscribe().wait_for(|&used| used < self.limit).await);
         }
     }
@@ -114,8 +125,9 @@ impl Listener {
     async fn try_accept(&mut self) -> io::Result<(std::net::TcpStream, SocketAddr)> {
         let port = match &mut self.port {
             Some(port) => port,
-            closed => closed
-                .insert(Port::open(self.address).inspect_err(|_| self.reception.meter.listen_failures.increment())?),
+            closed => closed.insert(
+                self.ports.open(self.address).inspect_err(|_| self.reception.meter.listen_failures.increment())?,
+            ),
         };
         let (stream, address) = port.accept().await?;
         Ok((stream.into_std()?, address))
@@ -124,6 +136,6 @@ impl Listener {
 
 impl fmt::Display for Listener {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Source {:?} is listening on {}", self.source, self.address)
+        write!(f, "Source {:?} is listening on {}", self.name(), self.address)
     }
 }

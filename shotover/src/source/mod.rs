@@ -22,9 +22,10 @@ pub(crate) use limits::Limits;
 pub(crate) use listener::{Accepted, Listener, Reception};
 pub(crate) use transfer::{Baggage, Parcel, Verdict};
 
-use crate::message::Notice;
+use crate::message::{Account, Notice, WorkerSinks};
 use crate::observe::ClientMeter;
 use crate::protocol::event::Event;
+use crate::supervisor::Supervisor;
 use client::Client;
 use context::{Active, SourceContext};
 use slab::Slab;
@@ -58,24 +59,33 @@ pub(crate) struct Source {
 }
 
 impl Source {
-    pub fn start(address: SocketAddr, settings: Blueprint) -> Rc<Self> {
-        let (resubscriptions, subscriptions) = mpsc::unbounded_channel();
+    pub fn start(
+        address: SocketAddr,
+        settings: Blueprint,
+        sinks: &mut WorkerSinks,
+        account: Rc<Account>,
+        supervisor: Supervisor,
+    ) -> Rc<Self> {
+        let (resubscriptions, mut subscriptions) = mpsc::unbounded_channel();
         let source = Rc::new(Self {
-            context: Rc::new(SourceContext::new(address, Active { sink: (settings.sink)(), settings })),
+            context: Rc::new(SourceContext::new(address, Active { sink: (settings.sink)(sinks), settings }, account)),
             clients: RefCell::default(),
             is_retired: Cell::new(false),
 
             recent_events: RefCell::default(),
             resubscriptions,
         });
-        let notices = source.context.active().sink.notices();
-        tokio::task::spawn_local(source.clone().look_after_clients(notices, subscriptions));
+        let (mut notices, watched) = (source.context.active().sink.notices(), source.clone());
+        tokio::task::spawn_local(async move {
+            let task = async || watched.look_after_clients(&mut notices, &mut subscriptions).await;
+            supervisor.restarting("sends events and applies timeouts", task).await;
+        });
         source
     }
 
     /// Each client's next request takes the new chain. Those in flight hold on to the old one.
-    pub fn reconfigure(&self, settings: Blueprint) {
-        let active = Active { sink: (settings.sink)(), settings };
+    pub fn reconfigure(&self, settings: Blueprint, sinks: &mut WorkerSinks) {
+        let active = Active { sink: (settings.sink)(sinks), settings };
         drop(self.resubscriptions.send(active.sink.notices()));
         self.context.activate(active);
         self.is_retired.set(false);
@@ -122,9 +132,9 @@ impl Source {
     }
 
     async fn look_after_clients(
-        self: Rc<Self>,
-        mut notices: broadcast::Receiver<Notice>,
-        mut subscriptions: mpsc::UnboundedReceiver<broadcast::Receiver<Notice>>,
+        &self,
+        notices: &mut broadcast::Receiver<Notice>,
+        subscriptions: &mut mpsc::UnboundedReceiver<broadcast::Receiver<Notice>>,
     ) {
         let mut sweeps = tokio::time::interval(SWEEP);
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -141,7 +151,7 @@ impl Source {
                     }
                     Err(RecvError::Closed) => is_closed = true,
                 },
-                Some(subscription) = subscriptions.recv() => (notices, is_closed) = (subscription, false),
+                Some(subscription) = subscriptions.recv() => (*notices, is_closed) = (subscription, false),
                 _ = sweeps.tick() => self.each_client(|client| client.sweep(SWEEP)),
             }
         }

@@ -3,7 +3,7 @@
 use super::client::Client;
 use super::limits::Limits;
 use super::state::Phase;
-use crate::message::{Call, Recipient, Rejection, Request, Session, budget};
+use crate::message::{Call, Recipient, Rejection, Request, Session};
 use crate::observe::Limit;
 use crate::prepared::PreparedRef;
 use crate::protocol::decoder::Flow;
@@ -60,8 +60,8 @@ impl Client {
             let why = format_args!("This connection has reached the proxy's max_requests_in_flight ({limit})");
             return Err(Reply::error(ErrorCode::OVERLOADED, why));
         }
-        if budget::is_spent() {
-            return Err(out_of_memory());
+        if session.account.is_spent() {
+            return Err(self.out_of_memory());
         }
         let mut request =
             Request::read(header, body, session, now, |id| statements.get(id)).map_err(|why| match why {
@@ -95,7 +95,15 @@ impl Client {
 
     #[cold]
     pub(super) fn refuse_for_memory(&self, header: Header) {
-        self.answer(header, &out_of_memory());
+        self.answer(header, &self.out_of_memory());
+    }
+
+    #[cold]
+    fn out_of_memory(&self) -> Reply<'static> {
+        Limit::BufferedBytes.note_refusal();
+        let why = format!("The proxy has reached its max_buffered_bytes ({})", self.source().account.limit());
+        warn_throttled!("{why}, and is refusing requests");
+        Reply::error(ErrorCode::OVERLOADED, why)
     }
 
     /// Returns a reply to send instead, if the client is to hold another id than the node's.
@@ -139,12 +147,4 @@ impl Recipient for Client {
         };
         self.deliver(request, substitute.as_ref().unwrap_or(&reply));
     }
-}
-
-#[cold]
-fn out_of_memory() -> Reply<'static> {
-    Limit::BufferedBytes.note_refusal();
-    let why = format!("The proxy has reached its max_buffered_bytes ({})", budget::limit());
-    warn_throttled!("{why}, and is refusing requests");
-    Reply::error(ErrorCode::OVERLOADED, why)
 }

@@ -1,7 +1,7 @@
 //! Who is connected, and how busy each is.
 
 use super::recent::{Period, TRACE, tidy};
-use crate::observe::clients::{self, Who};
+use crate::observe::clients::{ClientGroups, Who};
 use foldhash::HashMap;
 use serde_json::{Value, json};
 use std::sync::Arc;
@@ -21,12 +21,12 @@ struct Client {
 }
 
 impl Clients {
-    pub fn advance(&mut self, period: Period) {
+    pub fn advance(&mut self, groups: &ClientGroups, period: Period) {
         for client in self.0.values_mut() {
             *client =
                 Client { connections: 0, requests: client.requests * period.fade, errors: client.errors * period.fade };
         }
-        clients::collect(|who, activity| {
+        groups.collect(|who, activity| {
             let client = self.0.entry(who.clone()).or_default();
             client.connections += activity.connections;
             client.requests += activity.requests as f64;

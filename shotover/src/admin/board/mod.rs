@@ -9,14 +9,15 @@ mod partitions;
 mod recent;
 mod statements;
 
-use super::readiness;
+use super::overview::Overview;
 use crate::observe::registry::{COUNTERS, TIMINGS};
-use crate::observe::{self, Histogram, SinkMeter, SourceMeter};
+use crate::observe::{Histogram, SinkMeter};
 use crate::transforms::QueryRules;
 use foldhash::HashMap;
 use recent::{Counted, Period, Timed, Traffic};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub(super) const PERIOD: Duration = Duration::from_secs(1);
@@ -26,6 +27,7 @@ const PAGE_HALF_LIFE: f64 = 5.0;
 const SUMMARY_HALF_LIFE: f64 = 20.0;
 
 pub(super) struct Board {
+    overview: Arc<Overview>,
     started: Instant,
     advanced: Instant,
     /// The seconds so far, faded like every sum. A sum divided by this is a rate.
@@ -42,8 +44,9 @@ pub(super) struct Board {
 }
 
 impl Board {
-    pub fn new(now: Instant) -> Self {
+    pub fn new(overview: Arc<Overview>, now: Instant) -> Self {
         Self {
+            overview,
             started: now,
             advanced: now,
             span: 0.0,
@@ -62,11 +65,12 @@ impl Board {
         let seconds = now.duration_since(std::mem::replace(&mut self.advanced, now)).as_secs_f64();
         let period = Period::new(seconds, PAGE_HALF_LIFE);
         self.span = self.span * period.fade + seconds;
-        observe::begin_period();
-        self.statements.advance(period);
-        self.partitions.advance(period);
-        self.clients.advance(period);
-        self.nodes.advance(period);
+        let samples = &self.overview.services.meters.samples;
+        samples.sampler.begin_period();
+        self.statements.advance(&samples.statements, period);
+        self.partitions.advance(&samples.partitions, period);
+        self.clients.advance(&samples.clients, period);
+        self.nodes.advance(&self.overview, period);
         self.advance_totals(period, Period::new(seconds, SUMMARY_HALF_LIFE));
     }
 
@@ -76,7 +80,7 @@ impl Board {
         };
         TIMINGS.each(|name, _, labels, timing| summarize(name, labels, timing.get()));
         let (mut latency, mut errors) = (Histogram::default(), 0);
-        for source in SourceMeter::all() {
+        for source in self.overview.services.meters.sources() {
             let own = source.latency();
             latency.add(&own, 1.0);
             errors += source.errors().map(|(_, count)| count).sum::<u64>();
@@ -106,7 +110,8 @@ impl Board {
         let span = self.span.max(f64::EPSILON);
         let mut totals = self.traffic.status(span);
         totals["retries_per_second"] = recent::tidy(self.retries.recent / span).into();
-        totals["connections"] = SourceMeter::all().iter().map(|source| source.connections.get()).sum::<i64>().into();
+        let sources = self.overview.services.meters.sources();
+        totals["connections"] = sources.iter().map(|source| source.connections.get()).sum::<i64>().into();
         let rules = self.rules.iter().filter(|(_, counted)| counted.total > 0).map(|([rule, outcome], counted)| {
             json!({
                 "rule": rule,
@@ -118,12 +123,12 @@ impl Board {
         json!({
             "version": env!("CARGO_PKG_VERSION"),
             "uptime_seconds": self.started.elapsed().as_secs(),
-            "is_draining": readiness::is_draining(),
+            "is_draining": self.overview.is_draining(),
             "totals": totals,
-            "clusters": self.nodes.status(span),
+            "clusters": self.nodes.status(&self.overview, span),
             "clients": self.clients.status(span),
             "statements": self.statements.status(span),
-            "partitions": self.partitions.status(span),
+            "partitions": self.partitions.status(&self.overview, span),
             "rules": rules.collect::<Vec<_>>(),
         })
     }

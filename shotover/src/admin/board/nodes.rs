@@ -1,7 +1,7 @@
 //! Each node's state, latency and share of the traffic.
 
 use super::recent::{Period, Traffic, share, tidy};
-use crate::admin::readiness::primary_clusters;
+use crate::admin::overview::Overview;
 use crate::cluster::{Cluster, NodeReport};
 use crate::net::Address;
 use crate::observe::NodeMeter;
@@ -18,26 +18,25 @@ pub(super) struct Nodes {
 }
 
 impl Nodes {
-    pub fn advance(&mut self, period: Period) {
+    pub fn advance(&mut self, overview: &Overview, period: Period) {
         let addresses = |clusters: Vec<Arc<Cluster>>| -> HashSet<_> {
             clusters.iter().flat_map(|cluster| cluster.nodes()).map(|node| node.address).collect()
         };
-        let (all, primary) = (addresses(Cluster::all()), addresses(primary_clusters()));
+        let (all, primary) = (addresses(overview.clusters()), addresses(overview.primary_clusters()));
         self.nodes.retain(|address, _| all.contains(address));
         self.are_answering = false;
         for address in all {
             let entry = self.nodes.entry(address.clone());
-            let (meter, traffic) = entry.or_insert_with(|| (NodeMeter::at(&address), Traffic::default()));
+            let (meter, traffic) =
+                entry.or_insert_with(|| (overview.services.meters.node(&address), Traffic::default()));
             let answered = traffic.advance(meter.latency(), meter.errors().map(|(_, count)| count).sum(), period);
             self.are_answering |= answered > 0.0 && primary.contains(&address);
         }
     }
 
-    pub fn status(&self, span: f64) -> Vec<Value> {
-        let mut clusters = Cluster::all();
-        // The sort is stable, so a cluster that a reload has replaced is the one that is dropped.
+    pub fn status(&self, overview: &Overview, span: f64) -> Vec<Value> {
+        let mut clusters = overview.clusters();
         clusters.sort_by(|a, b| a.chain().cmp(b.chain()));
-        clusters.dedup_by(|a, b| a.chain() == b.chain());
         clusters.iter().map(|cluster| self.cluster_status(cluster, span)).collect()
     }
 

@@ -1,9 +1,9 @@
 //! The most requested partitions of each table.
 
 use super::recent::{Period, TRACE, share, tidy};
-use crate::admin::readiness::primary_clusters;
+use crate::admin::overview::Overview;
 use crate::cql::{KeyColumn, KeyType};
-use crate::observe::partitions;
+use crate::observe::partitions::PartitionSamples;
 use foldhash::HashMap;
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -30,12 +30,12 @@ struct Partition {
 }
 
 impl Partitions {
-    pub fn advance(&mut self, period: Period) {
+    pub fn advance(&mut self, samples: &PartitionSamples, period: Period) {
         for table in self.0.values_mut() {
             table.requests *= period.fade;
             table.partitions.iter_mut().for_each(|partition| partition.requests *= period.fade);
         }
-        partitions::collect(|sketch| {
+        samples.collect(|sketch| {
             let table = self.0.entry((sketch.keyspace.clone(), sketch.table.clone())).or_default();
             table.requests += sketch.requests as f64;
             for slot in &sketch.slots {
@@ -52,15 +52,16 @@ impl Partitions {
     }
 
     /// The table with the busiest partition first.
-    pub fn status(&self, span: f64) -> Vec<Value> {
+    pub fn status(&self, overview: &Overview, span: f64) -> Vec<Value> {
         let hottest = |table: &Table| table.partitions.first().map_or(0.0, |partition| partition.requests);
         let mut tables: Vec<_> = self.0.iter().collect();
         tables.sort_by(|a, b| hottest(b.1).total_cmp(&hottest(a.1)));
-        let clusters = primary_clusters();
+        let (clusters, keeps_keys) =
+            (overview.primary_clusters(), overview.services.meters.samples.partitions.keeps_keys());
         let tables = tables.into_iter().map(|((keyspace, name), table)| {
             let home = clusters.iter().find_map(|cluster| Some((cluster, cluster.key_columns(keyspace, name)?)));
             let partitions = table.partitions.iter().take(MOST_SHOWN).map(|Partition { token, key, requests }| {
-                let may_show_key = partitions::keeps_keys() && !key.is_empty();
+                let may_show_key = keeps_keys && !key.is_empty();
                 json!({
                     // As text, since JavaScript's numbers would round it.
                     "token": token.to_string(),

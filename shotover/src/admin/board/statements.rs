@@ -2,7 +2,7 @@
 
 use super::recent::{History, Period, TRACE, milliseconds, share, tidy};
 use crate::cql::Fingerprint;
-use crate::observe::statements::{self, Description, Usage};
+use crate::observe::statements::{Description, StatementSamples, Usage};
 use foldhash::{HashMap, HashSet};
 use serde_json::{Value, json};
 use std::sync::Arc;
@@ -33,10 +33,10 @@ fn measures(usage: &Usage) -> [f64; 4] {
 }
 
 impl Statements {
-    pub fn advance(&mut self, period: Period) {
+    pub fn advance(&mut self, samples: &StatementSamples, period: Period) {
         self.all.scale(period.fade);
         self.listed.values_mut().for_each(|listed| listed.recent.scale(period.fade));
-        statements::collect(|statement, usage| {
+        samples.collect(|statement, usage| {
             self.all.add(usage);
             let Some((fingerprint, description)) = statement else { return };
             let listed = self.listed.entry(fingerprint).or_insert_with(|| {

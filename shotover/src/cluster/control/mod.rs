@@ -182,7 +182,7 @@ impl Control<'_> {
 
     fn pass_events_on(&self, link: &mut Link, change: &mut Change) {
         let hides_nodes = matches!(self.cluster.settings.scope, Scope::Cluster { .. });
-        self.cluster.statements.forget_forms(
+        self.cluster.services.statements.forget_forms(
             self.cluster.id,
             link.events.iter().filter(|event| event.is_drop()).filter_map(Event::changed_table),
         );

@@ -52,7 +52,7 @@ impl Publisher {
     pub fn announce_missed_changes(&self, schema: &Schema) {
         let events =
             Vec::from_iter(self.published.iter().flat_map(|before| missed_events::between(&before.schema, schema)));
-        self.cluster.statements.forget_forms(self.cluster.id, events.iter().filter_map(Event::changed_table));
+        self.cluster.services.statements.forget_forms(self.cluster.id, events.iter().filter_map(Event::changed_table));
         for event in events {
             self.cluster.notify(Notice::Event(Arc::new(event)));
         }
@@ -126,8 +126,12 @@ impl Publisher {
         if self.published.is_some() {
             info!("Node {address} has joined the cluster");
         }
-        let node = Arc::new(Node::new(address.clone(), expected));
-        self.health_tasks.spawn(health::watch(self.cluster.clone(), node.clone()));
+        let node = self.cluster.new_node(address.clone(), expected);
+        let (cluster, watched) = (self.cluster.clone(), node.clone());
+        self.health_tasks.spawn_local(async move {
+            let task = async || health::watch(&cluster, &watched).await;
+            cluster.services.supervisor.restarting("probes a node", task).await;
+        });
         node
     }
 }

@@ -15,10 +15,12 @@ use crate::protocol::envelope::{Framing, Header, Opcode};
 use crate::protocol::error::ErrorCode;
 use crate::protocol::reply::Reply;
 use crate::throttle::warn_throttled;
+use futures_util::FutureExt;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::ops::ControlFlow;
+use std::panic::AssertUnwindSafe;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
@@ -146,7 +148,9 @@ impl Connection {
 
     pub async fn run(self: Rc<Self>) {
         let _counted = self.peer.meter.connection();
-        let outcome = self.serve().await;
+        // After a panic its requests are settled like those of any lost connection, and the next opens another.
+        let outcome = AssertUnwindSafe(self.serve()).catch_unwind().await;
+        let outcome = outcome.unwrap_or_else(|_| Err(LinkError::Inconclusive("its task panicked".into())));
         self.dispatcher.retire(&self);
         let Err(error) = outcome else { return };
         self.dispatcher.note_failure(&self.peer.node, self.identity.login(), &error);

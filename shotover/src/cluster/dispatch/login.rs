@@ -96,7 +96,7 @@ impl Cluster {
     /// Live nodes in random order, to spread the hashing. Discovery may itself be waiting for a login, and
     /// then the node that asked for one will do.
     async fn login_judges(&self) -> Vec<Arc<Node>> {
-        let at = |address| Arc::new(Node::new(address, Expected::AnyNode));
+        let at = |address| self.new_node(address, Expected::AnyNode);
         let Some(snapshot) = self.current_snapshot() else {
             return self.knowledge.borrow().greeter.iter().cloned().map(at).collect();
         };

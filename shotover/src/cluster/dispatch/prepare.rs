@@ -6,7 +6,7 @@
 use super::outcome::not_run;
 use super::view::Peer;
 use super::{Attempt, Dispatcher, History};
-use crate::message::{Call, Request, budget};
+use crate::message::{Call, Request};
 use crate::prepared::{Prepared, PreparedRef};
 use crate::protocol::envelope::Version;
 use crate::protocol::error::ErrorCode;
@@ -39,7 +39,9 @@ impl Dispatcher {
             return Reply::unavailable(request.consistency(), cause);
         }
         let mut replies = FuturesUnordered::new();
-        if let Some(view) = self.view().filter(|_| request.body().len() <= LARGEST_BROADCAST && !budget::is_tight()) {
+        if let Some(view) =
+            self.view().filter(|_| request.body().len() <= LARGEST_BROADCAST && !request.session.account.is_tight())
+        {
             let peers = self.cluster.settings.prepare_on.nodes(&view.snapshot.reach).iter().map(|&it| view.peer(it));
             replies.extend(peers.filter(|peer| peer.node.is_up()).map(|peer| self.ask(request.clone(), Some(peer))));
         }

@@ -5,7 +5,7 @@ use super::{Attempt, Dispatcher};
 use crate::cluster::Snapshot;
 use crate::cql::{Kind, SystemKeyspace};
 use crate::message::{Request, Statement};
-use crate::observe::partitions;
+
 use crate::prepared::Form;
 use crate::routing::{Candidate, Wish};
 use std::rc::Rc;
@@ -83,7 +83,7 @@ impl Dispatcher {
             None => statement.outline().partition_key(statement.text(), key_columns()?, &statement, key),
         };
         let token = found.then(|| snapshot.ring.token(key))??;
-        partitions::note(statement, key, token.0);
+        self.cluster.services.meters.samples.note_partition(statement, key, token.0);
         let replicas = snapshot.ring.replicas(keyspace, token);
         (!replicas.is_empty()).then_some(replicas)
     }

@@ -48,14 +48,14 @@ impl Dispatcher {
     #[cold]
     fn renew_view(&self, generation: u64) -> Option<Rc<View>> {
         let snapshot = self.cluster.current_snapshot()?;
-        let before = self.view.take();
+        let (before, meters) = (self.view.take(), &self.cluster.services.meters);
         let known: HashMap<_, _> = before.iter().flat_map(|view| &view.peers).map(|(it, _)| (it.node.id, it)).collect();
         let peer = |node: &Arc<Node>| match known.get(&node.id) {
             Some(&peer) => peer.clone(),
             None => Rc::new(Peer {
                 node: node.clone(),
                 load: Load::default(),
-                meter: self.cluster.meter.peer(&node.address),
+                meter: self.cluster.meter.peer(meters.node(&node.address), meters.samples.clone()),
             }),
         };
         let mut peers: Vec<_> = snapshot.nodes.iter().map(|node| (peer(node), false)).collect();

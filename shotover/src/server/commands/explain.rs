@@ -1,7 +1,7 @@
 //! `shotover-proxy explain`
 
 use super::{Cli, primary_settings, say, survey};
-use crate::cluster::{Dispatcher, Explanation, NodeReport, Running, Scope, Way};
+use crate::cluster::{Dispatcher, Explanation, NodeReport, Running, Scope, Services, Way};
 use crate::cql::{Kind, without_values};
 use crate::message::{Identity, Request, Session, Statement};
 use crate::prepared::{Cache, CacheLimits};
@@ -11,7 +11,7 @@ use crate::server::cli::ExplainArguments;
 use crate::system_tables::SystemTable;
 use anyhow::{Result, anyhow};
 use std::fmt::Display;
-use std::sync::Arc;
+
 use std::time::Instant;
 
 pub(super) async fn run(cli: &Cli, arguments: &ExplainArguments) -> Result<()> {
@@ -21,11 +21,12 @@ pub(super) async fn run(cli: &Cli, arguments: &ExplainArguments) -> Result<()> {
         Scope::Cluster { home, .. } => Some(survey.standing(home).map_err(anyhow::Error::msg)?),
         Scope::Single(_) => None,
     };
-    let session = Session::new(Identity::new(Version::V4, None, arguments.keyspace.as_deref().map(Into::into)));
+    let identity = Identity::new(Version::V4, None, arguments.keyspace.as_deref().map(Into::into));
+    let session = Session::new(identity, Default::default());
     let (header, body) =
         (Header::request(Version::V4, 0, Opcode::QUERY), query_body(Version::V4, &arguments.statement));
     let request = Request::read(header, &body, session, Instant::now(), |_| None).map_err(|why| anyhow!("{why:?}"))?;
-    let running = Running::share_or_start(settings, Arc::new(Cache::new(CacheLimits { statements: 1, bytes: 1 })));
+    let running = Running::start(settings, Services::new(Cache::new(CacheLimits { statements: 1, bytes: 1 })), &[]);
     let explanation =
         Dispatcher::new(running.cluster.clone()).explain(request.clone()).await.map_err(anyhow::Error::msg)?;
 

@@ -2,11 +2,10 @@
 
 use super::channel::{Channel, PATIENCE};
 use super::{Commit, FORMAT, Receipt, Request, Response, Shipment, Statement};
-use crate::cluster::Running;
-use crate::migrate::flipped_switches;
-use crate::net::ports;
+
+use crate::migrate::Side;
 use crate::prepared::Cache;
-use crate::server::workers::Workers;
+use crate::server::Server;
 use crate::source::{Parcel, Verdict};
 use anyhow::{Result, bail, ensure};
 use foldhash::HashSet;
@@ -24,18 +23,18 @@ const RECEIPT_PATIENCE: Duration = Duration::from_secs(5);
 const SHORTEST_MOVE: Duration = Duration::from_secs(1);
 
 /// Answers one request. If this process has been replaced, returns by when its last clients must be closed.
-pub(crate) async fn answer(channel: Channel, workers: &Workers, statements: &Cache) -> Result<Option<Instant>> {
+pub(crate) async fn answer(channel: Channel, server: &Server) -> Result<Option<Instant>> {
     let request = channel.receive(RECEIPT_PATIENCE).await.map(|(request, _)| request);
     match request {
         Ok(Request::SendListeningSockets) => {
-            channel.send(&Response::SendListeningSockets, &ports::duplicate_all()?).await?;
+            channel.send(&Response::SendListeningSockets, &server.ports.duplicate_all()?).await?;
             Ok(None)
         }
         Ok(Request::GradualShutdown { duration }) => {
             channel.say(&Response::GradualShutdown).await?;
             Ok(Some(after(duration)))
         }
-        Ok(Request::TakeOver { format: FORMAT }) => hand_over(&channel, workers, statements).await.map(Some),
+        Ok(Request::TakeOver { format: FORMAT }) => hand_over(&channel, server).await.map(Some),
         Ok(Request::TakeOver { format }) => {
             channel.say(&Response::Error(format!("it has hand-over format {FORMAT}, not {format}"))).await?;
             Ok(None)
@@ -52,18 +51,21 @@ fn after(duration: Duration) -> Instant {
     Instant::now() + duration.min(Duration::from_secs(365 * 86_400))
 }
 
-async fn hand_over(channel: &Channel, workers: &Workers, statements: &Cache) -> Result<Instant> {
-    channel.say(&Response::Offer { clusters: Running::memories(), flipped_switches: flipped_switches() }).await?;
+async fn hand_over(channel: &Channel, server: &Server) -> Result<Instant> {
+    let Server { ports, workers, launched, services, .. } = server;
+    let flipped = launched.switches.iter().filter(|switch| switch.leader() != switch.configured());
+    let flipped_switches = flipped.filter_map(|switch| Some((switch.port()?, switch.leader() == Side::Tee))).collect();
+    channel.say(&Response::Offer { clusters: launched.memories(), flipped_switches }).await?;
     let (Commit { duration }, _) = channel.receive(PATIENCE).await?;
 
     info!("Handing over to a new process");
-    ports::set_accepting(false);
+    ports.set_accepting(false);
     let (sender, parcels) = mpsc::unbounded_channel();
     workers.each_source(move |source| source.move_clients(sender.clone())).await;
     let deadline = after(duration.max(SHORTEST_MOVE));
-    let moved = move_clients(channel, parcels, statements, deadline).await;
+    let moved = move_clients(channel, parcels, &services.statements, deadline).await;
     workers.each_source(|source| source.stop_moving_clients()).await;
-    let moved = moved.inspect_err(|_| ports::set_accepting(true))?;
+    let moved = moved.inspect_err(|_| ports.set_accepting(true))?;
     info!("Moved {moved} clients to the new process");
     Ok(deadline)
 }

@@ -3,11 +3,11 @@
 use super::channel::{Channel, Door, PATIENCE};
 use super::{Commit, FORMAT, Receipt, Request, Response, Shipment, Statement};
 use crate::cluster::{Memory, Running};
-use crate::net::ports;
+use crate::migrate::Side;
+use crate::net::ports::Ports;
 use crate::prepared::{Cache, Definition, Prepared};
 
-use crate::migrate::flip_switches;
-use crate::server::sources::Sources;
+use crate::server::Server;
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::try_join_all;
 use std::num::NonZeroU16;
@@ -43,24 +43,23 @@ pub(crate) struct Takeover {
 impl<'a> Predecessor<'a> {
     /// Inherits its ports and what it knows of its clusters, if there is one. It may still be busy with an
     /// upgrade of its own, which can take `duration`.
-    pub async fn find(path: &'a Path, duration: Duration) -> Result<Option<Self>> {
+    pub async fn find(path: &'a Path, duration: Duration, ports: &Ports) -> Result<Option<Self>> {
         Door::check(path)?;
         let Some(channel) = Channel::connect(path)? else { return Ok(None) };
         channel.say(&Request::SendListeningSockets).await?;
         match channel.receive(PATIENCE.saturating_add(duration)).await? {
-            (Response::SendListeningSockets, sockets) => ports::inherit(sockets),
+            (Response::SendListeningSockets, sockets) => ports.inherit(sockets),
             (Response::Error(why), _) => bail!("the running process refused: {why}"),
             _ => bail!("the running process answered something else"),
         }
-        ports::set_accepting(false);
+        ports.set_accepting(false);
         let Some(channel) = Channel::connect(path)? else {
-            ports::set_accepting(true);
+            ports.set_accepting(true);
             return Ok(None);
         };
         channel.say(&Request::TakeOver { format: FORMAT }).await?;
         let offer = match channel.receive(PATIENCE).await {
             Ok((Response::Offer { clusters, flipped_switches }, _)) => {
-                Running::inherit(clusters.clone());
                 Ok(Offer { channel, clusters, flipped_switches })
             }
             Ok((Response::Error(why), _)) => Err(why),
@@ -69,10 +68,15 @@ impl<'a> Predecessor<'a> {
         Ok(Some(Self { path, duration, offer }))
     }
 
+    /// What it knows of its clusters.
+    pub fn memories(&self) -> &[Memory] {
+        self.offer.as_ref().map_or(&[], |offer| &offer.clusters)
+    }
+
     /// Call it when ready to serve. `None` if the predecessor keeps its clients, to close them gradually.
-    pub async fn replace(self, statements: &Cache) -> Result<Option<Takeover>> {
+    pub async fn replace(self, server: &Server) -> Result<Option<Takeover>> {
         let Self { path, duration, offer } = self;
-        Running::inherit(Vec::new());
+
         let Offer { channel, clusters, flipped_switches } = match offer {
             Ok(offer) => offer,
             Err(why) => {
@@ -80,13 +84,16 @@ impl<'a> Predecessor<'a> {
                 return request_gradual_shutdown(path, duration).await.map(|()| None);
             }
         };
-        flip_switches(&flipped_switches);
-        warm_up(&clusters).await?;
+        for (port, tee_leads) in flipped_switches {
+            let switch = server.launched.switches.iter().find(|switch| switch.port() == Some(port));
+            switch.inspect(|switch| switch.set_leader(if tee_leads { Side::Tee } else { Side::Regular }));
+        }
+        warm_up(&server.launched.clusters, &clusters).await?;
         channel.say(&Commit { duration }).await?;
         let (Shipment::Batch { statements: first, .. }, _) = channel.receive(PATIENCE).await? else {
             bail!("the running process sent no statements");
         };
-        first.into_iter().for_each(|statement| remember(statement, statements));
+        first.into_iter().for_each(|statement| remember(statement, &server.services.statements));
         channel.say(&Receipt(Vec::new())).await?;
         Ok(Some(Takeover { channel, duration }))
     }
@@ -94,7 +101,8 @@ impl<'a> Predecessor<'a> {
 
 impl Takeover {
     /// Serves each client as it arrives, and returns when the last has.
-    pub async fn adopt_clients(self, sources: &Sources, statements: &Cache) -> Result<()> {
+    pub async fn adopt_clients(self, server: &Server) -> Result<()> {
+        let (sources, statements) = (&server.sources, &server.services.statements);
         let mut adopted = 0;
         loop {
             let (shipment, sockets) = self.channel.receive(PATIENCE.saturating_add(self.duration)).await?;
@@ -123,8 +131,8 @@ async fn request_gradual_shutdown(path: &Path, duration: Duration) -> Result<()>
 
 /// No client moves before this process hears events itself, or one could fall between the two. And if it
 /// cannot reach a cluster that its predecessor can, taking over would turn a mistake into an outage.
-async fn warm_up(followed: &[Memory]) -> Result<()> {
-    let warming = Running::all().into_iter().map(async |running| {
+async fn warm_up(own: &[Arc<Running>], followed: &[Memory]) -> Result<()> {
+    let warming = own.iter().map(async |running| {
         let (cluster, name) = (&running.cluster, running.cluster.name());
         let Some(before) = followed.iter().find(|followed| followed.name == name) else { return Ok(()) };
 

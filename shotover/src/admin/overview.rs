@@ -1,0 +1,45 @@
+//! The part of a server's state that the operator's port shows.
+
+use crate::cluster::{Cluster, Services};
+use crate::observe::lock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+
+pub(crate) struct Overview {
+    pub(super) services: Services,
+    /// Those of the configuration in force.
+    clusters: Mutex<Vec<Arc<Cluster>>>,
+    is_draining: AtomicBool,
+}
+
+impl Overview {
+    pub fn new(services: Services) -> Self {
+        Self { services, clusters: Mutex::default(), is_draining: AtomicBool::new(false) }
+    }
+
+    pub fn set_clusters(&self, clusters: Vec<Arc<Cluster>>) {
+        *lock(&self.clusters) = clusters;
+    }
+
+    /// From now on `/readyz` fails.
+    pub fn set_draining(&self) {
+        self.is_draining.store(true, Relaxed);
+    }
+
+    pub(super) fn is_draining(&self) -> bool {
+        self.is_draining.load(Relaxed)
+    }
+
+    pub(super) fn clusters(&self) -> Vec<Arc<Cluster>> {
+        lock(&self.clusters).clone()
+    }
+
+    /// The clusters that answer clients. A mirror is not among them: losing it must not take the proxy out.
+    pub(super) fn primary_clusters(&self) -> Vec<Arc<Cluster>> {
+        let sources = self.services.meters.sources();
+        let is_primary = |cluster: &Arc<Cluster>| sources.iter().any(|source| source.name == cluster.chain());
+        let (primary, nested): (Vec<_>, Vec<_>) = self.clusters().into_iter().partition(is_primary);
+        if primary.is_empty() { nested } else { primary }
+    }
+}

@@ -1,0 +1,35 @@
+//! What the workers note about single requests, until the status page collects it.
+
+use super::Options;
+use super::clients::ClientGroups;
+use super::partitions::PartitionSamples;
+use super::sampler::{Sampler, Stratum};
+use super::slow_log::SlowLog;
+use super::statements::{StatementSamples, likeness};
+use crate::message::Statement;
+use std::time::Duration;
+
+#[derive(Default)]
+pub(crate) struct Samples {
+    pub sampler: Sampler,
+    pub clients: ClientGroups,
+    pub statements: StatementSamples,
+    pub partitions: PartitionSamples,
+    pub(super) slow_log: SlowLog,
+}
+
+impl Samples {
+    /// May be called again while the proxy runs.
+    pub fn configure(&self, options: Options) {
+        self.slow_log.set_threshold(options.slow_request_ms.map(|it| Duration::from_millis(it.get())));
+        self.partitions.keep_keys(options.show_partition_keys);
+    }
+
+    /// `key` is the statement's serialized partition key.
+    #[inline]
+    pub fn note_partition(&self, statement: Statement, key: &[u8], token: i64) {
+        if let Some(weight) = self.sampler.take(Stratum::Partition(likeness(statement))) {
+            self.partitions.record(statement, key, token, weight);
+        }
+    }
+}
