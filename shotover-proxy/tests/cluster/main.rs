@@ -7,6 +7,7 @@ mod keys;
 mod latency;
 mod malformed;
 mod pass_through;
+mod peers_rewrite;
 mod pooling;
 mod prepared;
 mod retyping;

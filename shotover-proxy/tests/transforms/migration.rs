@@ -1,10 +1,8 @@
 //! Tee and the other built-ins between real clusters: from Cassandra 4.1 to 5.0.
 
 use crate::real::{client_with, mirroring, nodes, rows_at, run};
-use crate::rig::{BINARY, Switch, lost_writes, metric, proxy_for, until_mirrored};
+use crate::rig::{Switch, lost_writes, metric, proxy_for, until_mirrored};
 use serde_json::json;
-use std::collections::BTreeSet;
-use test_helpers::proxy::ProxyBuilder;
 use test_helpers::wire::{BatchKind, Client, Request, Value, Version, code, consistency};
 
 const EVENTS: &str = "events (k int, c timeuuid, id uuid, at timestamp, day date, time time, note text, \
@@ -163,15 +161,4 @@ async fn a_node_obeys_an_overridden_consistency_level() {
         let read = client.call(Request::query("SELECT k FROM t").consistency(consistency::THREE)).await.unwrap();
         assert_eq!(read.error_code(), Some(code::UNAVAILABLE));
     }
-}
-
-#[tokio::test]
-async fn the_peers_rewrite_leaves_a_real_nodes_answers_readable() {
-    let [_, node] = nodes().await;
-    let rewrite = json!({"CassandraPeersRewrite": {"port": 19042}});
-    let proxy = ProxyBuilder::new(BINARY).single_sink(node).transform(rewrite).start().await;
-    let mut client = Client::to(proxy.address()).version(Version::V5).connect().await.unwrap();
-    let read = client.prepare("SELECT peer, native_port AS p FROM system.peers_v2").await.unwrap();
-    let rows = client.call(read.execute().skip_metadata()).await.unwrap().rows().unwrap();
-    assert_eq!(BTreeSet::from_iter(rows.column_names()), ["p", "peer"].into());
 }
