@@ -5,6 +5,8 @@ pub mod certificates;
 pub mod cluster;
 #[cfg(feature = "real")]
 pub mod drivers;
+#[cfg(feature = "http")]
+pub mod http;
 pub mod janitor;
 pub mod loopback;
 pub mod proxy;

@@ -6,6 +6,7 @@ use test_helpers::proxy::{ProxyBuilder, Signal};
 use test_helpers::scripted::{Gate, READ, ScriptedCluster};
 use test_helpers::wire::{Client, Request};
 use test_helpers::{loopback, wait};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 async fn until_readiness_is(port: Port, status: u16) -> String {
     wait::until_ok("readiness to change", async || {
@@ -117,4 +118,16 @@ async fn idle_connections_neither_pile_up_nor_keep_a_health_check_out() {
     }
     assert_eq!(port.get("/healthz").await.0, 200);
     wait::until("the oldest to be closed", async || proxy.descriptors() < 200).await;
+}
+
+/// HAProxy's checks look like this by default, and the tests' own client sends HTTP/1.1.
+#[tokio::test]
+async fn a_check_in_http_1_0_without_a_host_is_answered_and_closed() {
+    let cluster = ScriptedCluster::racks(&["rack1"]).start();
+    let (_proxy, port) = port::start(in_front_of(&cluster)).await;
+    let mut socket = tokio::net::TcpStream::connect(port.0).await.unwrap();
+    socket.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").await.unwrap();
+    let mut response = String::new();
+    tokio::time::timeout(wait::PATIENCE, socket.read_to_string(&mut response)).await.unwrap().unwrap();
+    assert!(response.starts_with("HTTP/1.0 200 ") && response.ends_with("\r\n\r\nok\n"), "{response:?}");
 }

@@ -4,10 +4,8 @@ use serde_json::Value;
 use std::net::SocketAddr;
 use test_helpers::proxy::{Proxy, ProxyBuilder};
 use test_helpers::scripted::{DATA_CENTER, ScriptedCluster};
-use test_helpers::wait;
 use test_helpers::wire::{Client, Request, opcode};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use test_helpers::{http, wait};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_shotover-proxy");
 
@@ -37,12 +35,7 @@ pub struct Port(pub SocketAddr);
 impl Port {
     /// The status and the body.
     pub async fn request(self, method: &str, path: &str, body: &str) -> (u16, String) {
-        let mut stream = TcpStream::connect(self.0).await.unwrap();
-        let request = format!("{method} {path} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len());
-        stream.write_all(request.as_bytes()).await.unwrap();
-        let mut response = String::new();
-        stream.read_to_string(&mut response).await.unwrap();
-        (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.into())
+        http::request(self.0, method, path, body).await.unwrap()
     }
 
     pub async fn get(self, path: &str) -> (u16, String) {

@@ -3,9 +3,7 @@
 use serde_json::{Value, json};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use test_helpers::proxy::{Proxy, ProxyBuilder};
-use test_helpers::wait;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use test_helpers::{http, wait};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_shotover-proxy");
 const METRICS_PORT: u16 = 9001;
@@ -29,21 +27,13 @@ pub fn tee_to(node: SocketAddr, mut keys: Value) -> Value {
     json!({"Tee": keys})
 }
 
-/// The status and the body.
-pub async fn http(address: SocketAddr, method: &str, path: &str, body: &str) -> (u16, String) {
-    let mut socket = TcpStream::connect(address).await.unwrap();
-    let request =
-        format!("{method} {path} HTTP/1.0\r\nHost: {address}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
-    socket.write_all(request.as_bytes()).await.unwrap();
-    let mut response = String::new();
-    socket.read_to_string(&mut response).await.unwrap();
-    let (head, body) = response.split_once("\r\n\r\n").unwrap();
-    (head.split(' ').nth(1).unwrap().parse().unwrap(), body.into())
+async fn page(proxy: &Proxy, path: &str) -> String {
+    http::get(SocketAddr::new(proxy.address().ip(), METRICS_PORT), path).await.unwrap().1
 }
 
 /// The sum of the series of `name` whose labels contain `part`.
 pub async fn metric(proxy: &Proxy, name: &str, part: &str) -> f64 {
-    let (_, page) = http(SocketAddr::new(proxy.address().ip(), METRICS_PORT), "GET", "/metrics", "").await;
+    let page = page(proxy, "/metrics").await;
     let series = page.lines().filter(|line| line.starts_with(&format!("{name}{{")) && line.contains(part));
     let values: Vec<f64> = series.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect();
     assert!(!values.is_empty(), "no series of {name} has {part}");
@@ -51,7 +41,7 @@ pub async fn metric(proxy: &Proxy, name: &str, part: &str) -> f64 {
 }
 
 pub async fn status(proxy: &Proxy) -> String {
-    http(SocketAddr::new(proxy.address().ip(), METRICS_PORT), "GET", "/status.json", "").await.1
+    page(proxy, "/status.json").await
 }
 
 pub async fn lost_writes(proxy: &Proxy) -> f64 {
@@ -74,10 +64,10 @@ impl Switch {
     }
 
     pub async fn get(self) -> String {
-        http(self.0, "GET", Self::PATH, "").await.1
+        http::get(self.0, Self::PATH).await.unwrap().1
     }
 
     pub async fn put(self, side: &str) -> u16 {
-        http(self.0, "PUT", Self::PATH, side).await.0
+        http::request(self.0, "PUT", Self::PATH, side).await.unwrap().0
     }
 }

@@ -1,0 +1,35 @@
+//! An HTTP client. It is async because scripted nodes run on the test's own thread, and must not be blocked.
+
+use crate::wait::PATIENCE;
+use anyhow::{Context, Result};
+use http_body_util::BodyExt;
+use hyper::Request;
+use hyper::client::conn::http1;
+use hyper::header::{CONNECTION, HOST};
+use hyper_util::rt::TokioIo;
+use std::net::SocketAddr;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+/// The status and the body.
+pub async fn get(address: SocketAddr, path: &str) -> Result<(u16, String)> {
+    request(address, "GET", path, "").await
+}
+
+/// The status and the body. Each request gets a new connection and one try, so that a dropped one is never hidden.
+pub async fn request(address: SocketAddr, method: &str, path: &str, body: &str) -> Result<(u16, String)> {
+    let head = Request::builder().method(method).uri(path).header(HOST, address.to_string());
+    let request = head.header(CONNECTION, "close").body(body.to_owned())?;
+    let outcome = timeout(PATIENCE, exchange(address, request)).await;
+    outcome.unwrap_or_else(|elapsed| Err(elapsed.into())).with_context(|| format!("{method} http://{address}{path}"))
+}
+
+async fn exchange(address: SocketAddr, request: Request<String>) -> Result<(u16, String)> {
+    let (mut sender, connection) = http1::handshake(TokioIo::new(TcpStream::connect(address).await?)).await?;
+    let asking = async move {
+        let (head, body) = sender.send_request(request).await?.into_parts();
+        hyper::Result::Ok((head.status, body.collect().await?.to_bytes()))
+    };
+    let ((status, body), ()) = tokio::try_join!(asking, connection)?;
+    Ok((status.as_u16(), String::from_utf8(body.into())?))
+}
