@@ -2,6 +2,7 @@
 
 use crate::machine;
 use anyhow::{Context, Result, ensure};
+use hdrhistogram::Histogram;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
@@ -42,39 +43,36 @@ pub struct Sample {
     pub first_error: Option<String>,
 }
 
-/// Latencies by the top 16 bits of their `f32` form, which makes buckets under 1% wide.
+/// In nanoseconds.
 #[derive(Clone)]
-struct Histogram(Vec<u64>);
+struct Latencies(Histogram<u64>);
 
-impl Default for Histogram {
-    fn default() -> Histogram {
-        Histogram(vec![0; 1 << 15])
+impl Default for Latencies {
+    /// Two significant digits make buckets under 1% wide. The whole range is there from the start, so that
+    /// recording never allocates.
+    fn default() -> Latencies {
+        Latencies(Histogram::new_with_max(u64::MAX, 2).expect("the bounds are valid"))
     }
 }
 
-impl Histogram {
+impl Latencies {
     fn record(&mut self, latency: Duration) {
-        self.0[((latency.as_nanos() as u64 as f32).to_bits() >> 16) as usize] += 1;
+        self.0.saturating_record(latency.as_nanos() as u64);
     }
 
     fn count(&self) -> u64 {
-        self.0.iter().sum()
+        self.0.len()
     }
 
+    /// The middle of the quantile's bucket. `value_at_quantile` alone gives its top, which would err on the slow side.
     fn quantile_micros(&self, quantile: f64) -> f64 {
-        let (rank, mut seen) = (self.count() as f64 * quantile, 0);
-        let bucket = self.0.iter().position(|count| {
-            seen += count;
-            seen as f64 >= rank
-        });
-        let middle = (bucket.unwrap_or_default() as u32) << 16 | 0x8000;
-        f64::from(f32::from_bits(middle)) / 1000.0
+        self.0.median_equivalent(self.0.value_at_quantile(quantile)) as f64 / 1000.0
     }
 }
 
 #[derive(Default)]
 pub struct Tally {
-    latencies: Histogram,
+    latencies: Latencies,
     errors: u64,
     first_error: Option<String>,
 }
@@ -110,7 +108,7 @@ impl Meter {
     pub async fn measure(&self, proxy: Option<u32>, timing: Timing, tasks: JoinSet<Result<()>>) -> Result<Sample> {
         let cpu_time = || proxy.map(machine::cpu_time).transpose();
         sleep(timing.warm_up).await;
-        self.tally().latencies = Histogram::default();
+        self.tally().latencies = Latencies::default();
         let (start, cpu_at_start) = (Instant::now(), cpu_time()?);
         sleep(timing.seconds).await;
         let (elapsed, cpu_at_end) = (start.elapsed(), cpu_time()?);
@@ -143,11 +141,22 @@ mod tests {
 
     #[test]
     fn quantiles_are_within_one_percent() {
-        let mut histogram = Histogram::default();
-        (1..=10_000).for_each(|micros| histogram.record(Duration::from_micros(micros)));
+        let mut latencies = Latencies::default();
+        (1..=10_000).for_each(|micros| latencies.record(Duration::from_micros(micros)));
         for (quantile, exact) in [(0.5, 5000.0), (0.99, 9900.0)] {
-            let found = histogram.quantile_micros(quantile);
+            let found = latencies.quantile_micros(quantile);
             assert!((found / exact - 1.0).abs() < 0.01, "{found} for {exact}");
+        }
+    }
+
+    #[test]
+    fn one_latency_of_any_size_is_reported_within_half_a_bucket() {
+        // A power of two is at the bottom of a bucket, where buckets are widest for their value.
+        for nanos in (10..42).map(|power| 1_u64 << power) {
+            let mut latencies = Latencies::default();
+            latencies.record(Duration::from_nanos(nanos));
+            let found = latencies.quantile_micros(0.5) * 1000.0;
+            assert!((found / nanos as f64 - 1.0).abs() < 0.005, "{found} for {nanos}");
         }
     }
 }
