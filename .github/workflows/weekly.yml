@@ -24,7 +24,7 @@ jobs:
           name: failing-inputs
           path: fuzz/artifacts
 
-  randomized:
+  simulate:
     runs-on: ubuntu-24.04
     timeout-minutes: 120
     steps:
@@ -32,7 +32,7 @@ jobs:
         with:
           persist-credentials: false
       - uses: ./.github/actions/cache
-      - run: ./dev randomized
+      - run: ./dev simulate
 
   audit:
     runs-on: ubuntu-24.04

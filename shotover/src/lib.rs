@@ -72,9 +72,14 @@ mod net;
 
 mod as_base64;
 mod protocol;
+mod seam;
 mod supervisor;
 mod throttle;
+mod watched;
 mod yaml;
+
+#[cfg(test)]
+mod simulation;
 
 #[cfg(feature = "internals")]
 #[doc(hidden)]

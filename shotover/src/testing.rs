@@ -41,8 +41,8 @@ use std::cell::RefCell;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
 use tokio::sync::broadcast;
+use tokio::time::Instant;
 
 /// One transform, in front of a stand-in for Cassandra that records what reaches it.
 ///

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 /// From the top. A module imports only from those after it.
 const ORDER: &str = "simulation internals server admin testing config migrate source transforms chain cluster \
-                     observe message prepared net supervisor yaml throttle system_tables routing protocol cql as_base64";
+                     observe message prepared net supervisor watched yaml throttle seam system_tables routing protocol cql as_base64";
 
 /// The path with no extension, since a module is a file or a folder.
 fn modules_in(folder: &Path) -> Vec<PathBuf> {

@@ -3,6 +3,7 @@
 //! A claim is a bound UDP socket, so the kernel arbitrates between processes and releases the claim
 //! when its process ends, however that happens. All of 127/8 is loopback on Linux.
 
+use crate::network::Network;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 use std::sync::Mutex;
 
@@ -15,6 +16,9 @@ static UNUSED: Mutex<Vec<Ipv4Addr>> = Mutex::new(Vec::new());
 
 /// An address that is the caller's for the life of this process.
 pub fn reserve() -> Ipv4Addr {
+    if let Some(network) = Network::current() {
+        return network.new_host();
+    }
     let mut unused = UNUSED.lock().unwrap();
     loop {
         if let Some(address) = unused.pop() {

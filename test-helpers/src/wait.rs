@@ -1,7 +1,8 @@
 //! Polls a condition, and fails the test if it does not come true in time.
 
 use std::fmt::Debug;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use tokio::time::Instant;
 
 /// Long enough for a busy machine. A passing test never waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(120);

@@ -64,24 +64,6 @@ async fn a_client_that_sends_a_byte_at_a_time_holds_nobody_up() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_handshake_that_is_never_finished_is_closed() -> Result<()> {
-    let limits = json!({"handshake_timeout": 3});
-    let rig = Rig::start_with(one_node().role("ann", "secret"), |proxy| proxy.source_key("limits", limits)).await;
-    rig.proxy.allow("handshake_timeout");
-    let connector = rig.connector().login("ann", "secret");
-    let mut neighbour = connector.connect().await?;
-
-    let mut stalled = [connector.open().await?, connector.open().await?, connector.open().await?];
-    stalled[1].send_bytes(&[4, 0, 0]).await?;
-    stalled[2].startup(Compression::None).await?.authenticator()?;
-    served(&mut neighbour).await?;
-    for client in &mut stalled {
-        client.until_closed().await?;
-    }
-    served(&mut neighbour).await.map(drop)
-}
-
-#[tokio::test]
 async fn a_tls_handshake_that_is_never_finished_is_closed() -> Result<()> {
     let authority = Authority::new("clients");
     let rig = Rig::start_with(one_node(), |proxy| {

@@ -186,19 +186,6 @@ async fn a_client_past_a_hard_connection_limit_is_turned_away() -> Result<()> {
 }
 
 #[tokio::test]
-async fn timeout_closes_an_idle_client_but_not_one_that_awaits_a_reply() -> Result<()> {
-    let rig = Rig::start_with(one_node(), |proxy| proxy.source_key("timeout", json!(2))).await;
-    let gate = Gate::default();
-    rig.cluster.inject(gate.hold().on_key("held"));
-    let mut waiting = rig.client().await?;
-    waiting.send(read("held")).await?;
-
-    assert_eq!(rig.client().await?.until_closed().await?, []);
-    gate.open();
-    is_row_of(&waiting.receive().await?, "held")
-}
-
-#[tokio::test]
 async fn either_limit_on_prepared_statements_evicts_and_the_client_prepares_again() -> Result<()> {
     for (setting, limit) in [("max_prepared_statements", 10), ("max_prepared_bytes", 20_000)] {
         let rig = Rig::start_with(one_node(), |proxy| proxy.config_key("limits", json!({setting: limit}))).await;

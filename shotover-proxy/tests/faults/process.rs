@@ -66,7 +66,7 @@ async fn running_out_of_descriptors_is_reported_and_survived() -> Result<()> {
     served(&mut established).await?;
     // This one needs a new connection to the node, which is not the node's fault.
     established_v5.call(read("no descriptor")).await?.error()?;
-    assert_eq!(rig.log_about(0, crate::nodes::DOWN), [""; 0]);
+    assert_eq!(rig.log_about(0, "is down"), [""; 0]);
 
     drop(crowd);
     wait::until_ok("descriptors to come free", async || served(&mut established_v5).await).await;

@@ -19,8 +19,8 @@ use board::Board;
 use readiness::Readiness;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 use tokio::time::MissedTickBehavior;
 use tracing::{error, info};
 
@@ -84,7 +84,7 @@ fn last_reload() -> Gauge {
 }
 
 async fn collect(shared: &Shared) {
-    let mut periods = tokio::time::interval_at((Instant::now() + board::PERIOD).into(), board::PERIOD);
+    let mut periods = tokio::time::interval_at(Instant::now() + board::PERIOD, board::PERIOD);
     periods.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         periods.tick().await;

@@ -6,7 +6,8 @@ use crate::supervisor::Dead;
 use futures_util::future::join_all;
 use std::sync::Arc;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use tokio::time::Instant;
 
 /// However often the port is asked, the nodes are asked no more often than this.
 const VERDICT_LASTS: Duration = Duration::from_millis(500);

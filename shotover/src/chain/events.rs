@@ -31,8 +31,9 @@ pub(crate) fn relay<const N: usize>(
     tokio::task::spawn_local(unconstrained(async move {
         loop {
             let (notice, origin, _) = tokio::select! {
-                next = select_all(origins.iter_mut().map(|origin| Box::pin(origin.recv()))) => next,
+                biased;
                 () = sender.closed() => return,
+                next = select_all(origins.iter_mut().map(|origin| Box::pin(origin.recv()))) => next,
             };
             match notice {
                 Ok(notice) => drop(pass(origin, notice).map(|notice| sender.send(notice))),

@@ -2,7 +2,7 @@
 
 use super::{Next, NodeEvent, Request, Response, Setup, events};
 use crate::message::{Notice, Recipient, WorkerSinks};
-use foldhash::HashMap;
+use crate::seam::HashMap;
 use futures_util::future::LocalBoxFuture;
 use serde::de::DeserializeOwned;
 use std::any::Any;

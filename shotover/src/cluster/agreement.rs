@@ -12,12 +12,13 @@ use super::membership::host_id;
 use super::node::Node;
 use crate::prepared::NodeId;
 use crate::protocol::envelope::Version;
+use crate::seam::HashMap;
 use crate::throttle::warn_throttled;
-use foldhash::HashMap;
+use crate::watched::Watched;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use std::time::Duration;
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
@@ -34,13 +35,13 @@ const CATCH_UP: Duration = Duration::from_secs(1);
 pub(super) struct Agreement {
     wanted: Notify,
     /// When the last round that found agreement began.
-    agreed_as_of: watch::Sender<Option<Instant>>,
+    agreed_as_of: Watched<Option<Instant>>,
 }
 
 impl Cluster {
     /// Returns once the live nodes of every data center have one schema, or fails after ten seconds.
     pub async fn schema_agreement(&self) -> Result<(), String> {
-        let (asked, mut agreed_as_of) = (Instant::now(), self.agreement.agreed_as_of.subscribe());
+        let (asked, agreed_as_of) = (Instant::now(), &self.agreement.agreed_as_of);
         self.agreement.wanted.notify_one();
         if timeout(LONGEST_HOLD, agreed_as_of.wait_for(|&began| began >= Some(asked))).await.is_ok() {
             return Ok(());
@@ -68,7 +69,7 @@ pub(super) async fn run(cluster: &Cluster) {
                 && rest.iter().all(|version| version == first)
             {
                 catch_up(cluster, first).await;
-                agreed_as_of.send_replace(Some(began));
+                agreed_as_of.modify(|as_of| *as_of = Some(began));
                 break;
             }
             sleep(if versions.is_some() { POLL_EVERY } else { RETRY_EVERY }).await;
@@ -84,10 +85,9 @@ async fn catch_up(cluster: &Cluster, version: &[u8]) {
     let is_current = |knowledge: &super::Knowledge| {
         knowledge.snapshot.as_ref().is_some_and(|it| it.schema_version.as_deref() == Some(version))
     };
-    let mut knowledge = cluster.knowledge.subscribe();
-    if !is_current(&knowledge.borrow()) {
+    if !is_current(&cluster.knowledge.borrow()) {
         cluster.look_again.notify_one();
-        drop(timeout(CATCH_UP, knowledge.wait_for(is_current)).await);
+        let _ = timeout(CATCH_UP, cluster.knowledge.wait_for(is_current)).await;
     }
 }
 

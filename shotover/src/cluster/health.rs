@@ -9,7 +9,8 @@ use crate::protocol::envelope::{Opcode, Version};
 use crate::protocol::request::prepare_body;
 use crate::throttle::warn_throttled;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use tokio::time::Instant;
 use tracing::debug;
 
 /// The rest are repaired when they are first executed.
@@ -44,6 +45,7 @@ pub(super) async fn watch(cluster: &Cluster, node: &Node) {
 async fn until_down(cluster: &Cluster, node: &Node) {
     loop {
         tokio::select! {
+            biased;
             () = node.until_down() => return,
             () = node.suspected.notified() => {}
         }

@@ -1,6 +1,7 @@
 //! When a silent node is sent a heartbeat, and when it is taken out. Every connection to a node goes by this.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use tokio::time::Instant;
 
 /// How often a connection that is owed a reply asks for a [`Verdict`].
 pub(super) const CHECK_EVERY: Duration = Duration::from_millis(250);

@@ -98,7 +98,7 @@ impl Cluster {
         let theirs =
             Membership { cluster_name, host_ids: peers.records().filter_map(host_id).chain([own_id]).collect() };
         let mut verdict = Ok(());
-        self.knowledge.send_modify(|knowledge| match &knowledge.membership {
+        self.knowledge.modify(|knowledge| match &knowledge.membership {
             Some(ours) if !ours.is_same_cluster(&theirs) => {
                 verdict = Err(LinkError::Unfit(format!(
                     "it is a node of another cluster: it has host id {own_id} and cluster name {:?}, and knows no \

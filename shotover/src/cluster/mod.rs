@@ -42,12 +42,13 @@ use crate::supervisor::Supervisor;
 use node::Node;
 
 use crate::protocol::handshake::Greeting;
+use crate::watched::Watched;
 use membership::Membership;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
-use tokio::sync::{Notify, Semaphore, broadcast, watch};
+use tokio::sync::{Notify, Semaphore, broadcast};
 
 /// A worker that falls this many notices behind closes its registered clients, so that they read afresh.
 const NOTICE_BACKLOG: usize = 4096;
@@ -93,10 +94,10 @@ pub(crate) struct Cluster {
     meter: SinkMeter,
     services: Services,
     next_node_id: AtomicU32,
-    knowledge: watch::Sender<Knowledge>,
+    knowledge: Watched<Knowledge>,
     /// Counts snapshots, so that a worker can check for a new one with a single load.
     generation: AtomicU64,
-    borrowed_login: watch::Sender<Option<Login>>,
+    borrowed_login: Watched<Option<Login>>,
     /// Asks the control task to read the cluster, or to retry connecting, now.
     look_again: Notify,
     agreement: agreement::Agreement,
@@ -113,9 +114,9 @@ impl Cluster {
             settings,
             services,
             next_node_id: AtomicU32::new(0),
-            knowledge: watch::Sender::default(),
+            knowledge: Watched::default(),
             generation: AtomicU64::new(0),
-            borrowed_login: watch::Sender::default(),
+            borrowed_login: Watched::default(),
             look_again: Notify::new(),
             agreement: agreement::Agreement::default(),
             siblings: siblings::Siblings::default(),
@@ -163,14 +164,14 @@ impl Cluster {
 
     /// Waits for `part`, or for discovery to fail once more.
     async fn once_known<T>(&self, part: impl Fn(&Knowledge) -> Option<T>) -> Result<T, String> {
-        let mut knowledge = self.knowledge.subscribe();
+        let knowledge = &self.knowledge;
         if let Some(known) = part(&knowledge.borrow()) {
             return Ok(known);
         }
         let failures = knowledge.borrow().failures;
         self.look_again.notify_one();
         let settled = knowledge.wait_for(|knowledge| part(knowledge).is_some() || knowledge.failures > failures);
-        drop(tokio::time::timeout(DISCOVERY_PATIENCE, settled).await);
+        let _ = tokio::time::timeout(DISCOVERY_PATIENCE, settled).await;
         let knowledge = self.knowledge.borrow();
         let cause = knowledge.failure.as_deref().unwrap_or("no contact point has answered yet");
         part(&knowledge).ok_or_else(|| format!("The proxy cannot use the cluster: {cause}"))
@@ -178,7 +179,7 @@ impl Cluster {
 
     fn publish(&self, snapshot: Arc<Snapshot>) {
         // Counted under the lock, so that whoever sees the snapshot also sees its generation.
-        self.knowledge.send_modify(|knowledge| {
+        self.knowledge.modify(|knowledge| {
             knowledge.snapshot = Some(snapshot);
             self.generation.fetch_add(1, Release);
         });
@@ -195,7 +196,7 @@ impl Cluster {
     }
 
     fn borrow_login(&self, login: &Login) {
-        self.borrowed_login.send_replace(Some(login.clone()));
+        self.borrowed_login.modify(|borrowed| *borrowed = Some(login.clone()));
     }
 
     fn borrow_login_if_needed(&self, login: Option<&Login>) {
@@ -206,6 +207,8 @@ impl Cluster {
 
     /// For a login that the cluster no longer accepts.
     fn forget_login(&self, login: Option<&Login>) {
-        self.borrowed_login.send_if_modified(|borrowed| borrowed.take_if(|it| Some(&*it) == login).is_some());
+        if login.is_some() && self.borrowed_login.borrow().as_ref() == login {
+            self.borrowed_login.modify(|borrowed| borrowed.take_if(|it| Some(&*it) == login));
+        }
     }
 }

@@ -90,10 +90,10 @@ impl Cluster {
     fn inherit(&self, memory: &Memory) {
         if memory.name == self.name() {
             self.borrow_login_if_needed(memory.borrowed_login.as_deref().map(Login::from_token).as_ref());
-            self.knowledge.send_modify(|it| it.membership = memory.membership.clone().or(it.membership.take()));
+            self.knowledge.modify(|it| it.membership = memory.membership.clone().or(it.membership.take()));
         }
         if self.finds_own_place() && memory.place.is_some() {
-            self.knowledge.send_modify(|knowledge| knowledge.predecessor = Some(memory.clone()));
+            self.knowledge.modify(|knowledge| knowledge.predecessor = Some(memory.clone()));
         }
     }
 
@@ -105,6 +105,6 @@ impl Cluster {
 
     /// Returns once events are being heard and requests can be routed.
     pub async fn until_connected(&self) {
-        drop(self.knowledge.subscribe().wait_for(|it| it.is_connected && it.snapshot.is_some()).await);
+        self.knowledge.wait_for(|it| it.is_connected && it.snapshot.is_some()).await;
     }
 }

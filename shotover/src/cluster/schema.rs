@@ -4,7 +4,7 @@ use super::link::{Link, LinkError};
 use crate::cql::{KeyColumn, KeyType};
 use crate::protocol::table::Record;
 use crate::routing::Replication;
-use foldhash::HashMap;
+use crate::seam::HashMap;
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 

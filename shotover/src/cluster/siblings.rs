@@ -77,11 +77,12 @@ impl Cluster {
     /// The peers tables change before the event, because the event makes drivers read them.
     async fn set_absent(&self, sibling: SocketAddr, is_absent: bool) {
         set_member(&self.siblings.absent, sibling, is_absent);
-        let mut knowledge = self.knowledge.subscribe();
+
         self.look_again.notify_one();
-        let shown =
-            knowledge.wait_for(|it| it.snapshot.as_ref().is_none_or(|it| it.absent.contains(&sibling) == is_absent));
-        drop(timeout(Backoff::LONGEST, shown).await);
+        let shown = self
+            .knowledge
+            .wait_for(|it| it.snapshot.as_ref().is_none_or(|it| it.absent.contains(&sibling) == is_absent));
+        let _ = timeout(Backoff::LONGEST, shown).await;
         self.announce(EventKind::Topology, if is_absent { "REMOVED_NODE" } else { "NEW_NODE" }, sibling);
     }
 }

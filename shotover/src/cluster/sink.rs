@@ -14,8 +14,8 @@ use crate::system_tables::{Answer, SystemTable, gocql, polls_schema_version};
 use futures_util::future::{FutureExt, LocalBoxFuture};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
 use tokio::sync::broadcast;
+use tokio::time::Instant;
 
 impl Running {
     /// The cluster is followed for as long as the factory or any of its sinks lives.

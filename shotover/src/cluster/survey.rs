@@ -9,7 +9,7 @@ use crate::net::Address;
 use crate::protocol::envelope::Version;
 use crate::protocol::table::{Record, Table};
 use crate::routing::Member;
-use foldhash::HashSet;
+use crate::seam::HashSet;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 use tokio::time::timeout;

@@ -12,7 +12,7 @@ use crate::protocol::wire::{self, Malformed, Writer};
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
+use tokio::time::Instant;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Rejection {

@@ -2,7 +2,7 @@
 
 use super::Account;
 use crate::protocol::envelope::Version;
-use foldhash::fast::RandomState;
+use crate::seam::HashSeed;
 use std::cell::Cell;
 use std::fmt;
 use std::hash::{BuildHasher, Hash, Hasher};
@@ -55,7 +55,7 @@ pub(crate) struct Identity {
 
 impl Identity {
     pub fn new(version: Version, login: Option<Login>, keyspace: Option<Arc<str>>) -> Self {
-        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+        static HASHER: LazyLock<HashSeed> = LazyLock::new(HashSeed::default);
         Self { digest: HASHER.hash_one((version, &login, &keyspace)), version, login, keyspace }
     }
 

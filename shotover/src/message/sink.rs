@@ -8,8 +8,8 @@ use crate::protocol::reply::Reply;
 use futures_util::future::LocalBoxFuture;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
 use tokio::sync::broadcast;
+use tokio::time::Instant;
 
 /// The end of a chain, on one worker. A whole chain is one too.
 pub(crate) trait Sink {

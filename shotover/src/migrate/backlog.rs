@@ -12,9 +12,10 @@ use std::fmt::Debug;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use tokio::sync::RwLock;
 use tokio::task::coop::unconstrained;
+use tokio::time::Instant;
 use tracing::warn;
 
 /// The futures that wait for one request.

@@ -16,7 +16,7 @@ pub(crate) struct Address {
 
 impl Address {
     pub async fn resolve(&self) -> std::io::Result<impl Iterator<Item = SocketAddr>> {
-        tokio::net::lookup_host((self.host.as_str(), self.port)).await
+        Ok(crate::seam::resolve(&self.host, self.port).await?.into_iter())
     }
 }
 

@@ -12,8 +12,8 @@ use std::io;
 use std::net::SocketAddr;
 use std::pin::pin;
 
+use crate::seam::TcpStream;
 use std::time::Duration;
-use tokio::net::TcpStream;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
@@ -45,6 +45,7 @@ struct Stop {
 impl Stop {
     async fn until_due(&mut self) {
         tokio::select! {
+            biased;
             _ = self.own.changed() => {}
             _ = self.all.wait_for(|&is_ending| is_ending) => {}
         }
@@ -80,8 +81,9 @@ async fn accept(port: Port, routes: Router, mut stop: Stop) {
     let mut connections = VecDeque::<JoinHandle<()>>::new();
     loop {
         let accepted = tokio::select! {
-            accepted = port.accept() => accepted,
+            biased;
             () = stop.until_due() => return,
+            accepted = port.accept() => accepted,
         };
         match accepted {
             Ok((socket, _)) => {
@@ -107,11 +109,13 @@ async fn answer(socket: TcpStream, routes: Router, mut stop: Stop) {
     });
     let mut connection = pin!(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
     tokio::select! {
+        biased;
         _ = &mut connection => return,
         () = stop.until_due() => {}
     }
     let finishing = async {
         tokio::select! {
+            biased;
             _ = &mut connection => return,
             // Any sooner, hyper would close it unanswered, and clients do not retry on a fresh connection.
             () = has_asked.notified() => connection.as_mut().graceful_shutdown(),

@@ -3,16 +3,13 @@
 //! Whoever asks for an address that is already open gets the same socket. So a reload never closes a
 //! port that it keeps, and an upgrade can pass every port on without knowing what each is for.
 
+use crate::seam::{self, TcpListener, TcpStream};
+use crate::watched::Watched;
 use parking_lot::Mutex;
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, Weak};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::watch;
-
-/// Room for a whole fleet of applications reconnecting at once. The kernel may allow less.
-const BACKLOG: u32 = 4096;
 
 #[derive(Clone, Default)]
 pub(crate) struct Ports(Arc<Shared>);
@@ -22,7 +19,7 @@ struct Shared {
     open: Mutex<Vec<(SocketAddr, Weak<TcpListener>)>>,
     /// The sockets of the process that this one replaces.
     inherited: Mutex<Vec<std::net::TcpListener>>,
-    is_paused: watch::Sender<bool>,
+    is_paused: Watched<bool>,
 }
 
 /// The socket closes with the last port that has it.
@@ -42,8 +39,8 @@ impl Ports {
         let mut inherited = self.0.inherited.lock();
         let position = inherited.iter().position(|it| it.local_addr().is_ok_and(|it| it == address));
         let listener = Arc::new(match position.map(|index| inherited.swap_remove(index)) {
-            Some(inherited) => inherited.set_nonblocking(true).and_then(|()| TcpListener::from_std(inherited))?,
-            None => bind(address)?,
+            Some(inherited) => seam::inherit_listener(inherited)?,
+            None => seam::listen(address)?,
         });
         open.push((listener.local_addr()?, Arc::downgrade(&listener)));
         Ok(Port { listener, ports: self.clone() })
@@ -51,13 +48,13 @@ impl Ports {
 
     /// While another process shares the ports, only one of the two accepts.
     pub fn set_accepting(&self, is_accepting: bool) {
-        self.0.is_paused.send_replace(!is_accepting);
+        self.0.is_paused.modify(|is_paused| *is_paused = !is_accepting);
     }
 
     /// Copies of the open sockets, for the process that replaces this one.
     pub fn duplicate_all(&self) -> io::Result<Vec<OwnedFd>> {
         let open: Vec<_> = self.0.open.lock().iter().filter_map(|(_, listener)| listener.upgrade()).collect();
-        open.iter().map(|listener| listener.as_fd().try_clone_to_owned()).collect()
+        open.iter().map(|listener| seam::duplicate(&**listener)).collect()
     }
 
     /// Offers these to `open`, and closes whatever is left of the last offer.
@@ -68,24 +65,14 @@ impl Ports {
 
 impl Port {
     pub async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
-        let mut is_paused = self.ports.0.is_paused.subscribe();
+        let is_paused = &self.ports.0.is_paused;
         loop {
-            let is_ours = !*is_paused.borrow_and_update();
+            let (changed, is_ours) = (is_paused.changed(), !*is_paused.borrow());
             tokio::select! {
                 biased;
-                _ = is_paused.changed() => {}
+                () = changed => {}
                 accepted = self.listener.accept(), if is_ours => return accepted,
             }
         }
     }
-}
-
-fn bind(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    // Accepted sockets inherit both. Keepalive finds clients that vanished without closing.
-    socket.set_nodelay(true)?;
-    socket.set_keepalive(true)?;
-    socket.bind(address)?;
-    socket.listen(BACKLOG)
 }

@@ -1,15 +1,15 @@
 //! A TCP connection, with or without TLS, that owns no read buffer.
 
 use crate::protocol::encoder::Encoder;
+use crate::seam::{self, TcpStream};
 use rustix::io::Errno;
 use std::cell::Cell;
 use std::io;
 use std::ops::ControlFlow;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
-use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 
 pub(crate) const READ_BUFFER: usize = 256 << 10;
@@ -88,11 +88,11 @@ impl Socket {
     /// Holds written bytes back, for 200 ms at most, so that they leave with the end of the stream.
     pub fn cork(&self) {
         // Without it they only leave a little sooner.
-        let _ = rustix::net::sockopt::set_tcp_cork(self.tcp(), true);
+        let _ = seam::cork(self.tcp());
     }
 
     pub fn duplicate(&self) -> io::Result<OwnedFd> {
-        self.tcp().as_fd().try_clone_to_owned()
+        seam::duplicate(self.tcp())
     }
 
     fn tcp(&self) -> &TcpStream {

@@ -4,7 +4,7 @@ use super::tally::{PerThread, Tally};
 use super::{lock, shortened};
 use crate::protocol::envelope::Version;
 use crate::protocol::wire::Reader;
-use foldhash::HashMap;
+use crate::seam::HashMap;
 use serde::{Deserialize, Serialize};
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex};

@@ -1,7 +1,7 @@
 //! Lets the replies of one socket read share its one reading of the clock.
 
 use std::cell::Cell;
-use std::time::Instant;
+use tokio::time::Instant;
 
 thread_local! {
     static READ_AT: Cell<Option<Instant>> = const { Cell::new(None) };

@@ -6,7 +6,7 @@
 use super::lock;
 use super::tally::PerThread;
 use crate::message::Statement;
-use foldhash::HashMap;
+use crate::seam::HashMap;
 use smallvec::SmallVec;
 use std::hash::BuildHasher;
 use std::sync::Mutex;

@@ -10,7 +10,8 @@ use crate::protocol::error::ErrorCode;
 use crate::protocol::reply::Reply;
 use crate::routing::Wish;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use tokio::time::Instant;
 
 /// The requests that pass through the transforms of one type.
 #[derive(Debug, Clone)]

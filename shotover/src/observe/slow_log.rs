@@ -6,7 +6,8 @@ use crate::message::Statement;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use tokio::time::Instant;
 
 const LINES_PER_SECOND: u32 = 10;
 

@@ -14,7 +14,8 @@ use crate::protocol::reply::Reply;
 use std::cell::{OnceCell, RefCell};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use tokio::time::Instant;
 
 /// A request this slow or this large is never left out of the sample. Nor is one that failed.
 const NOTABLY_SLOW: Duration = Duration::from_millis(100);

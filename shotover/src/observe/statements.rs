@@ -6,7 +6,7 @@ use super::{Histogram, lock};
 use crate::cql::{Fingerprint, without_values};
 use crate::message::Statement;
 use crate::protocol::error::ErrorCode;
-use foldhash::HashMap;
+use crate::seam::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 

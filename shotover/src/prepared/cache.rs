@@ -5,8 +5,8 @@
 
 use super::{ClusterId, Prepared, PreparedRef};
 use crate::cql::Kind;
+use crate::seam::{HashMap, HashSet};
 use crate::throttle::warn_throttled;
-use foldhash::{HashMap, HashSet};
 use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
 use std::sync::atomic::Ordering::Relaxed;

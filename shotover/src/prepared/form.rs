@@ -3,9 +3,9 @@
 use super::Definition;
 use crate::cql::{KeyColumn, KeyPlan};
 use crate::protocol::result::{PreparedResult, Shape};
-use foldhash::HashMap;
+use crate::seam::HashMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-use std::time::Instant;
+use tokio::time::Instant;
 
 /// Unique within a server.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -160,6 +160,7 @@ impl Server {
         let duration = deadline.saturating_duration_since(Instant::now());
         let dismissing = self.workers.await_each_source(move |source| source.dismiss_clients(duration));
         tokio::select! {
+            biased;
             _ = timeout_at(deadline, dismissing) => {}
             () = interruption => return,
         }
@@ -173,6 +174,22 @@ impl Server {
         self.unfinished_writes.finish().await;
         self.http.finish().await;
         self.services.supervisor.check()
+    }
+}
+
+#[cfg(test)]
+impl Server {
+    /// Exactly what counts against `max_buffered_bytes`.
+    pub async fn buffered_bytes(&self) -> isize {
+        self.workers.report_use().await;
+        self.budget.used()
+    }
+
+    /// Panics on the first worker that gets to it, as a bug would.
+    pub async fn kill_a_worker(&self) {
+        let is_first = Arc::new(std::sync::atomic::AtomicBool::new(true));
+        let kill = move |_: &Source| assert!(!is_first.swap(false, std::sync::atomic::Ordering::Relaxed), "killed");
+        self.workers.each_source(kill).await;
     }
 }
 

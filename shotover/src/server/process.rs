@@ -36,6 +36,7 @@ struct StopSignals {
 impl StopSignals {
     async fn next(&mut self) {
         tokio::select! {
+            biased;
             _ = self.interrupt.recv() => info!("received SIGINT"),
             _ = self.terminate.recv() => info!("received SIGTERM"),
         }
@@ -51,6 +52,7 @@ impl Process {
         loop {
             let (watch, door) = (process.watch.as_ref(), process.door.as_ref());
             tokio::select! {
+                biased;
                 () = stop.next() => break process.shut_down().await,
                 () = process.server.until_a_worker_dies() => {
                     error!("A worker has died, so the proxy is stopping");

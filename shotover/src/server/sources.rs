@@ -1,9 +1,11 @@
 //! The sources that are listening now.
 
 use super::workers::Workers;
+use crate::seam;
 use crate::source::{Baggage, Blueprint, Listener, Reception};
 use crate::supervisor::Supervisor;
 use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
 use tokio::task::JoinSet;
 use tracing::info;
 
@@ -63,8 +65,8 @@ impl Sources {
     }
 
     /// Serves a predecessor's client, and says whether there was a source for it.
-    pub fn adopt(&self, source: SocketAddr, stream: std::net::TcpStream, baggage: Baggage) -> bool {
-        let Some(adopter) = self.adopter(source) else { return false };
+    pub fn adopt(&self, source: SocketAddr, socket: OwnedFd, baggage: Baggage) -> bool {
+        let (Some(adopter), Ok(stream)) = (self.adopter(source), seam::inherit_stream(socket)) else { return false };
         let client = adopter.reception.admit(stream, baggage.address);
         self.workers.deal(source, client, Some(Box::new(baggage)));
         true

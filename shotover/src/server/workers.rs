@@ -1,6 +1,7 @@
 //! The worker threads. Each has a single-threaded runtime, and shares no socket with another.
 
 use crate::message::{Account, Budget, WorkerSinks};
+use crate::seam;
 use crate::source::{Accepted, Baggage, Blueprint, Source};
 use crate::supervisor::Supervisor;
 use anyhow::{Context, Result};
@@ -8,7 +9,6 @@ use futures_util::future::{FutureExt, LocalBoxFuture, join_all};
 use std::net::SocketAddr;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
-use tokio::runtime::{Builder, LocalOptions};
 use tokio::sync::{mpsc, oneshot};
 
 /// The threads end when the last copy is dropped.
@@ -42,9 +42,9 @@ impl Workers {
     pub async fn start(count: usize, stack_size: usize, budget: &Arc<Budget>, supervisor: &Supervisor) -> Result<Self> {
         let mut inboxes = Vec::new();
         for number in 0..count {
-            let ((sender, commands), (started, has_started)) = (mpsc::unbounded_channel(), oneshot::channel());
+            let (sender, commands) = mpsc::unbounded_channel();
             let (name, budget, supervisor) = (format!("worker-{number}"), budget.clone(), supervisor.clone());
-            let thread = std::thread::Builder::new().name(name.clone()).stack_size(stack_size);
+            let thread_name = name.clone();
             let work = async move || {
                 let worker = Worker {
                     sources: Vec::new(),
@@ -54,16 +54,7 @@ impl Workers {
                 };
                 supervisor.watch_worker(name, worker.run(commands)).await;
             };
-            let run = move || match Builder::new_current_thread().enable_all().build_local(LocalOptions::default()) {
-                Ok(runtime) => {
-                    drop(started.send(Ok(())));
-                    runtime.block_on(work());
-                }
-                Err(error) => drop(started.send(Err(error))),
-            };
-
-            thread.spawn(run).context("cannot start a worker thread")?;
-            has_started.await?.context("cannot start a worker's runtime")?;
+            seam::spawn_worker(thread_name, stack_size, work).await.context("cannot start a worker")?;
             inboxes.push(Inbox { commands: sender, ticket: Arc::default() });
         }
         Ok(Self(inboxes.into()))
@@ -109,6 +100,16 @@ impl Workers {
         .await;
     }
 
+    /// Has each worker bring the budget's total up to date.
+    #[cfg(test)]
+    pub async fn report_use(&self) {
+        let report = |worker: &mut Worker| {
+            worker.account.report();
+            async {}.boxed_local()
+        };
+        self.run(|| Box::new(report)).await;
+    }
+
     async fn run(&self, task: impl Fn() -> Task) {
         let running = self.0.iter().map(|inbox| {
             let (done, is_done) = oneshot::channel();
@@ -131,6 +132,7 @@ impl Worker {
                     let task = task(&mut self);
                     tokio::task::spawn_local(async move {
                         tokio::select! {
+                            biased;
                             () = task => {}
                             () = done.closed() => {}
                         }

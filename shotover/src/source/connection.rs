@@ -8,6 +8,7 @@ use super::state::Phase;
 use super::transfer::{Parcel, Verdict};
 use crate::net::{Socket, tls};
 use crate::protocol::decoder::Backlog;
+use crate::seam::DetachedStream;
 use std::future::poll_fn;
 use std::io;
 use std::rc::Rc;
@@ -23,7 +24,7 @@ const MOST_CARRIED: usize = 16 << 20;
 const LINGER: Duration = Duration::from_secs(1);
 
 /// The rare steps are boxed, so that an open connection does not carry their state around.
-pub(super) async fn run(client: &Rc<Client>, stream: std::net::TcpStream, backlog: Option<Box<Backlog>>) {
+pub(super) async fn run(client: &Rc<Client>, stream: DetachedStream, backlog: Option<Box<Backlog>>) {
     let Some((socket, welcome)) = Box::pin(open(client, stream)).await else { return };
     let mut connection = Connection { socket, input: Input::new(client, welcome, backlog.map(|backlog| *backlog)) };
     loop {

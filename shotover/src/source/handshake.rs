@@ -17,7 +17,7 @@ use crate::protocol::wire::{Malformed, Reader};
 use std::fmt::Display;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
+use tokio::time::Instant;
 use tracing::debug;
 
 /// What the cluster greets clients with, or why that is not known.

@@ -8,7 +8,7 @@ use crate::protocol::decoder::{Backlog, Decoder, Flow};
 use crate::protocol::envelope::Header;
 use std::ops::ControlFlow;
 use std::rc::Rc;
-use std::time::Instant;
+use tokio::time::Instant;
 
 /// A client that has not logged in cannot make the proxy hold more than this.
 const LARGEST_HANDSHAKE_BODY: usize = 128 << 10;

@@ -3,13 +3,14 @@
 use crate::net::is_out_of_resources;
 use crate::net::ports::{Port, Ports};
 use crate::observe::{Limit, Meters, SourceMeter};
+use crate::seam::{self, DetachedStream};
 use crate::throttle::warn_throttled;
+use crate::watched::Watched;
 use anyhow::{Context, Result};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
-use tokio::sync::watch;
 use tracing::debug;
 
 const RETRY_AFTER: Duration = Duration::from_millis(100);
@@ -27,30 +28,30 @@ pub(crate) struct Listener {
 /// Counts a source's clients in and out.
 #[derive(Clone)]
 pub(crate) struct Reception {
-    clients: Arc<watch::Sender<usize>>,
+    clients: Arc<Watched<usize>>,
     meter: Arc<SourceMeter>,
 }
 
 impl Reception {
     /// Whatever the limit says.
-    pub fn admit(&self, stream: std::net::TcpStream, address: SocketAddr) -> Accepted {
-        self.clients.send_modify(|count| *count += 1);
+    pub fn admit(&self, stream: DetachedStream, address: SocketAddr) -> Accepted {
+        self.clients.modify(|count| *count += 1);
         Accepted { stream, address, slot: Slot(self.clients.clone()), meter: self.meter.clone() }
     }
 }
 
 /// One client's place under the limit.
-pub(super) struct Slot(Arc<watch::Sender<usize>>);
+pub(super) struct Slot(Arc<Watched<usize>>);
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        self.0.send_modify(|count| *count -= 1);
+        self.0.modify(|count| *count -= 1);
     }
 }
 
 /// A client on its way to a worker.
 pub(crate) struct Accepted {
-    pub(super) stream: std::net::TcpStream,
+    pub(super) stream: DetachedStream,
     pub(super) address: SocketAddr,
     pub(super) slot: Slot,
     pub(super) meter: Arc<SourceMeter>,
@@ -118,11 +119,11 @@ impl Listener {
             let fate = if self.is_hard_limit { "are refused" } else { "wait" };
             self.port.take_if(|_| self.is_hard_limit);
             warn_throttled!("Source {:?} is at its connection_limit ({}); new clients {fate}", self.name(), self.limit);
-            drop(self.reception.clients.subscribe().wait_for(|&used| used < self.limit).await);
+            self.reception.clients.wait_for(|&used| used < self.limit).await;
         }
     }
 
-    async fn try_accept(&mut self) -> io::Result<(std::net::TcpStream, SocketAddr)> {
+    async fn try_accept(&mut self) -> io::Result<(DetachedStream, SocketAddr)> {
         let port = match &mut self.port {
             Some(port) => port,
             closed => closed.insert(
@@ -130,7 +131,7 @@ impl Listener {
             ),
         };
         let (stream, address) = port.accept().await?;
-        Ok((stream.into_std()?, address))
+        Ok((seam::detach(stream)?, address))
     }
 }
 

@@ -6,19 +6,19 @@ use super::state::Phase;
 use crate::net::{Socket, tls};
 use crate::protocol::envelope::Header;
 use crate::protocol::presence::PROBE;
+use crate::seam::{self, DetachedStream, TcpStream};
 use crate::throttle::warn_throttled;
 use std::future::poll_fn;
 use std::io;
 use std::pin::pin;
 use std::task::Poll;
-use tokio::net::TcpStream;
 use tracing::debug;
 
 /// `None` if TLS failed, or the client was closed meanwhile.
-pub(super) async fn open(client: &Client, stream: std::net::TcpStream) -> Option<(Socket, Welcome)> {
+pub(super) async fn open(client: &Client, stream: DetachedStream) -> Option<(Socket, Welcome)> {
     let active = client.source().active();
     let mut opening = pin!(async {
-        let stream = TcpStream::from_std(stream)?;
+        let stream = seam::attach(stream)?;
         let socket = match active.settings.tls.as_ref().filter(|_| client.has_tls()) {
             Some(_) if begins_with_probe(&stream).await? => {
                 client.become_sibling();

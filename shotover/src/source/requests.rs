@@ -13,7 +13,7 @@ use crate::protocol::reply::Reply;
 use crate::throttle::warn_throttled;
 use std::net::SocketAddr;
 use std::rc::Rc;
-use std::time::Instant;
+use tokio::time::Instant;
 
 /// A client that gets a reply this large, or has this many requests in flight, is heavy for a while.
 const HEAVY_REPLY: usize = 256 << 10;

@@ -14,7 +14,7 @@ use crate::prepared::Prepared;
 use crate::protocol::envelope::Version;
 use crate::protocol::reply::Reply;
 use crate::protocol::result::{PreparedResult, Shape};
-use foldhash::HashMap;
+use crate::seam::HashMap;
 use serde::{Deserialize, Serialize};
 
 /// Beyond this all are forgotten, which costs the client one more PREPARE of each.

@@ -5,7 +5,8 @@ use crate::{Error, Kind, Next, Request, Response, Setup, Transform};
 use serde::Deserialize;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use tokio::time::Instant;
 
 const LOWEST_RATE: u32 = 50;
 const SECOND: u64 = 1_000_000_000;

@@ -1,8 +1,8 @@
 //! Builds the tree from the parser's events, following aliases and merge keys.
 
 use super::{Content, Mistake, Node, Position};
+use crate::seam::HashMap;
 use saphyr_parser::{Event, Marker, Parser, ScalarStyle, StrInput};
-use std::collections::HashMap;
 
 const DEEPEST: usize = 64;
 /// With aliases expanded. A few lines of them can stand for billions of values.
@@ -11,7 +11,7 @@ const MOST_NODES: usize = 200_000;
 /// `fill_in` is applied to every value, and to no key.
 pub(super) fn tree(text: &str, fill_in: impl Fn(&str) -> Result<String, String>) -> Result<Node, Vec<Mistake>> {
     let events = Parser::new_from_str(text);
-    let mut reader = Reader { events, fill_in, anchors: HashMap::new(), nodes: 0, mistakes: Vec::new() };
+    let mut reader = Reader { events, fill_in, anchors: HashMap::default(), nodes: 0, mistakes: Vec::new() };
     match reader.document() {
         Ok(root) if reader.mistakes.is_empty() => Ok(root),
         outcome => Err(reader.mistakes.into_iter().chain(outcome.err()).collect()),

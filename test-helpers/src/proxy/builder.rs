@@ -32,7 +32,7 @@ impl ShotoverNode {
             address: loopback::cql_address(),
             data_center: data_center.to_owned(),
             rack: rack.to_owned(),
-            host_id: Uuid::new_v4(),
+            host_id: crate::random_uuid(),
         }
     }
 }
@@ -215,6 +215,15 @@ impl ProxyBuilder {
     /// Returns the paths of the topology and the config.
     pub(super) fn write_files(&self, folder: &Path) -> [PathBuf; 2] {
         [write_yaml(folder, TOPOLOGY_FILE, &self.topology()), write_yaml(folder, "config.yaml", &self.config)]
+    }
+
+    pub fn worker_count(&self) -> usize {
+        self.workers
+    }
+
+    /// The content of the config file.
+    pub fn config(&self) -> &Value {
+        &self.config
     }
 
     /// The content of the topology file.

@@ -37,6 +37,15 @@ pub(super) fn parse(output: &str) -> Vec<LogLine> {
     whole_lines.map(LogLine::parse).collect()
 }
 
+/// Panics at a warning or an error that contains none of the `allowed` texts. A panic is never allowed.
+pub fn assert_no_complaints(mut lines: Vec<LogLine>, allowed: &[String]) {
+    lines.retain(|line| {
+        let is_allowed = allowed.iter().any(|text| line.message.contains(text));
+        line.is_complaint() && (!is_allowed || line.message.contains("panicked"))
+    });
+    assert!(lines.is_empty(), "unexpected lines in the proxy's log:\n{}", tail(&lines));
+}
+
 /// The end of a log, for a failure message.
 pub(super) fn tail(lines: &[LogLine]) -> String {
     lines[lines.len().saturating_sub(60)..].iter().map(|line| format!("  {line}\n")).collect()

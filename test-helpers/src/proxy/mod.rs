@@ -6,7 +6,7 @@ mod live;
 mod log;
 
 pub use builder::{ProxyBuilder, ShotoverNode};
-pub use log::LogLine;
+pub use log::{LogLine, assert_no_complaints};
 pub use rustix::process::Signal;
 
 use crate::janitor::Janitor;
@@ -164,6 +164,20 @@ impl Proxy {
     }
 }
 
+impl crate::rig::RunningProxy for Proxy {
+    fn address(&self) -> SocketAddr {
+        self.address()
+    }
+
+    fn log(&self) -> Vec<LogLine> {
+        self.log()
+    }
+
+    fn allow(&self, text: &str) {
+        self.allow(text);
+    }
+}
+
 impl Drop for Proxy {
     fn drop(&mut self) {
         let died = self.exit.is_none() && self.has_exited();
@@ -176,12 +190,7 @@ impl Drop for Proxy {
             return;
         }
         assert!(!died, "the proxy exited by itself ({status:?}):\n{}", log::tail(&lines));
-        let allowed = self.allowed.get_mut().unwrap();
-        lines.retain(|line| {
-            let is_allowed = allowed.iter().any(|text| line.message.contains(text));
-            line.is_complaint() && (!is_allowed || line.message.contains("panicked"))
-        });
-        assert!(lines.is_empty(), "unexpected lines in the proxy's log:\n{}", log::tail(&lines));
+        assert_no_complaints(lines, self.allowed.get_mut().unwrap());
     }
 }
 

@@ -133,6 +133,18 @@ impl ScriptedCluster {
         self.node(index).listen(self.0.clone());
     }
 
+    /// Takes a node out of the others' peers tables, and has them say so. It runs on until it is stopped.
+    pub fn decommission(&self, index: usize) {
+        self.node(index).state().has_left = true;
+        self.announce(&Event::Topology { change: "REMOVED_NODE".into(), node: self.node(index).address });
+    }
+
+    /// Undoes `decommission`.
+    pub fn rejoin(&self, index: usize) {
+        self.node(index).state().has_left = false;
+        self.announce(&Event::Topology { change: "NEW_NODE".into(), node: self.node(index).address });
+    }
+
     /// The first rule that applies to a request decides its fate.
     pub fn inject(&self, rule: impl Into<Rule>) {
         self.0.script().rules.push(rule.into());

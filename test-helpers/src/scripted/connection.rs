@@ -7,7 +7,7 @@ use crate::wire::{Decoder, Encoder, Envelope, Event, Header, Socket, opcode};
 use anyhow::Result;
 use std::sync::Arc;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 
 /// Replies beyond this are written before more requests are run, as a node's own limits would see to.
@@ -23,16 +23,15 @@ pub(super) enum Output {
 }
 
 pub(super) async fn serve(
-    tcp: TcpStream,
+    tcp: Box<dyn Socket>,
     cluster: Arc<Shared>,
     node: usize,
     id: usize,
     (later, outputs): (UnboundedSender<Output>, UnboundedReceiver<Output>),
 ) -> std::io::Result<()> {
-    tcp.set_nodelay(true)?;
     let socket: Box<dyn Socket> = match cluster.spec.tls.clone() {
         Some(config) => Box::new(tokio_rustls::TlsAcceptor::from(config).accept(tcp).await?),
-        None => Box::new(tcp),
+        None => tcp,
     };
     let mut connection = Connection {
         session: Session::new(cluster.clone(), node, id),
@@ -71,12 +70,13 @@ impl Connection {
         while next != Next::Close {
             if next == Next::Read {
                 tokio::select! {
-                    read = socket.read_buf(self.decoder.input()) => if read? == 0 { break },
+                    biased;
                     Some(output) = outputs.recv() => match output {
                         Output::Reply(reply) => self.encoder.push(reply.header, &reply.body),
                         Output::Event(event) => self.push_event(&event),
                         Output::Close => break,
                     },
+                    read = socket.read_buf(self.decoder.input()) => if read? == 0 { break },
                 }
             } else {
                 tokio::task::yield_now().await;

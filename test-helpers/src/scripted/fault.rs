@@ -2,8 +2,11 @@
 
 use super::Received;
 use crate::wire::{ServerError, code};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
-use tokio::sync::watch;
+use tokio::sync::Notify;
 
 /// What becomes of a request. It runs, unless the variant says otherwise.
 #[derive(Clone, Debug)]
@@ -96,7 +99,11 @@ impl Rule {
 
 /// Keeps replies back until the test says so. It starts closed.
 #[derive(Clone, Debug, Default)]
-pub struct Gate(watch::Sender<bool>);
+pub struct Gate {
+    is_open: Arc<AtomicBool>,
+    /// Unlike a `watch`, it wakes in order, so a simulation can be replayed.
+    opened: Arc<Notify>,
+}
 
 impl Gate {
     pub fn hold(&self) -> Fault {
@@ -104,10 +111,18 @@ impl Gate {
     }
 
     pub fn open(&self) {
-        self.0.send_replace(true);
+        self.is_open.store(true, SeqCst);
+        self.opened.notify_waiters();
+    }
+
+    pub(super) fn close(&self) {
+        self.is_open.store(false, SeqCst);
     }
 
     pub(super) async fn until_open(&self) {
-        drop(self.0.subscribe().wait_for(|open| *open).await);
+        let opened = self.opened.notified();
+        if !self.is_open.load(SeqCst) {
+            opened.await;
+        }
     }
 }

@@ -1,16 +1,18 @@
 //! One scripted node: its identity, its listener, and the faults that affect all of it.
 
+use super::Gate;
 use super::cluster::Shared;
 use super::connection::{self, Output};
 use super::statement::Statement;
 use crate::loopback;
-use crate::wire::Event;
+use crate::network::{self, Network};
+use crate::wire::{Event, Socket};
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 use tokio::net::{TcpListener, TcpSocket};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, JoinSet};
 use uuid::Uuid;
 
@@ -23,7 +25,8 @@ pub struct ScriptedNode {
     pub host_id: Uuid,
     /// The same for a given index in every run.
     pub tokens: Vec<i64>,
-    frozen: watch::Sender<bool>,
+    /// Closed while the node is frozen.
+    running: Gate,
     state: Mutex<State>,
 }
 
@@ -33,31 +36,35 @@ pub(super) struct State {
     /// The output of each connection accepted. It is closed once the connection is.
     connections: Vec<mpsc::UnboundedSender<Output>>,
     accepted: usize,
+    /// No node lists it among its peers.
+    pub has_left: bool,
     listener: Option<JoinHandle<()>>,
 }
 
 impl ScriptedNode {
     pub(super) fn new(index: usize, rack: &str) -> ScriptedNode {
+        let running = Gate::default();
+        running.open();
         let mut random = fastrand::Rng::with_seed(index as u64);
         ScriptedNode {
             index,
             address: loopback::cql_address(),
             rack: rack.to_owned(),
-            host_id: Uuid::new_v4(),
+            host_id: crate::random_uuid(),
             tokens: (0..TOKENS_PER_NODE).map(|_| random.i64(..)).collect(),
-            frozen: watch::Sender::new(false),
+            running,
             state: Mutex::default(),
         }
     }
 
     /// Like SIGSTOP: connections open and stay open, but nothing is run or answered.
     pub fn freeze(&self) {
-        self.frozen.send_replace(true);
+        self.running.close();
     }
 
     /// Carries on with whatever arrived meanwhile.
     pub fn thaw(&self) {
-        self.frozen.send_replace(false);
+        self.running.open();
     }
 
     pub fn forget_statements(&self) {
@@ -94,18 +101,11 @@ impl ScriptedNode {
     }
 
     pub(super) async fn until_thawed(&self) {
-        if *self.frozen.borrow() {
-            drop(self.frozen.subscribe().wait_for(|frozen| !frozen).await);
-        }
+        self.running.until_open().await;
     }
 
     pub(super) fn listen(&self, cluster: Arc<Shared>) {
-        let listener = TcpSocket::new_v4().and_then(|socket| {
-            socket.set_reuseaddr(true)?;
-            socket.bind(self.address)?;
-            socket.listen(4096)
-        });
-        let listener = listener.unwrap_or_else(|error| panic!("binding {}: {error}", self.address));
+        let listener = Listener::bind(self.address).unwrap_or_else(|error| panic!("binding {}: {error}", self.address));
         self.state().listener = Some(tokio::spawn(accept(listener, cluster, self.index)));
     }
 
@@ -115,10 +115,35 @@ impl ScriptedNode {
     }
 }
 
-async fn accept(listener: TcpListener, cluster: Arc<Shared>, node: usize) {
+enum Listener {
+    Real(TcpListener),
+    Simulated(network::Listener),
+}
+
+impl Listener {
+    fn bind(address: SocketAddr) -> std::io::Result<Listener> {
+        if let Some(network) = Network::current() {
+            return network.listen(address).map(Listener::Simulated);
+        }
+        let socket = TcpSocket::new_v4()?;
+        socket.set_reuseaddr(true)?;
+        socket.set_nodelay(true)?;
+        socket.bind(address)?;
+        socket.listen(4096).map(Listener::Real)
+    }
+
+    async fn accept(&self) -> std::io::Result<Box<dyn Socket>> {
+        Ok(match self {
+            Listener::Real(listener) => Box::new(listener.accept().await?.0),
+            Listener::Simulated(listener) => Box::new(listener.accept().await?.0),
+        })
+    }
+}
+
+async fn accept(listener: Listener, cluster: Arc<Shared>, node: usize) {
     let mut connections = JoinSet::new();
     loop {
-        let Ok((socket, _)) = listener.accept().await else {
+        let Ok(socket) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(10)).await;
             continue;
         };

@@ -5,6 +5,8 @@ use crate::wire::{Message, Request, Version};
 #[derive(Clone, Debug)]
 pub struct Received {
     pub node: usize,
+    /// The node's.
+    pub address: std::net::SocketAddr,
     /// Counts the node's connections from 1.
     pub connection: usize,
     pub version: Version,

@@ -40,6 +40,7 @@ impl Session {
         let request = Request::decode(sent.header, sent.body)?;
         let mut received = Received {
             node: self.node,
+            address: self.node().address,
             connection: self.connection,
             version,
             stream,

@@ -67,7 +67,7 @@ pub(super) fn select(
 }
 
 fn peers(cluster: &Shared, node: &ScriptedNode) -> Vec<Row> {
-    let others = cluster.nodes.iter().filter(|other| other.index != node.index);
+    let others = cluster.nodes.iter().filter(|other| other.index != node.index && !other.state().has_left);
     let mut rows = others.map(ScriptedNode::row).collect();
     (cluster.spec.edit_peers)(node, &mut rows);
     rows

@@ -2,6 +2,7 @@
 
 use super::{Compression, Decoder, Encoder, Envelope, Event, Prepared, Reply, Request};
 use super::{Version, opcode};
+use crate::network::Network;
 use anyhow::{Context, Result, bail, ensure};
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
@@ -98,6 +99,14 @@ impl Connector {
     }
 
     async fn dial(&self) -> Result<Box<dyn Socket>> {
+        if let Some(network) = Network::current() {
+            assert!(self.tls.is_none(), "TLS is tested with real sockets");
+            let mut stream = network.connect(self.address).await?;
+            if self.resets {
+                stream.reset_on_drop();
+            }
+            return Ok(Box::new(stream));
+        }
         let tcp = TcpStream::connect(self.address).await?;
         tcp.set_nodelay(true)?;
         if self.resets {

@@ -2,7 +2,7 @@
 
 use super::recent::{Period, TRACE, tidy};
 use crate::observe::clients::{ClientGroups, Who};
-use foldhash::HashMap;
+use crate::seam::HashMap;
 use serde_json::{Value, json};
 use std::sync::Arc;
 

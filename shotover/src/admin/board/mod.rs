@@ -12,13 +12,14 @@ mod statements;
 use super::overview::Overview;
 use crate::observe::registry::{COUNTERS, TIMINGS};
 use crate::observe::{Histogram, SinkMeter};
+use crate::seam::HashMap;
 use crate::transforms::QueryRules;
-use foldhash::HashMap;
 use recent::{Counted, Period, Timed, Traffic};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use tokio::time::Instant;
 
 pub(super) const PERIOD: Duration = Duration::from_secs(1);
 pub(super) const CHAIN_LATENCY: &str = "shotover_chain_latency_seconds";

@@ -5,7 +5,7 @@ use crate::admin::overview::Overview;
 use crate::cluster::{Cluster, NodeReport};
 use crate::net::Address;
 use crate::observe::NodeMeter;
-use foldhash::{HashMap, HashSet};
+use crate::seam::{HashMap, HashSet};
 use serde_json::{Value, json};
 use std::sync::Arc;
 

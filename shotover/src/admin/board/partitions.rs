@@ -4,7 +4,7 @@ use super::recent::{Period, TRACE, share, tidy};
 use crate::admin::overview::Overview;
 use crate::cql::{KeyColumn, KeyType};
 use crate::observe::partitions::PartitionSamples;
-use foldhash::HashMap;
+use crate::seam::HashMap;
 use serde_json::{Value, json};
 use uuid::Uuid;
 

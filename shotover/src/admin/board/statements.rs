@@ -3,7 +3,7 @@
 use super::recent::{History, Period, TRACE, milliseconds, share, tidy};
 use crate::cql::Fingerprint;
 use crate::observe::statements::{Description, StatementSamples, Usage};
-use foldhash::{HashMap, HashSet};
+use crate::seam::{HashMap, HashSet};
 use serde_json::{Value, json};
 use std::sync::Arc;
 

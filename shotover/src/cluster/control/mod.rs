@@ -33,17 +33,18 @@ pub(super) async fn run(cluster: &Arc<Cluster>) {
     let mut control = Control { cluster, publisher: Publisher::new(cluster), standing: None, doubter: None };
     let mut backoff = Backoff::up_to(Backoff::LONGEST);
     loop {
-        let mut borrowed_login = cluster.borrowed_login.subscribe();
+        let login_changed = cluster.borrowed_login.changed();
         let started = Instant::now();
         control.try_each_node().await;
-        cluster.knowledge.send_modify(|knowledge| knowledge.is_connected = false);
+        cluster.knowledge.modify(|knowledge| knowledge.is_connected = false);
         backoff.note_success(started.elapsed());
         // Waiting clients can cut the pause short, but cannot make this loop spin.
         sleep(DEBOUNCE).await;
         tokio::select! {
+            biased;
             () = sleep(backoff.next_pause().saturating_sub(DEBOUNCE)) => {}
             () = cluster.look_again.notified() => {}
-            _ = borrowed_login.changed() => {}
+            () = login_changed => {}
         }
     }
 }
@@ -168,9 +169,10 @@ impl Control<'_> {
         let mut until = Instant::now() + HEARTBEAT;
         loop {
             tokio::select! {
-                heard = link.until_event() => heard?,
-                () = self.cluster.look_again.notified() => break,
+                biased;
                 () = sleep_until(until) => break,
+                () = self.cluster.look_again.notified() => break,
+                heard = link.until_event() => heard?,
             }
             self.pass_events_on(link, &mut change);
             until = until.min(Instant::now() + DEBOUNCE);

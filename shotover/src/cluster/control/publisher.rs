@@ -8,7 +8,7 @@ use crate::cluster::survey::Topology;
 use crate::cluster::{Cluster, Notice, Snapshot, health, missed_events};
 use crate::net::Address;
 use crate::protocol::event::Event;
-use foldhash::HashMap;
+use crate::seam::HashMap;
 use std::sync::Arc;
 use tokio::task::JoinSet;
 use tracing::{error, info};
@@ -41,7 +41,7 @@ impl Publisher {
     }
 
     pub fn note_connected(&self) {
-        self.cluster.knowledge.send_modify(|knowledge| (knowledge.is_connected, knowledge.failure) = (true, None));
+        self.cluster.knowledge.modify(|knowledge| (knowledge.is_connected, knowledge.failure) = (true, None));
     }
 
     /// Whether `publish` has work to do even if the cluster has not changed.
@@ -75,7 +75,7 @@ impl Publisher {
         }
         self.misplacement = misplacement;
         if standing.reach(members).data_center.is_empty() && self.published.is_none() {
-            return self.cluster.knowledge.send_modify(|knowledge| {
+            return self.cluster.knowledge.modify(|knowledge| {
                 knowledge.failure.clone_from(&self.misplacement);
                 knowledge.failures += 1;
             });
@@ -94,11 +94,11 @@ impl Publisher {
             let (count, data_center, rack) = (members.len(), &own.data_center, &own.rack);
             info!("Found {count} nodes; standing for rack {rack:?} of data center {data_center:?}");
         }
-        self.cluster.knowledge.send_modify(|knowledge| knowledge.membership = Some(findings.topology.membership()));
+        self.cluster.knowledge.modify(|knowledge| knowledge.membership = Some(findings.topology.membership()));
         let (nodes, departed) = self.reconcile(&findings.topology);
         let to_build = findings.clone();
         // Off this thread, which also accepts clients.
-        match tokio::task::spawn_blocking(move || Snapshot::build(&to_build, &standing, nodes, ring)).await {
+        match crate::seam::off_thread(move || Snapshot::build(&to_build, &standing, nodes, ring)).await {
             Ok(snapshot) => self.cluster.publish(Arc::new(snapshot)),
             Err(failure) => error!("Cannot build the ring: {failure}"),
         }

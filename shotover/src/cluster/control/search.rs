@@ -80,13 +80,13 @@ impl Control<'_> {
     }
 
     fn publish_greeting(&self, greeter: Address, greeting: Greeting) {
-        self.cluster.knowledge.send_modify(|it| (it.greeting, it.greeter) = (Some(Arc::new(greeting)), Some(greeter)));
+        self.cluster.knowledge.modify(|it| (it.greeting, it.greeter) = (Some(Arc::new(greeting)), Some(greeter)));
     }
 
     fn report_failure(&self, causes: &[String]) {
         let failure = causes[..causes.len().min(3)].join("; ");
         let mut is_news = false;
-        self.cluster.knowledge.send_modify(|knowledge| {
+        self.cluster.knowledge.modify(|knowledge| {
             is_news = knowledge.failure.replace(failure.clone()).as_ref() != Some(&failure);
             knowledge.failures += 1;
         });

@@ -23,7 +23,8 @@ use std::ops::ControlFlow;
 use std::panic::AssertUnwindSafe;
 use std::rc::Rc;
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use tokio::time::Instant;
 use tokio::time::{Interval, MissedTickBehavior};
 
 /// Deadlines and silence are checked this often.
@@ -164,12 +165,13 @@ impl Connection {
     }
 
     async fn serve(&self) -> Result<(), LinkError> {
-        let mut sweeps = tokio::time::interval_at((Instant::now() + SWEEP).into(), SWEEP);
+        let mut sweeps = tokio::time::interval_at(Instant::now() + SWEEP, SWEEP);
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
         // Boxed, so that an open connection does not carry the handshake's state around.
         let mut handshake = Box::pin(self.handshake());
         let (mut socket, mut decoder, last_stream) = loop {
             tokio::select! {
+                biased;
                 link = &mut handshake => break link?.into_parts(),
                 _ = sweeps.tick() => self.expire_overdue(),
             }
@@ -313,7 +315,7 @@ impl Connection {
         let overdue = self.streams.borrow_mut().orphan(|attempt| self.dispatcher.is_overdue(attempt, now));
         for attempt in overdue {
             self.peer.load.end();
-            self.peer.load.record(now.duration_since(attempt.sent_at), now);
+            self.peer.load.record(now.duration_since(attempt.sent_at), now.into_std());
             self.peer.meter.timed_out(now.duration_since(attempt.sent_at));
             self.dispatcher.time_out(attempt);
         }

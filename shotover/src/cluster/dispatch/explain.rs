@@ -6,7 +6,7 @@ use crate::message::{Call, Request};
 use crate::routing::Wish;
 use futures_util::future::join_all;
 use std::collections::BTreeSet;
-use std::time::Instant;
+use tokio::time::Instant;
 
 /// The choice among equals is random or in turn. This many for each node show every outcome.
 const TRIALS_PER_NODE: usize = 64;

@@ -14,7 +14,7 @@ use crate::throttle::warn_throttled;
 use crate::protocol::envelope::Version;
 use crate::protocol::error::ErrorCode;
 use crate::protocol::reply::Reply;
-use foldhash::HashMap;
+use crate::seam::HashMap;
 use futures_util::future::{FutureExt, LocalBoxFuture, Shared};
 use std::cell::RefCell;
 use std::rc::Rc;

@@ -22,12 +22,12 @@ use crate::message::{Call, Identity, Login};
 use crate::prepared::NodeId;
 use crate::protocol::reply::Reply;
 use crate::routing::Chooser;
-use foldhash::{HashMap, HashSet};
+use crate::seam::{HashMap, HashSet};
 use smallvec::SmallVec;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
+use tokio::time::Instant;
 use view::{Peer, View};
 
 pub(crate) struct Dispatcher {

@@ -14,7 +14,7 @@ use crate::throttle::warn_throttled;
 use std::fmt::Display;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
+use tokio::time::Instant;
 
 /// A node can forget a statement just after preparing it, so one repair is not always enough.
 const MOST_REPAIRS: u8 = 3;
@@ -31,7 +31,7 @@ impl Dispatcher {
             Some(error) if error.was_not_run() => return self.refused(attempt, peer, reply.to_owned()),
             // A quick error must not make a node look quick.
             Some(error) if !matches!(error.code, ErrorCode::READ_TIMEOUT | ErrorCode::WRITE_TIMEOUT) => {}
-            _ => peer.load.record(now.duration_since(attempt.sent_at), now),
+            _ => peer.load.record(now.duration_since(attempt.sent_at), now.into_std()),
         }
         attempt.call.answer(reply);
     }

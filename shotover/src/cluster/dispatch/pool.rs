@@ -11,8 +11,8 @@ use crate::observe::Limit;
 use crate::prepared::NodeId;
 use crate::protocol::error::ErrorCode;
 use crate::protocol::reply::Reply;
+use crate::seam::HashMap;
 use crate::throttle::warn_throttled;
-use foldhash::HashMap;
 use std::borrow::Cow;
 use std::rc::Rc;
 

@@ -8,15 +8,17 @@ use super::view::Peer;
 use super::{Attempt, Dispatcher, History};
 use crate::message::{Call, Request};
 use crate::prepared::{Prepared, PreparedRef};
-use crate::protocol::envelope::Version;
+
 use crate::protocol::error::ErrorCode;
 use crate::protocol::reply::Reply;
+use crate::seam::HashSet;
 use futures_util::StreamExt;
 use futures_util::future::try_join_all;
 use futures_util::stream::FuturesUnordered;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use tokio::time::Instant;
 
 /// After one node rejects a statement, how long the others get to accept it. Its table may be new.
 const SECOND_OPINION: Duration = Duration::from_millis(250);
@@ -29,7 +31,7 @@ impl Dispatcher {
         let Some(prepared) = request.being_prepared() else { return };
         let reply = self.prepare_widely(request).await;
         // An error is the client's to read.
-        let _ = self.learn(prepared, &reply, request.version());
+        let _ = prepared.learn_from(self.cluster.id, &reply, request.version());
         call.answer(reply);
     }
 
@@ -70,17 +72,23 @@ impl Dispatcher {
         reply
     }
 
-    /// Records the form that a node gave a statement. Returns the digest of its markers, or the error to answer with.
-    fn learn(
-        &self,
+    /// Prepares a statement that `request` executes. Returns the digest of its markers, or the error for `request`.
+    async fn prepare_for(
+        self: &Rc<Self>,
+        request: &Request,
         prepared: &Prepared,
-        reply: &Reply<'static>,
-        version: Version,
+        peer: Option<&Rc<Peer>>,
     ) -> Result<Option<u64>, Reply<'static>> {
-        prepared.learn_from(self.cluster.id, reply, version).map_err(|error| match reply.as_error() {
+        let reply = self.ask(request.preparing(&prepared.definition), peer).await;
+        let failure = |fault| match reply.as_error() {
+            // It is the PREPARE whose fate is unknown. The request, which may be a write, has not been sent.
+            Some(error) if error.code == ErrorCode::READ_TIMEOUT => {
+                Reply::unavailable(request.consistency(), error.message)
+            }
             Some(_) => reply.clone(),
-            None => Reply::error(ErrorCode::SERVER, format_args!("A node's answer to PREPARE is unreadable: {error}")),
-        })
+            None => Reply::error(ErrorCode::SERVER, format_args!("A node's answer to PREPARE is unreadable: {fault}")),
+        };
+        prepared.learn_from(self.cluster.id, &reply, request.version()).map_err(|fault| failure(fault).unrun())
     }
 
     /// For statements that this cluster is not known to have with the types that the client has.
@@ -89,14 +97,14 @@ impl Dispatcher {
         let unknown = executed_statements(request).into_iter().filter(|it| self.fits(it) != Some(true));
         let outcome = try_join_all(unknown.map(|prepared| self.introduce(prepared, request))).await;
         match outcome.map(|_| self.retyped(request)) {
+            _ if self.is_unwanted(&attempt, Instant::now()) => self.drop_unsent(attempt),
             Ok(None) => self.redispatch(attempt),
             Ok(Some(failure)) | Err(failure) => attempt.call.answer(failure),
         }
     }
 
     async fn introduce(self: &Rc<Self>, prepared: &Prepared, request: &Request) -> Result<(), Reply<'static>> {
-        let reply = self.ask(request.preparing(&prepared.definition), None).await;
-        let markers = self.learn(prepared, &reply, request.version())?;
+        let markers = self.prepare_for(request, prepared, None).await?;
         // A transform's text can have markers of its own. Then the client's text shows whether the table has changed.
         if let Some(origin) = prepared.origin.upgrade().filter(|_| prepared.markers().is_none())
             && origin.markers().is_some_and(|told| told != markers)
@@ -160,8 +168,7 @@ impl Dispatcher {
         if was_up && !peer.node.is_up() {
             return Err(not_run(request, peer, "it went down while the statement was prepared again"));
         }
-        let reply = self.ask(request.preparing(&prepared.definition), Some(peer)).await;
-        self.learn(prepared, &reply, request.version())?;
+        self.prepare_for(request, prepared, Some(peer)).await?;
         *repaired_at = Some(Instant::now());
         Ok(())
     }
@@ -169,8 +176,6 @@ impl Dispatcher {
 
 /// Each statement once, however often a batch repeats it.
 fn executed_statements(request: &Request) -> Vec<&PreparedRef> {
-    let mut statements: Vec<_> = request.statements().filter_map(|statement| statement.prepared()).collect();
-    statements.sort_by_key(|prepared| Arc::as_ptr(prepared));
-    statements.dedup_by_key(|prepared| Arc::as_ptr(prepared));
-    statements
+    let mut seen = HashSet::default();
+    request.statements().filter_map(|it| it.prepared()).filter(|prepared| seen.insert(Arc::as_ptr(prepared))).collect()
 }

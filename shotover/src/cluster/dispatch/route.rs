@@ -98,7 +98,7 @@ impl Dispatcher {
         }
         let untried = |index| !tried.contains(&view.peer(index).node.id);
         let (mut chooser, reach) = (self.chooser.borrow_mut(), &view.snapshot.reach);
-        let chosen = chooser.choose(wish, reach, attempt.sent_at, |index| {
+        let chosen = chooser.choose(wish, reach, attempt.sent_at.into_std(), |index| {
             let (peer, in_rack) = &view.peers[usize::from(index)];
             untried(index).then(|| Candidate { is_up: peer.node.is_up(), in_rack: *in_rack, load: &peer.load })
         });

@@ -7,7 +7,7 @@ use crate::cluster::node::Node;
 
 use crate::observe::PeerMeter;
 use crate::routing::Load;
-use foldhash::HashMap;
+use crate::seam::HashMap;
 
 use std::rc::Rc;
 use std::sync::Arc;

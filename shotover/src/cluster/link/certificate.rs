@@ -10,7 +10,6 @@ use crate::net::Address;
 use crate::net::tls::Connector;
 use crate::protocol::envelope::Version;
 use crate::protocol::error::ErrorCode;
-use uuid::Uuid;
 
 /// See [`Link::start`].
 pub(super) async fn start(
@@ -68,7 +67,7 @@ async fn find_effect(link: &mut Link, connector: &Connector, settings: &Settings
     if connector.password_checker.get() == Some(&class) {
         return Ok(Effect::None);
     }
-    let role = format!("shotover-probe-{}", Uuid::new_v4().simple());
+    let role = format!("shotover-probe-{}", crate::seam::random_uuid().simple());
     match link.log_in(Some(&Login::plain(&role, &role))).await {
         Ok(_) => Ok(Effect::LoggedIn),
         // It could be given a role at any moment.

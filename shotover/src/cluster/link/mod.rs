@@ -21,12 +21,13 @@ use crate::protocol::reply::Reply;
 use crate::protocol::request::query_body;
 use crate::protocol::table::Table;
 use crate::protocol::wire::Writer;
+use crate::seam::{self, TcpStream};
 use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
 use std::task::Poll;
-use std::time::{Duration, Instant};
-use tokio::net::TcpStream;
+use std::time::Duration;
+use tokio::time::Instant;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
@@ -277,8 +278,6 @@ impl Link {
 }
 
 pub(super) async fn dial(address: &Address, limit: Duration) -> Result<TcpStream, LinkError> {
-    let connecting = TcpStream::connect((address.host.as_str(), address.port));
-    let stream = timeout(limit, connecting).await.map_err(|_| LinkError::timed_out("connection", limit))??;
-    stream.set_nodelay(true)?;
-    Ok(stream)
+    let connecting = timeout(limit, seam::connect(&address.host, address.port));
+    Ok(connecting.await.map_err(|_| LinkError::timed_out("connection", limit))??)
 }

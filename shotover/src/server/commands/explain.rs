@@ -12,7 +12,7 @@ use crate::system_tables::SystemTable;
 use anyhow::{Result, anyhow};
 use std::fmt::Display;
 
-use std::time::Instant;
+use tokio::time::Instant;
 
 pub(super) async fn run(cli: &Cli, arguments: &ExplainArguments) -> Result<()> {
     let settings = primary_settings(cli, arguments.source.as_deref()).await?;

@@ -119,7 +119,7 @@ fn racks<'a>(survey: &'a Survey, only: Option<&str>, placements: &[(String, Sock
             "two proxies would be at {proxy}; place them with --proxy"
         );
         let nodes = nodes.iter().take(MOST_CONTACT_POINTS).map(ToString::to_string).collect();
-        racks.push(Rack { data_center, name, nodes, proxy, host_id: Uuid::new_v4() });
+        racks.push(Rack { data_center, name, nodes, proxy, host_id: crate::seam::random_uuid() });
     }
     Ok(racks)
 }

@@ -5,10 +5,10 @@ use super::{Commit, FORMAT, Receipt, Request, Response, Shipment, Statement};
 
 use crate::migrate::Side;
 use crate::prepared::Cache;
+use crate::seam::HashSet;
 use crate::server::Server;
 use crate::source::{Parcel, Verdict};
 use anyhow::{Result, bail, ensure};
-use foldhash::HashSet;
 use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
@@ -95,6 +95,7 @@ async fn move_clients(
             let _ = verdict.send(if is_taken { Verdict::Taken } else { Verdict::Refused });
         }
         tokio::select! {
+            biased;
             // Each client that has yet to move holds a sender, so none left means none to come.
             first = parcels.recv() => match first {
                 Some(first) => batch = fill_batch(first, &mut parcels),

@@ -112,7 +112,7 @@ impl Takeover {
             // No socket is touched before the receipt is sent, since until then it may be taken back.
             self.channel.say(&Receipt(clients.iter().map(|(source, _)| sources.can_adopt(*source)).collect())).await?;
             for ((source, baggage), socket) in clients.into_iter().zip(sockets) {
-                adopted += usize::from(sources.adopt(source, socket.into(), baggage));
+                adopted += usize::from(sources.adopt(source, socket, baggage));
             }
         }
         info!("Took over {adopted} clients from the old process");

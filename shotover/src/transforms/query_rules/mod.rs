@@ -9,7 +9,8 @@ use crate::{Counter, Error, Kind, Next, Request, Response, Setup, Transform};
 use config::{Action, Conditions, Config};
 use partition_keys::PartitionKeys;
 use rate::Rate;
-use std::time::{Instant, SystemTime};
+use std::time::SystemTime;
+use tokio::time::Instant;
 
 pub(crate) struct QueryRules {
     rules: Vec<Rule>,
@@ -135,7 +136,7 @@ impl Rule {
         role.as_deref().is_none_or(|role| request.role() == Some(role))
             && client_network.is_none_or(|network| request.client_address().is_some_and(|it| network.contains(it.ip())))
             && (is_unreadable(request) || text_matches())
-            && self.expires.is_none_or(|expiry| SystemTime::now() < expiry)
+            && self.expires.is_none_or(|expiry| crate::seam::system_time() < expiry)
     }
 
     /// The answer, if it refuses a request that it matched.

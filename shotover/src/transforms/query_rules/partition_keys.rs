@@ -1,14 +1,15 @@
 //! The partition keys of the tables that are read, asked of whatever cluster ends the chain.
 
 use super::text;
+use crate::seam::HashMap;
 use crate::{Consistency, Error, Next, Request};
 use arc_swap::ArcSwap;
-use foldhash::HashMap;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use tokio::time::Instant;
 use tokio::time::timeout_at;
 use tracing::debug;
 
@@ -24,7 +25,7 @@ const MOST_TABLES: usize = 1024;
 pub(super) struct PartitionKeys {
     /// By a hash of the keyspace and the table.
     tables: ArcSwap<HashMap<u64, Arc<Key>>>,
-    names: foldhash::fast::RandomState,
+    names: crate::seam::HashSeed,
     /// One look-up serves all the requests that wait for it.
     looking: tokio::sync::Mutex<()>,
     schema_changes: AtomicU64,

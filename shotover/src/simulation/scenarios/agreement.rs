@@ -1,8 +1,8 @@
 //! A driver's poll for schema agreement, when the nodes do not agree or do not say.
 
-use crate::rig::{Rig, is_error, three_racks};
-use anyhow::Result;
-use futures_util::future::try_join_all;
+use crate::simulation::{Rig, simulate};
+
+use test_helpers::rig::{RunningProxy, is_error, three_racks};
 use test_helpers::scripted::{Fault, Received};
 use test_helpers::wire::{Column, Metadata, Rows, Type, code, opcode};
 
@@ -18,8 +18,8 @@ fn another_version() -> Fault {
     Fault::Forge(opcode::RESULT, Rows { metadata, rows: vec![vec![uuid::Uuid::max().into()]] }.encode())
 }
 
-#[tokio::test]
-async fn it_fails_unless_every_live_node_has_given_the_same_version() -> Result<()> {
+#[test]
+fn it_fails_unless_every_live_node_has_given_the_same_version() {
     let overloaded = || Fault::refuse(code::OVERLOADED, "busy");
     let cases = [
         (POLL, vec![another_version().when(is_poll).on_node(1)]),
@@ -28,15 +28,16 @@ async fn it_fails_unless_every_live_node_has_given_the_same_version() -> Result<
         (POLL, vec![overloaded().when(is_poll)]),
         (POLL, vec![Fault::HangUp.when(is_poll)]),
     ];
-    let outcomes = cases.map(async |(poll, rules)| {
-        let rig = Rig::start(three_racks()).await.expecting_trouble();
-        rig.proxy.allow("still disagree");
-        let mut client = rig.client().await?;
-        rules.into_iter().for_each(|rule| rig.cluster.inject(rule));
-        is_error(&client.call(poll).await?, code::READ_TIMEOUT, "disagree about the schema")?;
+    for (poll, rules) in cases {
+        simulate(async || {
+            let rig = Rig::start(three_racks()).await.expecting_trouble();
+            rig.proxy.allow("still disagree");
+            let mut client = rig.client().await?;
+            rules.into_iter().for_each(|rule| rig.cluster.inject(rule));
+            is_error(&client.call(poll).await?, code::READ_TIMEOUT, "disagree about the schema")?;
 
-        rig.cluster.heal();
-        client.call(poll).await?.rows().map(drop)
-    });
-    try_join_all(outcomes).await.map(drop)
+            rig.cluster.heal();
+            client.call(poll).await?.rows().map(drop)
+        });
+    }
 }

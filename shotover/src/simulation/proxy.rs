@@ -1,0 +1,78 @@
+//! A proxy in the simulator: a server with no process around it.
+
+use super::history;
+use crate::config::Topology;
+use crate::server::{Plan, Server, ServerSettings};
+use crate::yaml::Document;
+use anyhow::Result;
+use std::cell::RefCell;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use test_helpers::proxy::{LogLine, ProxyBuilder, assert_no_complaints};
+use test_helpers::rig::{Host, RunningProxy};
+use tokio::sync::Mutex;
+
+pub(super) struct Simulator;
+
+/// Dropping it fails the test if it has logged a warning, an error or a panic that was not allowed.
+pub(super) struct SimulatedProxy {
+    pub server: Mutex<Server>,
+    /// What it was started from.
+    pub builder: ProxyBuilder,
+    allowed: RefCell<Vec<String>>,
+}
+
+async fn plan(builder: &ProxyBuilder) -> Result<Plan> {
+    let config = Document::new("config.yaml", &builder.config().to_string()).read()?;
+    Plan::of(config, Topology::read(Document::new("topology.yaml", &builder.topology().to_string()))?).await
+}
+
+impl Host for Simulator {
+    type Proxy = SimulatedProxy;
+
+    fn builder() -> ProxyBuilder {
+        ProxyBuilder::new("no binary is run")
+    }
+
+    async fn start(builder: ProxyBuilder) -> SimulatedProxy {
+        let limits = plan(&builder).await.unwrap().config.limits;
+        let settings =
+            ServerSettings { workers: builder.worker_count(), stack_size: 0, limits, set_filter: Arc::new(|_| Ok(())) };
+        let server = Server::start(settings).await.unwrap().into();
+        let proxy = SimulatedProxy { server, builder, allowed: RefCell::default() };
+        proxy.reload(|same| same).await.unwrap();
+        proxy
+    }
+}
+
+impl SimulatedProxy {
+    /// `edit` changes the files that it was started from.
+    pub async fn reload(&self, edit: impl FnOnce(ProxyBuilder) -> ProxyBuilder) -> Result<()> {
+        let mut server = self.server.lock().await;
+        let built = server.build(&plan(&edit(self.builder.clone())).await?, &[])?;
+        server.commit(built).await;
+        Ok(())
+    }
+}
+
+impl RunningProxy for SimulatedProxy {
+    fn address(&self) -> SocketAddr {
+        self.builder.address()
+    }
+
+    fn log(&self) -> Vec<LogLine> {
+        history::proxy_log()
+    }
+
+    fn allow(&self, text: &str) {
+        self.allowed.borrow_mut().push(text.into());
+    }
+}
+
+impl Drop for SimulatedProxy {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            assert_no_complaints(self.log(), &self.allowed.borrow());
+        }
+    }
+}
