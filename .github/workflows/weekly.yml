@@ -22,7 +22,7 @@ jobs:
         uses: actions/upload-artifact@v4
         with:
           name: failing-inputs
-          path: fuzz/artifacts
+          path: shotover/fuzz/artifacts
 
   simulate:
     runs-on: ubuntu-24.04

@@ -2,7 +2,7 @@
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use shotover::internals::steps;
-use shotover_gate::traffic::{IN_FLIGHT, Rig, TRAFFIC};
+use shotover_bench::lockstep::{IN_FLIGHT, Rig, TRAFFIC};
 
 fn single_steps(criterion: &mut Criterion) {
     for (name, mut step) in steps::all() {

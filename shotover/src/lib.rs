@@ -64,14 +64,8 @@ mod message;
 
 mod prepared;
 
-mod routing;
-mod system_tables;
-
-mod cql;
 mod net;
 
-mod as_base64;
-mod protocol;
 mod seam;
 mod supervisor;
 mod throttle;
@@ -90,6 +84,6 @@ pub use chain::{
     Rows, Setup, Statement, Target, Transform, Value,
 };
 pub use config::register;
-pub use cql::Fingerprint;
 pub use observe::{Counter, Gauge};
 pub use server::{run, run_as_version};
+pub use shotover_cql::text::Fingerprint;

@@ -30,13 +30,13 @@
 use crate::chain::{ChainFactory, DeadEnd, Onward};
 use crate::message::{self, Call, Identity, Login, Notice, Recipient, Session, Sink, WorkerSinks};
 use crate::prepared::{Definition, Prepared, PreparedRef};
-use crate::protocol::envelope::{Header, Opcode, Version};
-use crate::protocol::handshake::Greeting;
-use crate::protocol::reply::Reply;
-use crate::protocol::request::query_body;
 use crate::yaml::Document;
 use crate::{Draft, DraftStatement, Error, Request, Response, Setup, Transform, Value};
 use futures_util::future::LocalBoxFuture;
+use shotover_cql::protocol::envelope::{Header, Opcode, Version};
+use shotover_cql::protocol::handshake::Greeting;
+use shotover_cql::protocol::reply::Reply;
+use shotover_cql::protocol::request::query_body;
 use std::cell::RefCell;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::rc::Rc;

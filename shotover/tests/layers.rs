@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 /// From the top. A module imports only from those after it.
 const ORDER: &str = "simulation internals server admin testing config migrate source transforms chain cluster \
-                     observe message prepared net supervisor watched yaml throttle seam system_tables routing protocol cql as_base64";
+                     observe message prepared net supervisor watched yaml throttle seam";
 
 /// The path with no extension, since a module is a file or a folder.
 fn modules_in(folder: &Path) -> Vec<PathBuf> {
@@ -55,7 +55,8 @@ fn a_module_imports_only_from_those_below_it() {
 
 #[test]
 fn the_files_of_a_folder_do_not_import_each_other_in_a_circle() {
-    for folder in modules_in(Path::new("src")).into_iter().flat_map(with_descendants) {
+    let crates = ["src", "cql/src", "ring/src"].map(Path::new);
+    for folder in crates.into_iter().flat_map(modules_in).flat_map(with_descendants) {
         let imports = |module: PathBuf| (name(&module), names_after("super::", &code(&module)));
         let mut left: BTreeMap<_, _> = modules_in(&folder).into_iter().map(imports).collect();
         while let Some(leaf) = left.iter().find(|(_, imports)| imports.iter().all(|it| !left.contains_key(it))) {

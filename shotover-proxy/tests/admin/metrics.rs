@@ -145,7 +145,7 @@ fn names_in(path: &str) -> BTreeSet<String> {
 #[tokio::test]
 async fn the_dashboard_alerts_and_manual_name_what_is_served() {
     let metrics = every_metric().await;
-    for path in ["monitoring/dashboard.json", "monitoring/alerts.yaml"] {
+    for path in ["packaging/monitoring/dashboard.json", "packaging/monitoring/alerts.yaml"] {
         assert!(names_in(path).len() > 5, "{path}");
         names_in(path).iter().for_each(|name| assert!(metrics.sum(name, "") >= 0.0));
     }
@@ -155,10 +155,12 @@ async fn the_dashboard_alerts_and_manual_name_what_is_served() {
 #[test]
 fn the_alerts_fire_as_described_and_the_dashboards_queries_parse() {
     tools::run(
-        Command::new("promtool").args(["test", "rules", "alerts.test.yaml"]).current_dir(format!("{ROOT}/monitoring")),
+        Command::new("promtool")
+            .args(["test", "rules", "alerts.test.yaml"])
+            .current_dir(format!("{ROOT}/packaging/monitoring")),
     );
 
-    let dashboard = std::fs::read_to_string(format!("{ROOT}/monitoring/dashboard.json")).unwrap();
+    let dashboard = std::fs::read_to_string(format!("{ROOT}/packaging/monitoring/dashboard.json")).unwrap();
     let dashboard: serde_json::Value = serde_json::from_str(&dashboard.replace("$__rate_interval", "1m")).unwrap();
     let queries = port::items(&dashboard["panels"]).iter().flat_map(|panel| port::items(&panel["targets"]));
     let rules: Vec<_> =

@@ -3,10 +3,10 @@
 use super::{Consistency, Error, Value};
 use crate::message;
 use crate::prepared::PreparedRef;
-use crate::protocol::envelope::{Header, Opcode, Version, flags};
-use crate::protocol::parameters::{self, BoundValue, NamedValue, Options, Parameters, write_values};
-use crate::protocol::request::prepare_body;
-use crate::protocol::wire::{self, Reader, Writer};
+use shotover_cql::protocol::envelope::{Header, Opcode, Version, flags};
+use shotover_cql::protocol::parameters::{self, BoundValue, NamedValue, Options, Parameters, write_values};
+use shotover_cql::protocol::request::prepare_body;
+use shotover_cql::protocol::wire::{self, Reader, Writer};
 
 /// The fields of a request, open to change. See [`Request::edit`](super::Request::edit).
 ///

@@ -2,8 +2,8 @@
 
 use super::Transform;
 use crate::message::Notice;
-use crate::protocol::event::{Event, EventKind};
 use futures_util::future::select_all;
+use shotover_cql::protocol::event::{Event, EventKind};
 use std::net::SocketAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;

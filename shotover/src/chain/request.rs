@@ -1,11 +1,11 @@
 //! A request, as a transform sees it.
 
 use super::{Draft, Error, Kind, Statement, Target, Value};
-use crate::cql::{SystemKeyspace, without_values};
 use crate::message::{self, Recipient};
-use crate::protocol::envelope::{Header, Opcode};
-use crate::protocol::request::query_body;
 use serde::Deserialize;
+use shotover_cql::protocol::envelope::{Header, Opcode};
+use shotover_cql::protocol::request::query_body;
+use shotover_cql::text::{SystemKeyspace, without_values};
 use std::borrow::Cow;
 use std::fmt;
 use std::net::SocketAddr;

@@ -1,9 +1,9 @@
 //! A response, as a transform sees it.
 
 use super::{Error, Rows};
-use crate::protocol::envelope::Opcode;
-use crate::protocol::error::ErrorCode;
-use crate::protocol::reply::Reply;
+use shotover_cql::protocol::envelope::Opcode;
+use shotover_cql::protocol::error::ErrorCode;
+use shotover_cql::protocol::reply::Reply;
 use std::fmt::{self, Display};
 
 const VOID: i32 = 1;

@@ -1,9 +1,9 @@
 //! One page of rows, decoded for a transform that asks for it.
 
 use super::{Error, Kind, Request, Value};
-use crate::cql::{Class, Cursor};
-use crate::protocol::reply::Reply;
-use crate::protocol::wire::Writer;
+use shotover_cql::protocol::reply::Reply;
+use shotover_cql::protocol::wire::Writer;
+use shotover_cql::text::{Class, Cursor};
 
 const ROWS: i32 = 2;
 const GLOBAL_TABLE: i32 = 0x01;

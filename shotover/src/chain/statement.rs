@@ -2,9 +2,9 @@
 
 use super::Value;
 
-use crate::cql::{self, Extent, Fingerprint};
 use crate::message;
 use serde::Deserialize;
+use shotover_cql::text::{self as cql, Extent, Fingerprint};
 use std::borrow::Cow;
 
 /// What a statement does.

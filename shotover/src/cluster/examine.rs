@@ -6,9 +6,9 @@ use super::snapshot::Standing;
 use super::survey::{PeersColumns, Topology};
 use super::{Home, Scope, Settings, place};
 use crate::net::Address;
-use crate::protocol::envelope::Version;
-use crate::routing::Member;
-use crate::system_tables::Proxy;
+use shotover_cql::protocol::envelope::Version;
+use shotover_ring::routing::Member;
+use shotover_ring::system_tables::Proxy;
 
 /// Why a node could not be used.
 #[derive(Debug, thiserror::Error)]

@@ -5,9 +5,9 @@ use super::backoff::Backoff;
 use super::link::{Link, LinkError};
 use super::node::Node;
 
-use crate::protocol::envelope::{Opcode, Version};
-use crate::protocol::request::prepare_body;
 use crate::throttle::warn_throttled;
+use shotover_cql::protocol::envelope::{Opcode, Version};
+use shotover_cql::protocol::request::prepare_body;
 
 use std::time::Duration;
 use tokio::time::Instant;

@@ -2,11 +2,11 @@
 
 use super::link::Link;
 use super::{Cluster, Scope, Snapshot};
-use crate::cql::KeyColumn;
 use crate::net::Address;
-use crate::protocol::envelope::Version;
-use crate::routing::Token;
 use futures_util::future::{FutureExt, select_ok};
+use shotover_cql::protocol::envelope::Version;
+use shotover_cql::text::KeyColumn;
+use shotover_ring::routing::Token;
 
 use std::time::Duration;
 use tokio::time::{sleep, timeout};

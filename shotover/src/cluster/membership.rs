@@ -7,9 +7,9 @@ use super::Cluster;
 use super::link::{Link, LinkError};
 use super::node::{Expected, Node};
 use crate::message::Login;
-use crate::protocol::envelope::Version;
-use crate::protocol::table::Record;
 use serde::{Deserialize, Serialize};
+use shotover_cql::protocol::envelope::Version;
+use shotover_cql::protocol::table::Record;
 use std::collections::BTreeSet;
 use uuid::Uuid;
 

@@ -4,7 +4,7 @@
 //! connection never broke, so the driver has to be told what changed.
 
 use super::schema::Schema;
-use crate::protocol::event::Event;
+use shotover_cql::protocol::event::Event;
 
 pub(super) fn between(before: &Schema, after: &Schema) -> Vec<Event> {
     let mut events = Vec::new();
@@ -39,7 +39,7 @@ fn table_names(schema: &Schema) -> impl Iterator<Item = (&String, &String)> {
 mod tests {
     use super::*;
     use crate::cluster::schema::TableSchema;
-    use crate::routing::Replication;
+    use shotover_ring::routing::Replication;
 
     fn schema(tables: &[(&str, &str, u64)]) -> Schema {
         let mut schema = Schema::default();

@@ -41,9 +41,9 @@ use crate::prepared::{Cache, ClusterId, NodeId};
 use crate::supervisor::Supervisor;
 use node::Node;
 
-use crate::protocol::handshake::Greeting;
 use crate::watched::Watched;
 use membership::Membership;
+use shotover_cql::protocol::handshake::Greeting;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};

@@ -7,8 +7,8 @@ use super::survey::Topology;
 use super::{Home, Scope, Settings};
 use crate::message::Login;
 use crate::net::Address;
-use crate::protocol::envelope::Version;
 use futures_util::future::join_all;
+use shotover_cql::protocol::envelope::Version;
 use std::collections::BTreeSet;
 
 /// How often an address that is no node's own is dialled, to see whether it spans data centers.

@@ -1,10 +1,10 @@
 //! Reads the keyspaces and tables out of one node's system tables.
 
 use super::link::{Link, LinkError};
-use crate::cql::{KeyColumn, KeyType};
-use crate::protocol::table::Record;
-use crate::routing::Replication;
 use crate::seam::HashMap;
+use shotover_cql::protocol::table::Record;
+use shotover_cql::text::{KeyColumn, KeyType};
+use shotover_ring::routing::Replication;
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 

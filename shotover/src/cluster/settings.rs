@@ -3,8 +3,8 @@
 use crate::message::Login;
 use crate::net::Address;
 use crate::net::tls::Connector;
-use crate::routing::Reach;
-use crate::system_tables::Proxy;
+use shotover_ring::routing::Reach;
+use shotover_ring::system_tables::Proxy;
 use std::net::SocketAddr;
 use std::time::Duration;
 

@@ -6,10 +6,10 @@
 use super::backoff::Backoff;
 use super::link::{Link, LinkError};
 use super::{Cluster, Home, Notice, Scope};
-use crate::protocol::event::{Event, EventKind};
-use crate::protocol::presence::Presence;
-use crate::system_tables::Proxy;
 use futures_util::future::join_all;
+use shotover_cql::protocol::event::{Event, EventKind};
+use shotover_cql::protocol::presence::Presence;
+use shotover_ring::system_tables::Proxy;
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::atomic::AtomicBool;

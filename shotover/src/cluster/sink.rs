@@ -4,14 +4,14 @@
 //! tables from which drivers would learn the nodes' addresses.
 
 use super::{Cluster, Dispatcher, Running, Scope};
-use crate::cql::Kind;
 use crate::message::{Call, Login, Notice, Request, Sink, SinkFactory, Statement};
+use shotover_cql::text::Kind;
 
-use crate::protocol::error::ErrorCode;
-use crate::protocol::handshake::Greeting;
-use crate::protocol::reply::Reply;
-use crate::system_tables::{Answer, SystemTable, gocql, polls_schema_version};
 use futures_util::future::{FutureExt, LocalBoxFuture};
+use shotover_cql::protocol::error::ErrorCode;
+use shotover_cql::protocol::handshake::Greeting;
+use shotover_cql::protocol::reply::Reply;
+use shotover_ring::system_tables::{Answer, SystemTable, gocql, polls_schema_version};
 use std::rc::Rc;
 use std::sync::Arc;
 use tokio::sync::broadcast;

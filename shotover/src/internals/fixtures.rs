@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use uuid::Uuid;
 
-use crate::cql::Bound;
-use crate::protocol::table::{Column, Table};
-use crate::routing::{Member, Replication};
-use crate::system_tables::{Facade, Proxy};
+use shotover_cql::protocol::table::{Column, Table};
+use shotover_cql::text::Bound;
+use shotover_ring::routing::{Member, Replication};
+use shotover_ring::system_tables::{Facade, Proxy};
 
 pub(super) const PARTITIONER: &str = "org.apache.cassandra.dht.Murmur3Partitioner";
 pub(super) const DATA_CENTER: &str = "dc1";

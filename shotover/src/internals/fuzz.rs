@@ -3,16 +3,16 @@
 use std::sync::LazyLock;
 
 use super::fixtures::{self, Always};
-use crate::cql::{KeyColumn, KeyPlan, KeyType, Outline};
-use crate::protocol::compression::Compression;
-use crate::protocol::decoder::{Decoder, Flow, Unreadable};
-use crate::protocol::encoder::Encoder;
-use crate::protocol::envelope::{Framing, Header, Opcode, Version};
-use crate::protocol::event::{Event, Registrations};
-use crate::protocol::handshake::{Greeting, Startup};
-use crate::protocol::reply::Reply;
-use crate::protocol::request::Layout;
-use crate::system_tables::{Answer, Facade, SystemTable, polls_schema_version};
+use shotover_cql::protocol::compression::Compression;
+use shotover_cql::protocol::decoder::{Decoder, Flow, Unreadable};
+use shotover_cql::protocol::encoder::Encoder;
+use shotover_cql::protocol::envelope::{Framing, Header, Opcode, Version};
+use shotover_cql::protocol::event::{Event, Registrations};
+use shotover_cql::protocol::handshake::{Greeting, Startup};
+use shotover_cql::protocol::reply::Reply;
+use shotover_cql::protocol::request::Layout;
+use shotover_cql::text::{KeyColumn, KeyPlan, KeyType, Outline};
+use shotover_ring::system_tables::{Answer, Facade, SystemTable, polls_schema_version};
 
 const MAX_BODY: usize = 2048;
 
@@ -160,8 +160,8 @@ pub fn cql_text(data: &[u8]) {
 /// Keeps the properties above true as the parsers change, between real runs of the fuzzer.
 #[cfg(test)]
 mod tests {
-    use crate::cql::tests::{seeded, token_soup};
     use proptest::prelude::*;
+    use shotover_cql::test_support::{seeded, token_soup};
 
     proptest! {
         #![proptest_config(seeded())]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::fixtures::{self, DATA_CENTER, PARTITIONER};
-use crate::routing::{Member, Replication, Ring};
+use shotover_ring::routing::{Member, Replication, Ring};
 
 /// What the system tables of such a cluster say.
 pub struct Description {

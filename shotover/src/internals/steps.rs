@@ -3,16 +3,16 @@
 use std::hint::black_box;
 
 use super::fixtures::{self, Always, DATA_CENTER, PARTITIONER};
-use crate::cql::{KeyColumn, KeyType, Outline};
-use crate::protocol::compression::Compression::{Lz4, Snappy};
-use crate::protocol::decoder::{Decoder, Flow};
-use crate::protocol::encoder::Encoder;
-use crate::protocol::envelope::{Framing, Header, Opcode, Version};
-use crate::protocol::reply::Reply;
-use crate::protocol::request::Layout;
-use crate::protocol::wire::Writer;
-use crate::routing::Ring;
-use crate::system_tables::{Answer, SystemTable};
+use shotover_cql::protocol::compression::Compression::{Lz4, Snappy};
+use shotover_cql::protocol::decoder::{Decoder, Flow};
+use shotover_cql::protocol::encoder::Encoder;
+use shotover_cql::protocol::envelope::{Framing, Header, Opcode, Version};
+use shotover_cql::protocol::reply::Reply;
+use shotover_cql::protocol::request::Layout;
+use shotover_cql::protocol::wire::Writer;
+use shotover_cql::text::{KeyColumn, KeyType, Outline};
+use shotover_ring::routing::Ring;
+use shotover_ring::system_tables::{Answer, SystemTable};
 
 /// Does the same work each time that it is called, and panics if the result is wrong.
 pub type Step = Box<dyn FnMut()>;

@@ -2,8 +2,8 @@
 
 use super::Request;
 use crate::net::Signal;
-use crate::protocol::error::ErrorCode;
-use crate::protocol::reply::Reply;
+use shotover_cql::protocol::error::ErrorCode;
+use shotover_cql::protocol::reply::Reply;
 use std::cell::Cell;
 use std::future::poll_fn;
 use std::net::SocketAddr;

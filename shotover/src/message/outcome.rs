@@ -1,10 +1,10 @@
 //! Whether a request may have run, and how its client is told so.
 
 use super::{Request, Statement};
-use crate::cql::{BatchType, Bound, Class, Cursor, Kind, Term};
-use crate::protocol::envelope::Opcode;
-use crate::protocol::error::{ErrorCode, WriteType};
-use crate::protocol::reply::Reply;
+use shotover_cql::protocol::envelope::Opcode;
+use shotover_cql::protocol::error::{ErrorCode, WriteType};
+use shotover_cql::protocol::reply::Reply;
+use shotover_cql::text::{BatchType, Bound, Class, Cursor, Kind, Term};
 use std::fmt::Display;
 
 impl Request {

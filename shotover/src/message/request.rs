@@ -3,12 +3,12 @@
 use super::Session;
 use super::budget::Charge;
 use super::statement::{Origin, Statement};
-use crate::cql::{Kind, Outline};
 use crate::prepared::{Definition, Prepared, PreparedRef};
-use crate::protocol::envelope::{Header, Opcode, Version, flags};
-use crate::protocol::parameters::Consistency;
-use crate::protocol::request::{Layout, prepare_body};
-use crate::protocol::wire::{self, Malformed, Writer};
+use shotover_cql::protocol::envelope::{Header, Opcode, Version, flags};
+use shotover_cql::protocol::parameters::Consistency;
+use shotover_cql::protocol::request::{Layout, prepare_body};
+use shotover_cql::protocol::wire::{self, Malformed, Writer};
+use shotover_cql::text::{Kind, Outline};
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;

@@ -1,8 +1,8 @@
 //! What a node keeps per connection, and so what decides which connections a client may share.
 
 use super::Account;
-use crate::protocol::envelope::Version;
 use crate::seam::HashSeed;
+use shotover_cql::protocol::envelope::Version;
 use std::cell::Cell;
 use std::fmt;
 use std::hash::{BuildHasher, Hash, Hasher};

@@ -2,10 +2,10 @@
 
 use super::{Call, Login};
 use crate::prepared::ClusterId;
-use crate::protocol::event::Event;
-use crate::protocol::handshake::Greeting;
-use crate::protocol::reply::Reply;
 use futures_util::future::LocalBoxFuture;
+use shotover_cql::protocol::event::Event;
+use shotover_cql::protocol::handshake::Greeting;
+use shotover_cql::protocol::reply::Reply;
 use std::rc::Rc;
 use std::sync::Arc;
 use tokio::sync::broadcast;

@@ -1,11 +1,11 @@
 //! One statement of a request, which answers the same questions whether it came as text or as an id.
 
-use crate::cql::{Bound, Fingerprint, Kind, Outline};
 use crate::prepared::PreparedRef;
-use crate::protocol::envelope::Version;
-use crate::protocol::parameters::NamedValue;
-use crate::protocol::request::Entry;
-use crate::protocol::wire;
+use shotover_cql::protocol::envelope::Version;
+use shotover_cql::protocol::parameters::NamedValue;
+use shotover_cql::protocol::request::Entry;
+use shotover_cql::protocol::wire;
+use shotover_cql::text::{Bound, Fingerprint, Kind, Outline};
 use std::borrow::Cow;
 
 #[derive(Clone, Copy)]
@@ -72,7 +72,7 @@ impl<'a> Statement<'a> {
 
     pub fn fingerprint(&self) -> Fingerprint {
         match self.origin {
-            Origin::Text { text, .. } => Fingerprint::of(text, self.kind(), self.keyspace().as_deref()),
+            Origin::Text { text, .. } => shotover_cql::text::fingerprint(text, self.kind(), self.keyspace().as_deref()),
             Origin::Prepared(prepared) => prepared.definition.fingerprint,
         }
     }

@@ -4,8 +4,8 @@
 //! wrongly applied would carry a write time too late for any copy to undo.
 
 use super::pin::unique_micros;
-use crate::cql::{BatchType, Cursor};
 use crate::{DraftStatement, Error, Kind, Request, Response};
+use shotover_cql::text::{BatchType, Cursor};
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
 

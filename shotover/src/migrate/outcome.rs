@@ -1,7 +1,7 @@
 //! What a response means: whether the request ran, and whether another response says the same.
 
-use crate::cql::is_plain_name;
 use crate::{Request, Response};
+use shotover_cql::text::is_plain_name;
 
 const SERVER_ERROR: i32 = 0x0000;
 const UNAVAILABLE: i32 = 0x1000;

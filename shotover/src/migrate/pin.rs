@@ -3,8 +3,8 @@
 //! A node gives a write without a timestamp its own time, and evaluates `now()` and its kin by itself. Here
 //! the proxy does both, once. A function's value goes in with a type hint, so that overloads resolve as before.
 
-use crate::cql::{Class, Cursor, Term};
 use crate::{DraftStatement, Error, Request, Statement, Value};
+use shotover_cql::text::{Class, Cursor, Term};
 use std::ops::Range;
 
 use std::sync::atomic::AtomicI64;

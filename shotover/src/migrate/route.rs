@@ -2,8 +2,8 @@
 
 use crate::chain::Onward;
 use crate::message::{Identity, Login, Sink};
-use crate::protocol::envelope::Opcode;
 use crate::{Kind, Request, Response};
+use shotover_cql::protocol::envelope::Opcode;
 use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;

@@ -1,8 +1,8 @@
 //! A TCP connection, with or without TLS, that owns no read buffer.
 
-use crate::protocol::encoder::Encoder;
 use crate::seam::{self, TcpStream};
 use rustix::io::Errno;
+use shotover_cql::protocol::encoder::Encoder;
 use std::cell::Cell;
 use std::io;
 use std::ops::ControlFlow;

@@ -2,10 +2,10 @@
 
 use super::tally::{PerThread, Tally};
 use super::{lock, shortened};
-use crate::protocol::envelope::Version;
-use crate::protocol::wire::Reader;
 use crate::seam::HashMap;
 use serde::{Deserialize, Serialize};
+use shotover_cql::protocol::envelope::Version;
+use shotover_cql::protocol::wire::Reader;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 

@@ -3,10 +3,10 @@
 use super::clients::Who;
 use super::tally::PerThread;
 use super::{Histogram, lock};
-use crate::cql::{Fingerprint, without_values};
 use crate::message::Statement;
-use crate::protocol::error::ErrorCode;
 use crate::seam::HashMap;
+use shotover_cql::protocol::error::ErrorCode;
+use shotover_cql::text::{Fingerprint, without_values};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 

@@ -4,9 +4,9 @@
 //! a client that executes one is told to prepare it again.
 
 use super::{ClusterId, Prepared, PreparedRef};
-use crate::cql::Kind;
 use crate::seam::{HashMap, HashSet};
 use crate::throttle::warn_throttled;
+use shotover_cql::text::Kind;
 use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
 use std::sync::atomic::Ordering::Relaxed;

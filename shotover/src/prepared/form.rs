@@ -1,9 +1,9 @@
 //! A statement as one cluster knows it.
 
 use super::Definition;
-use crate::cql::{KeyColumn, KeyPlan};
-use crate::protocol::result::{PreparedResult, Shape};
 use crate::seam::HashMap;
+use shotover_cql::protocol::result::{PreparedResult, Shape};
+use shotover_cql::text::{KeyColumn, KeyPlan};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use tokio::time::Instant;
 

@@ -6,12 +6,12 @@ mod form;
 pub(crate) use cache::{Cache, CacheLimits, WorkerCache};
 pub(crate) use form::{ClusterId, Form, NodeId};
 
-use crate::cql::{Fingerprint, Outline};
-use crate::protocol::envelope::Version;
-use crate::protocol::reply::Reply;
-use crate::protocol::result::Shape;
-use crate::protocol::wire::Malformed;
 use arc_swap::ArcSwap;
+use shotover_cql::protocol::envelope::Version;
+use shotover_cql::protocol::reply::Reply;
+use shotover_cql::protocol::result::Shape;
+use shotover_cql::protocol::wire::Malformed;
+use shotover_cql::text::{Fingerprint, Outline};
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -35,7 +35,7 @@ impl Definition {
         let outline = Outline::of(text);
         let keyspace = outline.keyspace(text).as_deref().or(prepared_in).map(String::from);
         Self {
-            fingerprint: Fingerprint::of(text, outline.kind(), keyspace.as_deref()),
+            fingerprint: shotover_cql::text::fingerprint(text, outline.kind(), keyspace.as_deref()),
             keyspace,
             table: outline.table(text).map(String::from),
             prepared_in: prepared_in.map(Arc::from),

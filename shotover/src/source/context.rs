@@ -3,7 +3,7 @@
 use super::limits::Limits;
 use crate::message::{Account, Sink, SinkFactory};
 use crate::prepared::{Cache, WorkerCache};
-use crate::protocol::presence::Presence;
+use shotover_cql::protocol::presence::Presence;
 use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
 use std::rc::Rc;

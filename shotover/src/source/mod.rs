@@ -24,10 +24,10 @@ pub(crate) use transfer::{Baggage, Parcel, Verdict};
 
 use crate::message::{Account, Notice, WorkerSinks};
 use crate::observe::ClientMeter;
-use crate::protocol::event::Event;
 use crate::supervisor::Supervisor;
 use client::Client;
 use context::{Active, SourceContext};
+use shotover_cql::protocol::event::Event;
 use slab::Slab;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;

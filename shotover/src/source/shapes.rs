@@ -8,14 +8,14 @@
 //! The types of a statement's markers can change too, and no version guards those. A client that has not been told
 //! the new ones gets UNPREPARED before anything is sent.
 
-use crate::cql::Kind;
 use crate::message::{Request, Statement};
 use crate::prepared::Prepared;
-use crate::protocol::envelope::Version;
-use crate::protocol::reply::Reply;
-use crate::protocol::result::{PreparedResult, Shape};
 use crate::seam::HashMap;
 use serde::{Deserialize, Serialize};
+use shotover_cql::protocol::envelope::Version;
+use shotover_cql::protocol::reply::Reply;
+use shotover_cql::protocol::result::{PreparedResult, Shape};
+use shotover_cql::text::Kind;
 
 /// Beyond this all are forgotten, which costs the client one more PREPARE of each.
 const MOST_REMEMBERED: usize = 1024;

@@ -5,7 +5,7 @@ use super::client::Client;
 use super::departure::Departure;
 use super::state::Phase;
 use super::transfer::Parcel;
-use crate::protocol::presence::Presence;
+use shotover_cql::protocol::presence::Presence;
 use std::rc::Rc;
 use std::time::Duration;
 use tokio::sync::mpsc;

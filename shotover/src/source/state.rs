@@ -2,8 +2,8 @@
 
 use super::shapes::Shapes;
 use crate::message::Session;
-use crate::protocol::envelope::{Framing, Version};
-use crate::protocol::event::Registrations;
+use shotover_cql::protocol::envelope::{Framing, Version};
+use shotover_cql::protocol::event::Registrations;
 use std::rc::Rc;
 
 /// Everything that the client has told the proxy. It owns nothing of any node's.

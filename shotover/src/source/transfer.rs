@@ -4,10 +4,10 @@ use super::shapes::Shapes;
 use super::state::{Stage, State};
 use crate::message::{Identity, Login};
 use crate::observe::Introduction;
-use crate::protocol::decoder::Backlog;
-use crate::protocol::envelope::{Framing, Version};
-use crate::protocol::event::Registrations;
 use serde::{Deserialize, Serialize};
+use shotover_cql::protocol::decoder::Backlog;
+use shotover_cql::protocol::envelope::{Framing, Version};
+use shotover_cql::protocol::event::Registrations;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use tokio::sync::oneshot;
@@ -40,7 +40,7 @@ pub(crate) struct Baggage {
     /// Requests, whole or in part, that were read and not yet handled.
     input: Backlog,
     /// Replies that were not yet written, already framed.
-    #[serde(with = "crate::as_base64")]
+    #[serde(with = "shotover_cql::as_base64")]
     unsent: Vec<u8>,
 }
 

@@ -79,7 +79,7 @@ impl QueryCounter {
 
 #[cold]
 fn label_by_words(text: &str) -> Option<usize> {
-    let mut cursor = crate::cql::Cursor::new(text);
+    let mut cursor = shotover_cql::text::Cursor::new(text);
     let words = std::iter::from_fn(|| Some(cursor.take_name()?.name(text).to_ascii_uppercase()));
     let words: Vec<_> = words.take(5).filter(|word| !["OR", "REPLACE", "CUSTOM", "ALL"].contains(&&**word)).collect();
     let opening = words.join(" ").replace("COLUMNFAMILY", "TABLE").replace("SCHEMA", "KEYSPACE") + " ";

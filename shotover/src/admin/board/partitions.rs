@@ -2,10 +2,10 @@
 
 use super::recent::{Period, TRACE, share, tidy};
 use crate::admin::overview::Overview;
-use crate::cql::{KeyColumn, KeyType};
 use crate::observe::partitions::PartitionSamples;
 use crate::seam::HashMap;
 use serde_json::{Value, json};
+use shotover_cql::text::{KeyColumn, KeyType};
 use uuid::Uuid;
 
 const MOST_TABLES: usize = 128;

@@ -1,10 +1,10 @@
 //! The statements that weigh most, by time, requests, errors or bytes.
 
 use super::recent::{History, Period, TRACE, milliseconds, share, tidy};
-use crate::cql::Fingerprint;
 use crate::observe::statements::{Description, StatementSamples, Usage};
 use crate::seam::{HashMap, HashSet};
 use serde_json::{Value, json};
+use shotover_cql::text::Fingerprint;
 use std::sync::Arc;
 
 /// By each of the four measures.

@@ -4,9 +4,9 @@ use super::{Control, Parting};
 use crate::cluster::link::{Link, LinkError};
 use crate::cluster::{Expected, Scope};
 use crate::net::Address;
-use crate::protocol::envelope::Version;
-use crate::protocol::handshake::Greeting;
 use crate::throttle::warn_throttled;
+use shotover_cql::protocol::envelope::Version;
+use shotover_cql::protocol::handshake::Greeting;
 use std::sync::Arc;
 use tracing::{debug, warn};
 

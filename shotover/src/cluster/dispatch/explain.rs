@@ -3,8 +3,8 @@
 use super::{Attempt, Dispatcher};
 use crate::cluster::NodeReport;
 use crate::message::{Call, Request};
-use crate::routing::Wish;
 use futures_util::future::join_all;
+use shotover_ring::routing::Wish;
 use std::collections::BTreeSet;
 use tokio::time::Instant;
 

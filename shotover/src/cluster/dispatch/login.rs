@@ -11,11 +11,11 @@ use crate::message::Login;
 use crate::net::Address;
 use crate::throttle::warn_throttled;
 
-use crate::protocol::envelope::Version;
-use crate::protocol::error::ErrorCode;
-use crate::protocol::reply::Reply;
 use crate::seam::HashMap;
 use futures_util::future::{FutureExt, LocalBoxFuture, Shared};
+use shotover_cql::protocol::envelope::Version;
+use shotover_cql::protocol::error::ErrorCode;
+use shotover_cql::protocol::reply::Reply;
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;

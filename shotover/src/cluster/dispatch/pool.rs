@@ -9,10 +9,10 @@ use super::{Attempt, Dispatcher};
 use crate::message::Identity;
 use crate::observe::Limit;
 use crate::prepared::NodeId;
-use crate::protocol::error::ErrorCode;
-use crate::protocol::reply::Reply;
 use crate::seam::HashMap;
 use crate::throttle::warn_throttled;
+use shotover_cql::protocol::error::ErrorCode;
+use shotover_cql::protocol::reply::Reply;
 use std::borrow::Cow;
 use std::rc::Rc;
 

@@ -9,12 +9,12 @@ use super::{Attempt, Dispatcher, History};
 use crate::message::{Call, Request};
 use crate::prepared::{Prepared, PreparedRef};
 
-use crate::protocol::error::ErrorCode;
-use crate::protocol::reply::Reply;
 use crate::seam::HashSet;
 use futures_util::StreamExt;
 use futures_util::future::try_join_all;
 use futures_util::stream::FuturesUnordered;
+use shotover_cql::protocol::error::ErrorCode;
+use shotover_cql::protocol::reply::Reply;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;

@@ -3,11 +3,11 @@
 use super::view::{Peer, View};
 use super::{Attempt, Dispatcher};
 use crate::cluster::Snapshot;
-use crate::cql::{Kind, SystemKeyspace};
 use crate::message::{Request, Statement};
+use shotover_cql::text::{Kind, SystemKeyspace};
 
 use crate::prepared::Form;
-use crate::routing::{Candidate, Wish};
+use shotover_ring::routing::{Candidate, Wish};
 use std::rc::Rc;
 
 /// When every node is out, a request tries this many before it fails.

@@ -6,8 +6,8 @@ use crate::cluster::Snapshot;
 use crate::cluster::node::Node;
 
 use crate::observe::PeerMeter;
-use crate::routing::Load;
 use crate::seam::HashMap;
+use shotover_ring::routing::Load;
 
 use std::rc::Rc;
 use std::sync::Arc;

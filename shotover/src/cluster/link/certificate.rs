@@ -8,8 +8,8 @@ use crate::cluster::Settings;
 use crate::message::Login;
 use crate::net::Address;
 use crate::net::tls::Connector;
-use crate::protocol::envelope::Version;
-use crate::protocol::error::ErrorCode;
+use shotover_cql::protocol::envelope::Version;
+use shotover_cql::protocol::error::ErrorCode;
 
 /// See [`Link::start`].
 pub(super) async fn start(

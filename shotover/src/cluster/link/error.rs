@@ -3,7 +3,7 @@
 use crate::cluster::liveness::SILENCE_TIMEOUT;
 use crate::message::Login;
 use crate::net::{self, tls};
-use crate::protocol::reply::Reply;
+use shotover_cql::protocol::reply::Reply;
 use std::fmt::Display;
 use std::io;
 use std::time::Duration;

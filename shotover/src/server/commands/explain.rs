@@ -2,14 +2,14 @@
 
 use super::{Cli, primary_settings, say, survey};
 use crate::cluster::{Dispatcher, Explanation, NodeReport, Running, Scope, Services, Way};
-use crate::cql::{Kind, without_values};
 use crate::message::{Identity, Request, Session, Statement};
 use crate::prepared::{Cache, CacheLimits};
-use crate::protocol::envelope::{Header, Opcode, Version};
-use crate::protocol::request::query_body;
 use crate::server::cli::ExplainArguments;
-use crate::system_tables::SystemTable;
 use anyhow::{Result, anyhow};
+use shotover_cql::protocol::envelope::{Header, Opcode, Version};
+use shotover_cql::protocol::request::query_body;
+use shotover_cql::text::{Kind, without_values};
+use shotover_ring::system_tables::SystemTable;
 use std::fmt::Display;
 
 use tokio::time::Instant;

@@ -21,9 +21,9 @@ pub(super) use predecessor::answer;
 pub(super) use successor::Predecessor;
 
 use crate::cluster::Memory;
-use crate::protocol::result::Shape;
 use crate::source::Baggage;
 use serde::{Deserialize, Serialize};
+use shotover_cql::protocol::result::Shape;
 use std::net::SocketAddr;
 use std::num::NonZeroU16;
 use std::time::Duration;

@@ -1,8 +1,8 @@
 //! The keys of QueryRules in the topology file.
 
 use crate::Kind;
-use crate::cql::{Fingerprint, timestamp};
 use serde::Deserialize;
+use shotover_cql::text::{Fingerprint, timestamp};
 use std::net::IpAddr;
 use std::num::NonZeroU32;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};

@@ -1,7 +1,7 @@
 //! What the rules need to know of a statement's text.
 
-use crate::cql::{Cursor, Fingerprint, Outline, members};
 use crate::{Kind, Statement};
+use shotover_cql::text::{Cursor, Fingerprint, Outline, members};
 
 /// Its own, or that of a statement in its batch or transaction.
 pub(super) fn has_fingerprint(statement: Statement, wanted: Fingerprint) -> bool {
@@ -9,7 +9,11 @@ pub(super) fn has_fingerprint(statement: Statement, wanted: Fingerprint) -> bool
         let text = &statement.text()[span];
         let outline = Outline::of(text);
         let keyspace = outline.keyspace(text);
-        Fingerprint::of(text, outline.kind(), keyspace.as_deref().or(statement.inner.current_keyspace())) == wanted
+        shotover_cql::text::fingerprint(
+            text,
+            outline.kind(),
+            keyspace.as_deref().or(statement.inner.current_keyspace()),
+        ) == wanted
     };
     statement.fingerprint() == wanted || statement.kind() == Kind::Batch && members(statement.text()).any(is_wanted)
 }

@@ -1,0 +1,29 @@
+use shotover_bench::allocator::{Counting, allocations, exempt_this_thread};
+use shotover_bench::lockstep::{IN_FLIGHT, Rig, TRAFFIC};
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+const ROUNDS: usize = 200;
+
+/// Counts the worker alone: the control thread allocates whenever it polls the cluster.
+#[test]
+fn a_request_in_steady_state_allocates_nothing() {
+    exempt_this_thread();
+    let rig = Rig::start(exempt_this_thread);
+    let proxy = rig.host_proxy();
+    for traffic in TRAFFIC {
+        let before_connecting = allocations();
+        let mut round = rig.rounds(proxy, traffic);
+        let mut count_run = || {
+            let before = allocations();
+            (0..ROUNDS).for_each(|_| round());
+            allocations() - before
+        };
+        // Buffers grow at first, and a run that stalls for a second makes a heartbeat. But what
+        // a request or a round allocates shows in every run.
+        let runs = [(); 4].map(|()| count_run());
+        assert!(allocations() > before_connecting, "the worker's allocations are not being counted");
+        assert!(runs.contains(&0), "{}: {runs:?} allocations in runs of {ROUNDS} x {IN_FLIGHT} requests", traffic.name);
+    }
+}

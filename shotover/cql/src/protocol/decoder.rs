@@ -1,0 +1,271 @@
+//! Finds the envelopes in the bytes of one socket.
+//!
+//! Whole envelopes are lent straight out of the caller's buffer. Only one that a read cut in two is
+//! copied, and memory for it grows as its bytes arrive, never from the length it declares.
+
+use super::buffers::Buffer;
+use super::compression::Compression;
+use super::envelope::{Framing, FramingError, Header, flags};
+use super::segment::{self, SegmentHeader};
+use super::wire::Malformed;
+
+/// A decompressed body, or why it was passed over. Either way the next envelope can be read.
+pub type Body<'a> = Result<&'a [u8], Unreadable>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Unreadable {
+    #[error("a body of {0} bytes is too large")]
+    TooLarge(usize),
+    #[error(transparent)]
+    Malformed(#[from] Malformed),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Flow {
+    Continue,
+    /// Keep what follows for the next `feed`, which may bring no new bytes.
+    Pause,
+}
+
+#[derive(Debug)]
+pub struct Decoder {
+    framing: Framing,
+    segments: Remainder,
+    envelopes: Envelopes,
+}
+
+/// What a decoder holds, for another with the same framing to carry on from.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct Backlog {
+    #[serde(with = "crate::as_base64")]
+    segments: Vec<u8>,
+    #[serde(with = "crate::as_base64")]
+    envelopes: Vec<u8>,
+    to_skip: usize,
+}
+
+impl Backlog {
+    pub fn size(&self) -> usize {
+        self.segments.len() + self.envelopes.len()
+    }
+}
+
+impl Decoder {
+    pub fn new(max_body: usize) -> Self {
+        let envelopes = Envelopes { remainder: Remainder::default(), max_body, to_skip: 0 };
+        Self { framing: Framing::Bare, segments: Remainder::default(), envelopes }
+    }
+
+    /// It may change once, when paused after the last bare envelope.
+    #[inline]
+    pub fn set_framing(&mut self, framing: Framing) {
+        if let (Framing::Bare, Framing::Segments { .. }) = (self.framing, framing) {
+            std::mem::swap(&mut self.segments, &mut self.envelopes.remainder);
+        }
+        self.framing = framing;
+    }
+
+    pub fn set_max_body(&mut self, max_body: usize) {
+        self.envelopes.max_body = max_body;
+    }
+
+    /// Bytes received and not yet handed out.
+    pub fn held(&self) -> usize {
+        self.segments.0.len() + self.envelopes.remainder.0.len()
+    }
+
+    pub fn backlog(&self) -> Backlog {
+        let Envelopes { remainder, to_skip, .. } = &self.envelopes;
+        Backlog { segments: self.segments.0.to_vec(), envelopes: remainder.0.to_vec(), to_skip: *to_skip }
+    }
+
+    pub fn restore(&mut self, backlog: &Backlog) {
+        self.segments.keep(&backlog.segments);
+        self.envelopes.remainder.keep(&backlog.envelopes);
+        self.envelopes.to_skip = backlog.to_skip;
+    }
+
+    /// For a sender that has stalled: a few bytes of its may be sitting in a large reused buffer.
+    pub fn shrink(&mut self) {
+        for remainder in [&mut self.segments, &mut self.envelopes.remainder] {
+            if !remainder.0.is_empty() {
+                remainder.0.writable().shrink_to_fit();
+            }
+        }
+    }
+
+    /// Gives up on the envelope that is partly here, if there is one: the rest of it will be skipped.
+    pub fn abandon(&mut self) -> Option<Header> {
+        let held = &mut self.envelopes.remainder.0;
+        let (header, length) = Header::read(held).ok()??;
+        self.envelopes.to_skip = (Header::LENGTH + length).checked_sub(held.len())?;
+        held.release();
+        Some(header)
+    }
+
+    pub fn feed(
+        &mut self,
+        input: &[u8],
+        mut handle: impl FnMut(Header, Body<'_>) -> Flow,
+    ) -> Result<Flow, FramingError> {
+        match self.framing {
+            Framing::Bare => self.envelopes.feed(input, None, &mut handle),
+            Framing::Compressed(compression) => self.envelopes.feed(input, Some(compression), &mut handle),
+            Framing::Segments { lz4 } => self.feed_segments(input, lz4, &mut handle),
+        }
+    }
+
+    fn feed_segments(
+        &mut self,
+        input: &[u8],
+        lz4: bool,
+        handle: &mut impl FnMut(Header, Body<'_>) -> Flow,
+    ) -> Result<Flow, FramingError> {
+        const SPLIT: FramingError = FramingError::Segment("it is self-contained, but an envelope crosses its edge");
+        let envelopes = &mut self.envelopes;
+        if envelopes.feed(&[], None, handle)? == Flow::Pause {
+            self.segments.keep(input);
+            return Ok(Flow::Pause);
+        }
+        self.segments.feed(input, |bytes| {
+            let Some(header) = SegmentHeader::read(bytes, lz4)? else {
+                return Ok(Step::Needs(segment::header_length(lz4)));
+            };
+            let length = header.segment_length();
+            let Some(segment) = bytes.get(..length) else { return Ok(Step::Needs(length)) };
+            if header.self_contained && envelopes.is_midway() {
+                return Err(SPLIT);
+            }
+            let mut scratch = Buffer::default();
+            let flow = envelopes.feed(header.payload(segment, &mut scratch)?, None, handle)?;
+            scratch.release();
+            if header.self_contained && flow == Flow::Continue && envelopes.is_midway() {
+                return Err(SPLIT);
+            }
+            Ok(Step::Took(length, flow))
+        })
+    }
+}
+
+#[derive(Debug)]
+struct Envelopes {
+    remainder: Remainder,
+    max_body: usize,
+    /// What is still to come of a refused body.
+    to_skip: usize,
+}
+
+impl Envelopes {
+    fn is_midway(&self) -> bool {
+        self.to_skip > 0 || !self.remainder.0.is_empty()
+    }
+
+    fn feed(
+        &mut self,
+        input: &[u8],
+        compression: Option<Compression>,
+        handle: &mut impl FnMut(Header, Body<'_>) -> Flow,
+    ) -> Result<Flow, FramingError> {
+        let Self { remainder, max_body, to_skip } = self;
+        remainder.feed(input, |bytes| {
+            if *to_skip > 0 {
+                let skipped = bytes.len().min(*to_skip);
+                *to_skip -= skipped;
+                return Ok(Step::Took(skipped, Flow::Continue));
+            }
+            let Some((header, length)) = Header::read(bytes)? else { return Ok(Step::Needs(Header::LENGTH)) };
+            if length > *max_body {
+                *to_skip = length;
+                return Ok(Step::Took(Header::LENGTH, handle(header, Err(Unreadable::TooLarge(length)))));
+            }
+            let end = Header::LENGTH + length;
+            let Some(body) = bytes.get(Header::LENGTH..end) else { return Ok(Step::Needs(end)) };
+            let mut scratch = Buffer::default();
+            let body = match compression {
+                Some(compression) if header.flags & flags::COMPRESSED != 0 => {
+                    decompress(compression, body, *max_body, &mut scratch)
+                }
+                // A node, too, ignores the flag where no compression applies to bodies.
+                _ => Ok(body),
+            };
+            let flow = handle(Header { flags: header.flags & !flags::COMPRESSED, ..header }, body);
+            scratch.release();
+            Ok(Step::Took(end, flow))
+        })
+    }
+}
+
+fn decompress<'a>(compression: Compression, body: &[u8], max_body: usize, scratch: &'a mut Buffer) -> Body<'a> {
+    // Some drivers set the flag on a heartbeat, which has no body to compress.
+    if body.is_empty() {
+        return Ok(&[]);
+    }
+    let length = compression.claimed_length(body)?;
+    if length > max_body {
+        return Err(Unreadable::TooLarge(length));
+    }
+    compression.decompress(body, length, scratch.writable())?;
+    Ok(scratch)
+}
+
+/// What a parser made of the bytes that it was shown.
+enum Step {
+    Took(usize, Flow),
+    /// It must be shown this many to make progress.
+    Needs(usize),
+}
+
+/// Bytes left over from earlier reads.
+#[derive(Debug, Default)]
+struct Remainder(Buffer);
+
+impl Remainder {
+    fn keep(&mut self, bytes: &[u8]) {
+        if !bytes.is_empty() {
+            self.0.writable().extend_from_slice(bytes);
+        }
+    }
+
+    /// Shows `parse` the remainder followed by `input`, copying no more of `input` than it must.
+    #[inline]
+    fn feed(
+        &mut self,
+        mut input: &[u8],
+        mut parse: impl FnMut(&[u8]) -> Result<Step, FramingError>,
+    ) -> Result<Flow, FramingError> {
+        let mut parsed = 0;
+        let flow = loop {
+            let held = &self.0[parsed..];
+            let from_input = held.is_empty();
+            let bytes = if from_input { input } else { held };
+            if bytes.is_empty() {
+                break Flow::Continue;
+            }
+            match parse(bytes)? {
+                Step::Took(count, flow) => {
+                    if from_input {
+                        input = &input[count..];
+                    } else {
+                        parsed += count;
+                    }
+                    if flow == Flow::Pause {
+                        break flow;
+                    }
+                }
+                Step::Needs(_) if from_input || input.is_empty() => break Flow::Continue,
+                Step::Needs(total) => {
+                    let (missing, rest) = input.split_at(input.len().min(total - held.len()));
+                    self.keep(missing);
+                    input = rest;
+                }
+            }
+        };
+        if parsed == self.0.len() {
+            self.0.release();
+        } else {
+            self.0.writable().drain(..parsed);
+        }
+        self.keep(input);
+        Ok(flow)
+    }
+}

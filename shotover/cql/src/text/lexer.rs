@@ -1,0 +1,337 @@
+//! Splits CQL text where Cassandra's own lexer does.
+//!
+//! The boundaries matter even in odd text: `SELECT peer, (double)1.FROM system.peers` is a valid read
+//! of the peers table, and has to be recognised as one.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use memchr::{memchr, memchr2, memmem};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Class {
+    /// A keyword or an unquoted name.
+    Word,
+    QuotedName,
+    /// Between single quotes or between `$$`.
+    String,
+    Integer,
+    Float,
+    Duration,
+    Blob,
+    Uuid,
+    Symbol(u8),
+    /// A string, name or comment that is never closed.
+    Unterminated,
+    #[default]
+    End,
+}
+
+/// A piece of the text, held as offsets so that it can be stored beside the text.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Lexeme {
+    pub class: Class,
+    start: u32,
+    end: u32,
+}
+
+/// The words that cannot be names unless quoted.
+const RESERVED: &str = "add allow alter and apply asc authorize batch begin by columnfamily create \
+    delete desc describe drop entries execute false from full grant if in index infinity insert \
+    into is keyspace limit materialized modify nan norecursive not null of on or order primary \
+    rename revoke schema select set table to token true truncate unlogged update use using view \
+    where with";
+
+impl Lexeme {
+    #[inline]
+    pub fn source(self, text: &str) -> &str {
+        text.get(self.start as usize..self.end as usize).unwrap_or_default()
+    }
+
+    /// Whether this is `keyword`, which must be given in lower-case letters.
+    #[inline(always)]
+    pub fn is(self, text: &str, keyword: &str) -> bool {
+        self.class == Class::Word
+            && (self.end - self.start) as usize == keyword.len()
+            && text
+                .as_bytes()
+                .get(self.start as usize..self.end as usize)
+                .is_some_and(|word| word.iter().zip(keyword.as_bytes()).all(|(byte, letter)| byte | 0x20 == *letter))
+    }
+
+    pub fn is_name(self) -> bool {
+        matches!(self.class, Class::Word | Class::QuotedName)
+    }
+
+    /// Whether this is one of `keywords`, which have spaces between them.
+    pub fn is_any(self, text: &str, keywords: &str) -> bool {
+        keywords.split(' ').any(|keyword| self.is(text, keyword))
+    }
+
+    pub fn is_reserved(self, text: &str) -> bool {
+        self.is_any(text, RESERVED)
+    }
+
+    /// Where it lies in the text.
+    pub fn span(self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+
+    /// The name that this stands for: folded to lower case, or unquoted.
+    pub fn name(self, text: &str) -> Cow<'_, str> {
+        let source = self.source(text);
+        if self.class == Class::QuotedName {
+            unquote(source, "\"", "\"\"")
+        } else if source.bytes().any(|byte| byte.is_ascii_uppercase()) {
+            Cow::Owned(source.to_ascii_lowercase())
+        } else {
+            Cow::Borrowed(source)
+        }
+    }
+
+    /// The same as comparing [`Self::name`], without allocating for upper-case text.
+    #[inline]
+    pub fn names(self, text: &str, name: &str) -> bool {
+        if self.class == Class::QuotedName {
+            return self.name(text) == name;
+        }
+        (self.end - self.start) as usize == name.len()
+            && self.source(text).bytes().zip(name.bytes()).all(|(a, b)| a.to_ascii_lowercase() == b)
+    }
+
+    /// The content of a string literal.
+    pub fn string(self, text: &str) -> Cow<'_, str> {
+        let source = self.source(text);
+        match source.strip_prefix("$$") {
+            Some(rest) => Cow::Borrowed(rest.strip_suffix("$$").unwrap_or(rest)),
+            None => unquote(source, "'", "''"),
+        }
+    }
+}
+
+fn unquote<'t>(source: &'t str, quote: &str, doubled: &str) -> Cow<'t, str> {
+    let inner = source.get(1..source.len().saturating_sub(1)).unwrap_or_default();
+    if inner.bytes().any(|byte| quote.as_bytes() == [byte]) {
+        Cow::Owned(inner.replace(doubled, quote))
+    } else {
+        Cow::Borrowed(inner)
+    }
+}
+
+const CONTINUES_WORD: [bool; 256] = {
+    let mut table = [false; 256];
+    let mut byte = 0;
+    while byte < table.len() {
+        table[byte] = (byte as u8).is_ascii_alphanumeric() || byte as u8 == b'_';
+        byte += 1;
+    }
+    table
+};
+
+const UUID_LENGTH: usize = 36;
+/// ISO 8601's other way to write a duration. Each 0 stands for a digit.
+const DATED_DURATION: &[u8] = b"P0000-00-00T00:00:00";
+
+#[derive(Clone)]
+pub(super) struct Lexer<'t> {
+    bytes: &'t [u8],
+    position: usize,
+}
+
+impl<'t> Lexer<'t> {
+    pub fn new(text: &'t str) -> Self {
+        // Offsets are 32 bits wide, which is more than the protocol can carry.
+        let bytes = text.as_bytes();
+        Self { bytes: bytes.get(..u32::MAX as usize).unwrap_or(bytes), position: 0 }
+    }
+
+    /// The next lexeme, past any spaces and comments; [`Class::End`] for ever after the last.
+    #[inline(always)]
+    pub fn next(&mut self) -> Lexeme {
+        // Most lexemes are a word or a mark after at most one space. Taking those here, with no
+        // call, saves a sixth of the instructions of a typical statement.
+        let start = self.position + usize::from(self.bytes.get(self.position) == Some(&b' '));
+        let (class, end) = match self.bytes.get(start) {
+            Some(b'a'..=b'z' | b'A'..=b'Z') => {
+                let mut end = start + 1;
+                while self.bytes.get(end).is_some_and(|byte| CONTINUES_WORD[usize::from(*byte)]) {
+                    end += 1;
+                }
+                // It may be the start of a UUID or a duration.
+                if self.bytes.get(end) == Some(&b'-') {
+                    return self.next_of_any_class();
+                }
+                (Class::Word, end)
+            }
+            Some(symbol @ (b'(' | b')' | b'*' | b',' | b'.' | b':'..=b'?')) => (Class::Symbol(*symbol), start + 1),
+            _ => {
+                self.position = start;
+                return self.next_of_any_class();
+            }
+        };
+        self.position = end;
+        Lexeme { class, start: start as u32, end: end as u32 }
+    }
+
+    #[inline(never)]
+    fn next_of_any_class(&mut self) -> Lexeme {
+        loop {
+            let start = self.position;
+            let rest = self.bytes.get(start..).unwrap_or_default();
+            let (class, length) = match rest {
+                [] => (Class::End, 0),
+                [b' ' | b'\t' | b'\n' | b'\r', ..] => {
+                    self.position += 1;
+                    continue;
+                }
+                [b'P', ..] if starts_with_dated_duration(rest) => (Class::Duration, DATED_DURATION.len()),
+                [b'-', unsigned @ ..] if starts_with_dated_duration(unsigned) => {
+                    (Class::Duration, 1 + DATED_DURATION.len())
+                }
+                [b'a'..=b'z' | b'A'..=b'Z', ..] => {
+                    let length = count(rest, |byte| CONTINUES_WORD[usize::from(byte)]);
+                    if length == 8 && starts_with_uuid(rest) {
+                        (Class::Uuid, UUID_LENGTH)
+                    } else {
+                        (Class::Word, length)
+                    }
+                }
+                [b'-', b'-', ..] | [b'/', b'/' | b'*', ..] => match comment(rest) {
+                    Some(length) => {
+                        self.position += length;
+                        continue;
+                    }
+                    None => (Class::Unterminated, rest.len()),
+                },
+                [b'0'..=b'9', ..] | [b'-', b'0'..=b'9', ..] => number(rest),
+                [b'-', ..] => negated_word(rest),
+                [b'\'', ..] => quoted(rest, b'\'', Class::String),
+                [b'"', ..] => quoted(rest, b'"', Class::QuotedName),
+                [b'$', b'$', content @ ..] => match memmem::find(content, b"$$") {
+                    Some(length) => (Class::String, length + 4),
+                    None => (Class::Unterminated, rest.len()),
+                },
+                [symbol, ..] => (Class::Symbol(*symbol), 1),
+            };
+            self.position += length;
+            return Lexeme { class, start: start as u32, end: self.position as u32 };
+        }
+    }
+}
+
+#[inline(always)]
+fn count(bytes: &[u8], accept: impl Fn(u8) -> bool) -> usize {
+    bytes.iter().position(|byte| !accept(*byte)).unwrap_or(bytes.len())
+}
+
+fn after(bytes: &[u8], offset: usize) -> &[u8] {
+    bytes.get(offset..).unwrap_or_default()
+}
+
+fn digits(bytes: &[u8], offset: usize) -> usize {
+    count(after(bytes, offset), |byte| byte.is_ascii_digit())
+}
+
+fn starts_with_any(bytes: &[u8], prefixes: &[&str]) -> Option<usize> {
+    let matches =
+        |prefix: &&&str| bytes.get(..prefix.len()).is_some_and(|head| head.eq_ignore_ascii_case(prefix.as_bytes()));
+    prefixes.iter().find(matches).map(|prefix| prefix.len())
+}
+
+/// The length of a comment. Cassandra does not let the end of the text close a line comment.
+#[cold]
+fn comment(bytes: &[u8]) -> Option<usize> {
+    match bytes {
+        [b'/', b'*', content @ ..] => memmem::find(content, b"*/").map(|length| length + 4),
+        _ => memchr2(b'\n', b'\r', bytes).map(|length| length + 1),
+    }
+}
+
+fn quoted(bytes: &[u8], quote: u8, class: Class) -> (Class, usize) {
+    let mut length = 1;
+    while let Some(offset) = memchr(quote, after(bytes, length)) {
+        length += offset + 1;
+        if bytes.get(length) != Some(&quote) {
+            return (class, length);
+        }
+        length += 1;
+    }
+    (Class::Unterminated, bytes.len())
+}
+
+fn starts_with_uuid(bytes: &[u8]) -> bool {
+    bytes.first_chunk::<UUID_LENGTH>().is_some_and(|uuid| {
+        [8, 13, 18, 23].iter().all(|dash| uuid[*dash] == b'-')
+            && uuid.iter().filter(|byte| byte.is_ascii_hexdigit()).count() == 32
+    })
+}
+
+fn starts_with_dated_duration(bytes: &[u8]) -> bool {
+    let fits = |(byte, model): (&u8, &u8)| byte == model || *model == b'0' && byte.is_ascii_digit();
+    bytes.len() >= DATED_DURATION.len() && bytes.iter().zip(DATED_DURATION).all(fits)
+}
+
+fn number(bytes: &[u8]) -> (Class, usize) {
+    if starts_with_uuid(bytes) {
+        return (Class::Uuid, UUID_LENGTH);
+    }
+    if let [b'0', b'x' | b'X', hex @ ..] = bytes {
+        return (Class::Blob, 2 + count(hex, |byte| byte.is_ascii_hexdigit()));
+    }
+    let sign = usize::from(bytes.first() == Some(&b'-'));
+    let integer = sign + digits(bytes, sign);
+    let mut length = integer;
+    match after(bytes, integer) {
+        // `1..2` is a range of integers.
+        [b'.', b'.', b'.', ..] => return (Class::Float, integer + 1),
+        [b'.', b'.', ..] => return (Class::Integer, integer),
+        [b'.', ..] => length += 1 + digits(bytes, integer + 1),
+        [b'e' | b'E', ..] => {}
+        [b'A'..=b'Z' | b'a'..=b'z' | 0x80.., ..] => return duration_or_integer(bytes, integer),
+        _ => return (Class::Integer, integer),
+    }
+    if let [b'e' | b'E', exponent @ ..] = after(bytes, length) {
+        let sign = usize::from(matches!(exponent.first(), Some(b'+' | b'-')));
+        if let count @ 1.. = digits(exponent, sign) {
+            length += 1 + sign + count;
+        }
+    }
+    (if length == integer { Class::Integer } else { Class::Float }, length)
+}
+
+#[cold]
+fn duration_or_integer(bytes: &[u8], integer: usize) -> (Class, usize) {
+    const UNITS: &[&str] = &["mo", "ms", "us", "µs", "ns", "y", "w", "d", "h", "m", "s"];
+    let mut found = (Class::Integer, integer);
+    let mut length = integer;
+    while let Some(unit) = starts_with_any(after(bytes, length), UNITS) {
+        found = (Class::Duration, length + unit);
+        match digits(bytes, length + unit) {
+            0 => break,
+            count => length += unit + count,
+        }
+    }
+    found
+}
+
+/// `-NaN`, `-Infinity` and `-P1D` end where the constant ends, even if letters follow.
+#[cold]
+fn negated_word(bytes: &[u8]) -> (Class, usize) {
+    if let Some(length) = starts_with_any(bytes, &["-nan", "-infinity"]) {
+        return (Class::Float, length);
+    }
+    let mut found = (Class::Symbol(b'-'), 1);
+    if bytes.starts_with(b"-P") {
+        let mut length = 2;
+        loop {
+            length += usize::from(bytes.get(length) == Some(&b'T'));
+            let count = digits(bytes, length);
+            if count == 0 || !bytes.get(length + count).is_some_and(|unit| b"YMWDHS".contains(unit)) {
+                break;
+            }
+            length += count + 1;
+            found = (Class::Duration, length);
+        }
+    }
+    found
+}

@@ -1,0 +1,31 @@
+//! CQL text: what kind of statement it is, what it touches, and where its partition key is.
+//!
+//! Every unprepared request passes through here, so there is no syntax tree. One pass over the
+//! tokens fills an [`Outline`]. Judging syntax is left to the node: any text has an outline, and
+//! whatever is unclear yields "no key" rather than an error.
+
+mod batch;
+mod calendar;
+mod cursor;
+mod fingerprint;
+mod key;
+mod lexer;
+mod literal;
+mod outline;
+mod redact;
+mod system_keyspace;
+mod target;
+#[cfg(test)]
+mod tests;
+
+pub use batch::{BatchType, members};
+pub use calendar::timestamp;
+pub use cursor::{Cursor, Term};
+pub use fingerprint::{Fingerprint, fingerprint};
+pub use key::{Bound, KeyColumn, KeyPlan};
+pub use lexer::Class;
+pub use literal::KeyType;
+pub use outline::{Kind, Outline};
+pub use redact::{is_plain_name, without_values};
+pub use system_keyspace::SystemKeyspace;
+pub use target::{Extent, Target, targets};

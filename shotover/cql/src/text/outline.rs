@@ -1,0 +1,256 @@
+//! What one pass over a statement learns about it.
+
+use std::borrow::Cow;
+
+use smallvec::SmallVec;
+
+use super::batch::members;
+use super::cursor::{Cursor, Term};
+use super::lexer::{Class, Lexeme};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Select,
+    Insert,
+    Update,
+    Delete,
+    Batch,
+    Truncate,
+    Use,
+    Describe,
+    List,
+    /// CREATE, ALTER, DROP, GRANT, REVOKE, ADD IDENTITY, COMMENT ON and SECURITY LABEL.
+    Ddl,
+    #[default]
+    Unknown,
+}
+
+/// Columns past this many are not noted. If the key is among them, the statement has no key.
+const MAX_BINDINGS: usize = 512;
+
+/// A column that the statement fixes, and its value if that is a plain one.
+#[derive(Debug, Clone, Copy)]
+struct Binding {
+    column: Lexeme,
+    value: Option<Term>,
+}
+
+/// Holds offsets and no borrow, so it can be stored beside its text and reused for the next one.
+/// Methods that take a text expect the one that was read.
+#[derive(Debug, Clone, Default)]
+pub struct Outline {
+    kind: Kind,
+    keyspace: Option<Lexeme>,
+    table: Option<Lexeme>,
+    conditional: bool,
+    nesting: usize,
+    bindings: SmallVec<[Binding; 8]>,
+}
+
+impl Outline {
+    pub fn of(text: &str) -> Outline {
+        let mut outline = Outline::default();
+        outline.read(text);
+        outline
+    }
+
+    pub fn read(&mut self, text: &str) {
+        self.keyspace = None;
+        self.table = None;
+        self.conditional = false;
+        self.bindings.clear();
+
+        let cursor = &mut Cursor::new(text);
+        self.kind = self.read_data_statement(cursor).unwrap_or_else(|| self.read_other(cursor, text));
+        let writes = matches!(self.kind, Kind::Insert | Kind::Update | Kind::Delete | Kind::Batch);
+        while !cursor.at_end() {
+            // IF is reserved, so it cannot be a name.
+            self.conditional |= cursor.advance().is(text, "if") && writes;
+        }
+        self.nesting = cursor.deepest();
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    /// The keyspace that the text names; for a batch, that of its first statement.
+    /// A USE has one only if it is well formed.
+    pub fn keyspace<'t>(&self, text: &'t str) -> Option<Cow<'t, str>> {
+        self.keyspace.map(|name| name.name(text))
+    }
+
+    /// The table that the text names; for a batch, that of its first statement.
+    pub fn table<'t>(&self, text: &'t str) -> Option<Cow<'t, str>> {
+        self.table.map(|name| name.name(text))
+    }
+
+    /// Whether this is a write with an IF, or a batch that holds one.
+    pub fn is_conditional(&self) -> bool {
+        self.conditional
+    }
+
+    /// The deepest nesting of brackets, those of types included.
+    pub fn nesting(&self) -> usize {
+        self.nesting
+    }
+
+    /// The memory that it holds besides its own size, which can be several times the text's.
+    #[inline]
+    pub fn heap_bytes(&self) -> usize {
+        if self.bindings.spilled() { self.bindings.capacity() * size_of::<Binding>() } else { 0 }
+    }
+
+    /// The one value that the statement gives to `column`.
+    pub(super) fn value_of(&self, text: &str, column: &str) -> Option<Term> {
+        self.bindings.iter().find(|binding| binding.column.names(text, column))?.value
+    }
+
+    fn read_data_statement(&mut self, cursor: &mut Cursor) -> Option<Kind> {
+        let kind = if cursor.take("select") {
+            cursor.skip_past("from");
+            Kind::Select
+        } else if cursor.take("insert") {
+            cursor.take("into");
+            Kind::Insert
+        } else if cursor.take("update") {
+            Kind::Update
+        } else if cursor.take("delete") {
+            cursor.skip_past("from");
+            Kind::Delete
+        } else {
+            return None;
+        };
+        (self.keyspace, self.table) = cursor.take_qualified_name();
+        if kind == Kind::Insert {
+            self.read_inserted_values(cursor);
+        } else {
+            cursor.skip_past("where");
+            self.read_relations(cursor);
+        }
+        Some(kind)
+    }
+
+    fn read_other(&mut self, cursor: &mut Cursor, text: &str) -> Kind {
+        if cursor.take("begin") {
+            if !cursor.at_any("batch unlogged counter transaction") {
+                return Kind::Unknown;
+            }
+            if let Some(span) = members(text).next() {
+                let mut first = Cursor::new(&text[..span.end]);
+                while !first.at_end() && first.current().span().start < span.start {
+                    first.advance();
+                }
+                self.read_data_statement(&mut first);
+            }
+            Kind::Batch
+        } else if cursor.take("use") {
+            let name = cursor.take_name().filter(|name| !name.is_reserved(text));
+            self.keyspace = name.filter(|name| !name.name(text).is_empty() && cursor.take_end());
+            Kind::Use
+        } else if cursor.take("truncate") {
+            let _ = cursor.take("table") || cursor.take("columnfamily");
+            (self.keyspace, self.table) = cursor.take_qualified_name();
+            Kind::Truncate
+        } else if cursor.take("create") || cursor.take("alter") || cursor.take("drop") {
+            self.read_schema_object(cursor);
+            Kind::Ddl
+        } else if cursor.at_any("grant revoke add comment security") {
+            Kind::Ddl
+        } else if cursor.at_any("describe desc") {
+            Kind::Describe
+        } else if cursor.at("list") {
+            Kind::List
+        } else {
+            Kind::Unknown
+        }
+    }
+
+    /// Reads what follows CREATE, ALTER or DROP, as far as the name.
+    fn read_schema_object(&mut self, cursor: &mut Cursor) {
+        for modifier in ["or", "replace", "custom", "materialized"] {
+            cursor.take(modifier);
+        }
+        let mut take_any = |keywords: &[&str]| keywords.iter().any(|keyword| cursor.take(keyword));
+        let is_keyspace = take_any(&["keyspace", "schema"]);
+        let is_table = !is_keyspace && take_any(&["table", "columnfamily", "view"]);
+        if !(is_keyspace || is_table || take_any(&["type", "function", "aggregate", "index", "trigger"])) {
+            return;
+        }
+        if cursor.take("if") {
+            cursor.take("not");
+            cursor.take("exists");
+        }
+        let (keyspace, name) = if cursor.at("on") { (None, None) } else { cursor.take_qualified_name() };
+        (self.keyspace, self.table) = if cursor.take("on") {
+            // A table that is given no keyspace takes its index's.
+            let (own_keyspace, table) = cursor.take_qualified_name();
+            (own_keyspace.or(keyspace), table)
+        } else if is_keyspace {
+            (name, None)
+        } else {
+            (keyspace, name.filter(|_| is_table))
+        };
+    }
+
+    /// Reads `(a, b) VALUES (1, ?)`.
+    fn read_inserted_values(&mut self, cursor: &mut Cursor) {
+        if !cursor.take_symbol(b'(') {
+            return;
+        }
+        while let Some(column) = cursor.take_name() {
+            self.bind(column, None);
+            cursor.take_symbol(b',');
+        }
+        if !(cursor.take_symbol(b')') && cursor.take("values") && cursor.take_symbol(b'(')) {
+            return;
+        }
+        let ends_value = |cursor: &Cursor| {
+            cursor.depth() <= 1 && matches!(cursor.current().class, Class::Symbol(b',' | b')') | Class::End)
+        };
+        for binding in &mut self.bindings {
+            binding.value = cursor.take_term().filter(|_| ends_value(cursor));
+            while !ends_value(cursor) && !cursor.at_end() {
+                cursor.advance();
+            }
+            if !cursor.take_symbol(b',') {
+                break;
+            }
+        }
+    }
+
+    /// Reads a WHERE clause, and stops before an IF.
+    fn read_relations(&mut self, cursor: &mut Cursor) {
+        loop {
+            if let Some(column) = cursor.take_name()
+                && let Some(value) = single_value(cursor)
+                && matches!(cursor.current().class, Class::Word | Class::Symbol(b';') | Class::End)
+            {
+                self.bind(column, Some(value));
+            }
+            while !cursor.take("and") {
+                if cursor.at_end() || cursor.at("if") {
+                    return;
+                }
+                cursor.advance();
+            }
+        }
+    }
+
+    fn bind(&mut self, column: Lexeme, value: Option<Term>) {
+        if self.bindings.len() < MAX_BINDINGS {
+            self.bindings.push(Binding { column, value });
+        }
+    }
+}
+
+/// Reads `= value` or `IN (value)`.
+fn single_value(cursor: &mut Cursor) -> Option<Term> {
+    if cursor.take_symbol(b'=') {
+        cursor.take_term()
+    } else if cursor.take("in") && cursor.take_symbol(b'(') {
+        cursor.take_term().filter(|_| cursor.take_symbol(b')'))
+    } else {
+        None
+    }
+}

@@ -1,0 +1,121 @@
+//! Which node gets a request.
+//!
+//! Among equally eligible replicas this takes the better of two random ones. That spreads load almost as
+//! well as taking the best, without every worker and proxy rushing to the same node at once.
+
+use super::Load;
+use smallvec::SmallVec;
+use std::time::Instant;
+
+/// A replica that takes this many times as long as its rival loses, however idle it is.
+const SLOWER: f32 = 2.0;
+/// And this many times, for a while, to lose against another rack.
+const FAR_SLOWER: f32 = 4.0;
+
+#[derive(Clone, Copy)]
+pub struct Candidate<'a> {
+    pub is_up: bool,
+    pub in_rack: bool,
+    pub load: &'a Load,
+}
+
+/// What a request asks of the node that gets it. Nodes are indices, as in the ring.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Wish<'a> {
+    AnyNode,
+    /// The quickest of these.
+    Replica(&'a [u16]),
+    /// The first of these that is up, in whichever rack, so that every proxy picks the same.
+    FirstOf(&'a [u16]),
+}
+
+/// The nodes that may be used at all: those of the data center, and the proxy's rack among them.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Reach {
+    pub rack: Vec<u16>,
+    pub data_center: Vec<u16>,
+}
+
+pub struct Chooser {
+    random: fastrand::Rng,
+    turn: usize,
+    leave_slow_rack: bool,
+}
+
+impl Chooser {
+    pub fn new(random: fastrand::Rng, leave_slow_rack: bool) -> Self {
+        Self { random, turn: 0, leave_slow_rack }
+    }
+
+    /// A node that is up. `candidate` gives `None` for one that the request has already been to.
+    #[inline]
+    pub fn choose<'a>(
+        &mut self,
+        wish: Wish,
+        reach: &Reach,
+        now: Instant,
+        candidate: impl Fn(u16) -> Option<Candidate<'a>>,
+    ) -> Option<u16> {
+        let live = |node| candidate(node).filter(|candidate| candidate.is_up);
+        let wished = match wish {
+            Wish::AnyNode => None,
+            Wish::Replica(replicas) => self.best_replica(replicas, now, live),
+            Wish::FirstOf(nodes) => nodes.iter().copied().find(|&node| live(node).is_some()),
+        };
+        // Even with every replica out of our sight, another node may still reach one.
+        wished
+            .or_else(|| self.next_in_turn(&reach.rack, |node| live(node).is_some()))
+            .or_else(|| self.next_in_turn(&reach.data_center, |node| live(node).is_some()))
+    }
+
+    /// For when every node is out: one that passes `untried`, in the hope that it is back.
+    pub fn last_resort(&mut self, reach: &Reach, untried: impl Fn(u16) -> bool) -> Option<u16> {
+        self.next_in_turn(&reach.data_center, untried)
+    }
+
+    #[inline]
+    fn best_replica<'a>(
+        &mut self,
+        replicas: &[u16],
+        now: Instant,
+        live: impl Fn(u16) -> Option<Candidate<'a>>,
+    ) -> Option<u16> {
+        let mut best = |in_rack: bool| {
+            let eligible = |&node: &u16| live(node).filter(|it| it.in_rack == in_rack).map(|it| (node, it.load));
+            self.better_of_two(&replicas.iter().filter_map(eligible).collect::<SmallVec<[_; 4]>>(), now)
+        };
+        let Some((near, near_load)) = best(true) else { return best(false).map(|(far, _)| far) };
+        let is_good_neighbour = |&node: &u16| live(node).is_some_and(|it| it.in_rack && !it.load.is_sluggish(now));
+        if !near_load.is_sluggish(now) || replicas.iter().any(is_good_neighbour) {
+            return Some(near);
+        }
+        // A node in another rack whose latency is unknown is tried with one request at a time.
+        let far = best(false).filter(|(_, load)| {
+            near_load.is_slower_than(load, FAR_SLOWER, now) && (load.is_fresh(now) || load.in_flight() == 0)
+        });
+        Some(far.filter(|_| self.leave_slow_rack).map_or(near, |(far, _)| far))
+    }
+
+    #[inline]
+    fn better_of_two<'a>(&mut self, eligible: &[(u16, &'a Load)], now: Instant) -> Option<(u16, &'a Load)> {
+        let count = eligible.len();
+        if count < 2 {
+            return eligible.first().copied();
+        }
+        let index = self.random.usize(..count);
+        let (first, second) = (eligible[index], eligible[(index + self.random.usize(1..count)) % count]);
+        let second_wins = first.1.is_slower_than(second.1, SLOWER, now)
+            || second.1.in_flight() < first.1.in_flight() && !second.1.is_slower_than(first.1, SLOWER, now);
+        Some(if second_wins { second } else { first })
+    }
+
+    /// Carries on from the node that it last gave, so that the successor of a dead one gets no more than its share.
+    fn next_in_turn(&mut self, nodes: &[u16], usable: impl Fn(u16) -> bool) -> Option<u16> {
+        let node_at = |turn: usize| nodes[turn % nodes.len()];
+        self.turn = (1..=nodes.len()).map(|step| self.turn.wrapping_add(step)).find(|&turn| usable(node_at(turn)))?;
+        Some(node_at(self.turn))
+    }
+}
+
+#[cfg(test)]
+mod tests;

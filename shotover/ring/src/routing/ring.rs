@@ -1,0 +1,90 @@
+//! The token ring, with every keyspace's replicas worked out in advance.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::murmur3;
+use super::placement::{Placement, Rule, Site};
+use super::ranges::Ranges;
+use super::replication::Replication;
+
+/// A node, as the system tables describe it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Member {
+    pub data_center: String,
+    pub rack: String,
+    pub tokens: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Token(pub i64);
+
+/// Immutable: a change in the cluster makes a new one. The default knows no replicas.
+#[derive(Debug, Default)]
+pub struct Ring {
+    is_murmur3: bool,
+    ranges: Ranges,
+    /// Keyspaces that are placed alike in the local data center share a table.
+    keyspaces: HashMap<String, Arc<Placement>>,
+}
+
+impl Ring {
+    pub fn build(
+        partitioner: &str,
+        members: &[Member],
+        local_data_center: &str,
+        keyspaces: &BTreeMap<String, Replication>,
+    ) -> Ring {
+        let class = partitioner.strip_prefix("org.apache.cassandra.dht.").unwrap_or(partitioner);
+        if class != "Murmur3Partitioner" || members.len() > usize::from(u16::MAX) {
+            return Ring::default();
+        }
+        let (tokens, owners) = sorted_tokens(members);
+        let sites = sites(members, &owners, local_data_center);
+        let mut placements = BTreeMap::new();
+        let keyspaces = keyspaces.iter().filter_map(|(name, replication)| {
+            let rule = Rule::of(replication, local_data_center)?;
+            let build = || Arc::new(Placement::build(rule, &owners, &sites));
+            Some((name.clone(), placements.entry(rule).or_insert_with(build).clone()))
+        });
+        Ring { is_murmur3: true, ranges: Ranges::ending_at(tokens), keyspaces: keyspaces.collect() }
+    }
+
+    /// The token of a serialized partition key. `None` under a partitioner other than Murmur3.
+    pub fn token(&self, key: &[u8]) -> Option<Token> {
+        self.is_murmur3.then(|| Token(murmur3::token(key)))
+    }
+
+    /// The full replicas in the local data center, in ring order, as indices into the members
+    /// that the ring was built from. Empty when they are unknown.
+    pub fn replicas(&self, keyspace: &str, token: Token) -> &[u16] {
+        let Some(placement) = self.keyspaces.get(keyspace) else { return &[] };
+        placement.replicas(self.ranges.holding(token.0)).unwrap_or_default()
+    }
+}
+
+/// Every token and its owner. While a node is being replaced, two may claim one token.
+fn sorted_tokens(members: &[Member]) -> (Vec<i64>, Vec<u16>) {
+    let mut ring: Vec<(i64, u16)> = Vec::new();
+    for (member, index) in members.iter().zip(0..=u16::MAX) {
+        ring.extend(member.tokens.iter().filter_map(|token| Some((token.parse().ok()?, index))));
+    }
+    ring.sort_unstable();
+    ring.dedup_by_key(|(token, _)| *token);
+    ring.into_iter().unzip()
+}
+
+fn sites(members: &[Member], owners: &[u16], local_data_center: &str) -> Vec<Site> {
+    let mut owns_token = vec![false; members.len()];
+    for owner in owners {
+        owns_token[usize::from(*owner)] = true;
+    }
+    let mut racks = BTreeMap::new();
+    let sites = members.iter().enumerate().map(|(index, member)| Site {
+        is_local: owns_token[index] && member.data_center == local_data_center,
+        rack: *racks.entry((&member.data_center, &member.rack)).or_insert(index),
+    });
+    sites.collect()
+}
