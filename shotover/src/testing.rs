@@ -28,7 +28,7 @@
 //! ```
 
 use crate::chain::{ChainFactory, DeadEnd, Onward};
-use crate::message::{self, Call, Identity, Login, Notice, Recipient, Session, Sink, WorkerSinks};
+use crate::message::{self, Call, Identity, Login, Notice, Recipient, Session, Sink, Undiscovered, WorkerSinks};
 use crate::prepared::{Definition, Prepared, PreparedRef};
 use crate::yaml::Document;
 use crate::{Draft, DraftStatement, Error, Request, Response, Setup, Transform, Value};
@@ -103,7 +103,7 @@ impl Sink for StandIn {
         self.forwarded.borrow_mut().push(request);
     }
 
-    fn greeting(&self) -> LocalBoxFuture<'_, Result<Arc<Greeting>, String>> {
+    fn greeting(&self) -> LocalBoxFuture<'_, Result<Arc<Greeting>, Undiscovered>> {
         self.handshakes.greeting()
     }
 

@@ -1,6 +1,6 @@
 //! Keeps a fault that repeats from flooding the log.
 
-use std::sync::{Mutex, PoisonError};
+use parking_lot::Mutex;
 use std::time::Duration;
 use tokio::time::Instant;
 
@@ -14,7 +14,7 @@ impl Throttle {
     }
 
     pub fn admits(&self) -> bool {
-        let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = self.0.lock();
         // The throttles are the process's, and simulations that run side by side must not silence each other.
         let admitted = cfg!(test) || last.is_none_or(|last| last.elapsed() >= QUIET);
         if admitted {

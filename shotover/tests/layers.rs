@@ -65,3 +65,12 @@ fn the_files_of_a_folder_do_not_import_each_other_in_a_circle() {
         assert!(left.is_empty(), "in {folder:?} there is a circle among {:?}", left.keys());
     }
 }
+
+/// An unbiased one polls its branches in an order that no seed controls, so a simulation could not be replayed.
+#[test]
+fn every_select_is_biased() {
+    for module in modules_in(Path::new("src")).into_iter().flat_map(with_descendants) {
+        let is_biased = |rest: &str| rest.trim_start().starts_with("biased;");
+        assert!(code(&module).split("select! {").skip(1).all(is_biased), "{module:?} has a select! without `biased;`");
+    }
+}

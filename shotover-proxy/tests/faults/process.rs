@@ -89,3 +89,20 @@ async fn ten_thousand_idle_clients_cost_under_100_mebibytes() -> Result<()> {
     assert!(resident < 100);
     served(&mut clients[0]).await.map(drop)
 }
+
+#[tokio::test]
+async fn the_json_log_has_fields_for_the_node_the_client_and_the_role() -> Result<()> {
+    let limits = serde_json::json!({"max_unsent_reply_bytes": 2 * MIB});
+    let rig = Rig::start_with(one_node().role("ann", "secret"), |proxy| proxy.source_key("limits", limits)).await;
+    let rig = rig.expecting_trouble();
+    let mut client = rig.connector().login("ann", "secret").connect().await?;
+    rig.cluster.inject(Fault::LargeRow(MIB));
+    rig.send_reads(&mut client, "large", 20).await?;
+    let fields = rig.proxy.wait_for_complaint("Closing client").await.fields;
+    assert_eq!(fields["role"], "ann");
+    assert!(fields["client"].as_str().is_some_and(|client| client.parse::<std::net::SocketAddr>().is_ok()), "{fields}");
+
+    rig.cluster.stop(0).await;
+    assert_eq!(rig.proxy.wait_for_complaint("is down").await.fields["node"], rig.cluster.node(0).address.to_string());
+    Ok(())
+}

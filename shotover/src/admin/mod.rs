@@ -6,19 +6,20 @@ mod metrics;
 mod overview;
 mod readiness;
 
-pub(crate) use overview::Overview;
+pub(crate) use overview::{Log, Overview};
 
 use crate::net::http::{Endpoint, Http};
-use crate::observe::{Counter, Gauge, Limit, lock};
+use crate::observe::{Counter, Gauge, Limit};
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::Response;
 use axum::routing::{get, put};
 use axum::{Json, Router, middleware};
 use board::Board;
+use parking_lot::Mutex;
 use readiness::Readiness;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tokio::time::MissedTickBehavior;
@@ -27,9 +28,6 @@ use tracing::{error, info};
 const LARGEST_BODY: usize = 16 << 10;
 /// The page shows text that clients chose. Even if some became markup, it could run and load nothing.
 const CONTENT_POLICY: &str = "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'";
-
-/// Replaces the log's filter with these directives.
-pub(crate) type SetFilter = Arc<dyn Fn(&str) -> anyhow::Result<()> + Send + Sync>;
 
 /// Dropping it closes the port.
 pub(crate) struct Admin {
@@ -41,17 +39,16 @@ struct Shared {
     overview: Arc<Overview>,
     board: Mutex<Board>,
     readiness: Readiness,
-    set_filter: SetFilter,
 }
 
 /// Call it on the control thread. A port that cannot be opened is logged, and is no reason to stop serving.
-pub(crate) fn start(address: SocketAddr, http: &Http, overview: Arc<Overview>, set_filter: SetFilter) -> Option<Admin> {
+pub(crate) fn start(address: SocketAddr, http: &Http, overview: Arc<Overview>) -> Option<Admin> {
     Limit::register();
     if [true, false].into_iter().all(|succeeded| reloads(succeeded).get() == 0) {
         last_reload().set(1);
     }
     let board = Board::new(overview.clone(), Instant::now()).into();
-    let shared = Arc::new(Shared { overview, board, readiness: Readiness::default(), set_filter });
+    let shared = Arc::new(Shared { overview, board, readiness: Readiness::default() });
     let endpoint = http
         .serve(address, routes(shared.clone()))
         .inspect_err(|error| error!("Cannot serve metrics and status on {address}: {error}"))
@@ -88,7 +85,7 @@ async fn collect(shared: &Shared) {
     periods.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         periods.tick().await;
-        lock(&shared.board).advance(Instant::now());
+        shared.board.lock().advance(Instant::now());
     }
 }
 
@@ -98,7 +95,7 @@ fn routes(shared: Arc<Shared>) -> Router {
         .route("/", file("text/html; charset=utf-8", include_str!("page/index.html")))
         .route("/status.css", file("text/css; charset=utf-8", include_str!("page/status.css")))
         .route("/status.js", file("text/javascript; charset=utf-8", include_str!("page/status.js")))
-        .route("/status.json", get(async |State(shared): State<Arc<Shared>>| Json(lock(&shared.board).status())))
+        .route("/status.json", get(async |State(shared): State<Arc<Shared>>| Json(shared.board.lock().status())))
         .route("/metrics", get(serve_metrics))
         .route("/healthz", get(serve_health))
         .route("/readyz", get(serve_readiness))
@@ -109,7 +106,7 @@ fn routes(shared: Arc<Shared>) -> Router {
 }
 
 async fn serve_metrics(State(shared): State<Arc<Shared>>) -> ([(header::HeaderName, &'static str); 1], String) {
-    ([(header::CONTENT_TYPE, exposition::CONTENT_TYPE)], metrics::render(&shared.overview, &lock(&shared.board)))
+    ([(header::CONTENT_TYPE, exposition::CONTENT_TYPE)], metrics::render(&shared.overview, &shared.board.lock()))
 }
 
 async fn serve_health(State(shared): State<Arc<Shared>>) -> (StatusCode, String) {
@@ -120,7 +117,7 @@ async fn serve_health(State(shared): State<Arc<Shared>>) -> (StatusCode, String)
 }
 
 async fn serve_readiness(State(shared): State<Arc<Shared>>) -> (StatusCode, String) {
-    let is_being_answered = lock(&shared.board).nodes_are_answering();
+    let is_being_answered = shared.board.lock().nodes_are_answering();
     match shared.readiness.check(&shared.overview, is_being_answered).await {
         Ok(()) => (StatusCode::OK, "ready\n".into()),
         Err(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {why}\n")),
@@ -128,7 +125,7 @@ async fn serve_readiness(State(shared): State<Arc<Shared>>) -> (StatusCode, Stri
 }
 
 async fn set_filter(State(shared): State<Arc<Shared>>, directives: String) -> (StatusCode, String) {
-    match (shared.set_filter)(&directives) {
+    match shared.overview.log.set_filter(&directives) {
         Ok(()) => (StatusCode::OK, "Filter set".into()),
         // Not a 400, because scripts written for Shotover expect this.
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")),

@@ -1,12 +1,21 @@
 //! The part of a server's state that the operator's port shows.
 
 use crate::cluster::{Cluster, Services};
-use crate::observe::lock;
+use parking_lot::Mutex;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
+
+/// The log of the process that a server runs in.
+pub(crate) trait Log: Send + Sync {
+    /// Replaces the filter with these directives, whatever the file and `RUST_LOG` say.
+    fn set_filter(&self, directives: &str) -> anyhow::Result<()>;
+
+    fn dropped_lines(&self) -> usize;
+}
 
 pub(crate) struct Overview {
+    pub(super) log: Arc<dyn Log>,
     pub(super) services: Services,
     /// Those of the configuration in force.
     clusters: Mutex<Vec<Arc<Cluster>>>,
@@ -14,12 +23,12 @@ pub(crate) struct Overview {
 }
 
 impl Overview {
-    pub fn new(services: Services) -> Self {
-        Self { services, clusters: Mutex::default(), is_draining: AtomicBool::new(false) }
+    pub fn new(services: Services, log: Arc<dyn Log>) -> Self {
+        Self { log, services, clusters: Mutex::default(), is_draining: AtomicBool::new(false) }
     }
 
     pub fn set_clusters(&self, clusters: Vec<Arc<Cluster>>) {
-        *lock(&self.clusters) = clusters;
+        *self.clusters.lock() = clusters;
     }
 
     /// From now on `/readyz` fails.
@@ -32,7 +41,7 @@ impl Overview {
     }
 
     pub(super) fn clusters(&self) -> Vec<Arc<Cluster>> {
-        lock(&self.clusters).clone()
+        self.clusters.lock().clone()
     }
 
     /// The clusters that answer clients. A mirror is not among them: losing it must not take the proxy out.

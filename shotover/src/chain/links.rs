@@ -2,7 +2,7 @@
 
 use super::tasks::{self, Tasks};
 use super::{Error, Request, Response, Stage, StageFactory};
-use crate::message::{Call, Login, Notice, Sink, SinkFactory, WorkerSinks};
+use crate::message::{Call, Login, Notice, Sink, SinkFactory, Undiscovered, WorkerSinks};
 use crate::observe::TransformMeter;
 use crate::throttle::warn_throttled;
 use futures_util::future::{FutureExt, LocalBoxFuture, ready};
@@ -177,7 +177,7 @@ impl Sink for Onward {
         }
     }
 
-    fn greeting(&self) -> LocalBoxFuture<'_, Result<Arc<Greeting>, String>> {
+    fn greeting(&self) -> LocalBoxFuture<'_, Result<Arc<Greeting>, Undiscovered>> {
         self.links.sink.greeting()
     }
 
@@ -205,7 +205,7 @@ impl Sink for DeadEnd {
         call.answer(Reply::error(ErrorCode::SERVER, "Internal shotover error: the chain ended without an answer"));
     }
 
-    fn greeting(&self) -> LocalBoxFuture<'_, Result<Arc<Greeting>, String>> {
+    fn greeting(&self) -> LocalBoxFuture<'_, Result<Arc<Greeting>, Undiscovered>> {
         let greeting =
             Greeting { cql_versions: vec!["3.4.7".into()], highest_version: Version::V5, authenticator: None };
         ready(Ok(Arc::new(greeting))).boxed_local()

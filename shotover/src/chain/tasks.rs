@@ -6,10 +6,11 @@
 use crate::observe::Moment;
 use futures_util::future::LocalBoxFuture;
 use futures_util::task::AtomicWaker;
+use parking_lot::Mutex;
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::rc::Rc;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use tokio::time::Instant;
 
@@ -49,7 +50,7 @@ struct SlotWaker(usize, Arc<Woken>);
 
 impl Wake for SlotWaker {
     fn wake(self: Arc<Self>) {
-        let mut indices = self.1.indices.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut indices = self.1.indices.lock();
         indices.push(self.0);
         if indices.len() == 1 {
             self.1.driver.wake();
@@ -65,7 +66,7 @@ impl Tasks {
         tokio::task::spawn_local(poll_fn(move |cx| {
             let Some(tasks) = weak.upgrade() else { return Poll::Ready(()) };
             tasks.woken.driver.register(cx.waker());
-            std::mem::swap(&mut batch, &mut tasks.woken.indices.lock().unwrap_or_else(PoisonError::into_inner));
+            std::mem::swap(&mut batch, &mut tasks.woken.indices.lock());
             let now = Instant::now();
             let _moment = Moment::of(now);
             TURN_BEGAN.set(Some(now));

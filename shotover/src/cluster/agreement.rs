@@ -38,18 +38,20 @@ pub(super) struct Agreement {
     agreed_as_of: Watched<Option<Instant>>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("The nodes still disagree about the schema after {} s, or cannot be asked", LONGEST_HOLD.as_secs())]
+pub(crate) struct NoAgreement;
+
 impl Cluster {
     /// Returns once the live nodes of every data center have one schema, or fails after ten seconds.
-    pub async fn schema_agreement(&self) -> Result<(), String> {
+    pub async fn schema_agreement(&self) -> Result<(), NoAgreement> {
         let (asked, agreed_as_of) = (Instant::now(), &self.agreement.agreed_as_of);
         self.agreement.wanted.notify_one();
         if timeout(LONGEST_HOLD, agreed_as_of.wait_for(|&began| began >= Some(asked))).await.is_ok() {
             return Ok(());
         }
-        let failure =
-            format!("The nodes still disagree about the schema after {} s, or cannot be asked", LONGEST_HOLD.as_secs());
-        warn_throttled!("{failure}");
-        Err(failure)
+        warn_throttled!("{NoAgreement}");
+        Err(NoAgreement)
     }
 }
 
@@ -107,7 +109,7 @@ async fn ask_live_nodes(cluster: &Cluster, links: &mut HashMap<NodeId, Link>) ->
             // The proxy's role may have no access to that data center.
             Err(_) if !snapshot.is_among(node, &snapshot.reach.data_center) => far.extend(node.host_id()),
             Err(error) => {
-                warn_throttled!("Cannot ask node {} for its schema version: {error}", node.address);
+                warn_throttled!(node = %node.address, "Cannot ask node {} for its schema version: {error}", node.address);
                 if error.refuses_login() {
                     node.suspected.notify_one();
                 }

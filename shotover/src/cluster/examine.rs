@@ -2,6 +2,7 @@
 
 use super::link::{Link, LinkError};
 use super::node::Expected;
+use super::place::UnknownDataCenter;
 use super::snapshot::Standing;
 use super::survey::{PeersColumns, Topology};
 use super::{Home, Scope, Settings, place};
@@ -29,7 +30,7 @@ impl Trouble {
         match &self.cause {
             LinkError::LoginNeeded => "Give a credentials file, or set SHOTOVER_USERNAME and SHOTOVER_PASSWORD.",
             LinkError::LoginRejected(..) => "Correct the credentials file, or SHOTOVER_USERNAME and SHOTOVER_PASSWORD.",
-            LinkError::Broken(cause) if cause.starts_with("TLS failed") => {
+            LinkError::Tls(_) => {
                 "Compare the sink's tls keys with the node's client_encryption_options and certificate."
             }
             LinkError::Broken(_) if self.uses_tls => {
@@ -46,7 +47,7 @@ impl Trouble {
 pub(crate) struct Survey {
     topology: Topology,
     /// The node that says where a proxy stands, unless it is told.
-    deciding: Result<usize, String>,
+    deciding: Result<usize, UnknownDataCenter>,
 }
 
 impl Settings {
@@ -105,7 +106,7 @@ impl Survey {
     }
 
     /// Where a proxy with this `home` would stand.
-    pub fn standing(&self, home: &Home) -> Result<Proxy, String> {
+    pub fn standing(&self, home: &Home) -> Result<Proxy, UnknownDataCenter> {
         Ok(Standing::settle(home, &self.topology.members, self.deciding.clone()?).own().clone())
     }
 

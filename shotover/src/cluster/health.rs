@@ -31,8 +31,10 @@ pub(super) async fn watch(cluster: &Cluster, node: &Node) {
             // Without a login there is no more to find out, and the login says nothing about the node.
             Err(error) if error.refuses_login() => node.mark_up("it asks for a login"),
             // It went down for another reason, which is all that the log has said.
-            Err(error @ LinkError::Unfit(_)) => warn_throttled!("Node {} stays down: {error}", node.address),
-            Err(error) => debug!("Node {} is still down: {error}", node.address),
+            Err(error @ LinkError::Unfit(_)) => {
+                warn_throttled!(node = %node.address, "Node {} stays down: {error}", node.address)
+            }
+            Err(error) => debug!(node = %node.address, "Node {} is still down: {error}", node.address),
         }
         let since = Instant::now();
         until_down(cluster, node).await;

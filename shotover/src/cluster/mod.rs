@@ -34,7 +34,7 @@ pub(crate) use settings::{Home, PrepareOn, Scope, Settings};
 
 pub(crate) use snapshot::Snapshot;
 
-use crate::message::{Login, Notice};
+use crate::message::{Login, Notice, Undiscovered};
 use crate::net::Address;
 use crate::observe::{Meters, SinkMeter};
 use crate::prepared::{Cache, ClusterId, NodeId};
@@ -143,12 +143,12 @@ impl Cluster {
         self.notices.subscribe()
     }
 
-    pub async fn greeting(&self) -> Result<Arc<Greeting>, String> {
+    pub async fn greeting(&self) -> Result<Arc<Greeting>, Undiscovered> {
         self.once_known(|knowledge| knowledge.greeting.clone()).await
     }
 
     /// After a reload or an upgrade, clients that logged in long ago may be all that there are to borrow from.
-    pub async fn snapshot(&self, asker: Option<&Login>) -> Result<Arc<Snapshot>, String> {
+    pub async fn snapshot(&self, asker: Option<&Login>) -> Result<Arc<Snapshot>, Undiscovered> {
         self.borrow_login_if_needed(asker);
         self.once_known(|knowledge| knowledge.snapshot.clone()).await
     }
@@ -163,7 +163,7 @@ impl Cluster {
     }
 
     /// Waits for `part`, or for discovery to fail once more.
-    async fn once_known<T>(&self, part: impl Fn(&Knowledge) -> Option<T>) -> Result<T, String> {
+    async fn once_known<T>(&self, part: impl Fn(&Knowledge) -> Option<T>) -> Result<T, Undiscovered> {
         let knowledge = &self.knowledge;
         if let Some(known) = part(&knowledge.borrow()) {
             return Ok(known);
@@ -173,8 +173,7 @@ impl Cluster {
         let settled = knowledge.wait_for(|knowledge| part(knowledge).is_some() || knowledge.failures > failures);
         let _ = tokio::time::timeout(DISCOVERY_PATIENCE, settled).await;
         let knowledge = self.knowledge.borrow();
-        let cause = knowledge.failure.as_deref().unwrap_or("no contact point has answered yet");
-        part(&knowledge).ok_or_else(|| format!("The proxy cannot use the cluster: {cause}"))
+        part(&knowledge).ok_or_else(|| Undiscovered(knowledge.failure.clone()))
     }
 
     fn publish(&self, snapshot: Arc<Snapshot>) {

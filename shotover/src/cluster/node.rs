@@ -58,7 +58,7 @@ impl Node {
 
     pub fn mark_down(&self, cause: impl Display) {
         if self.up.swap(false, Relaxed) {
-            warn!("Node {} is down: {cause}", self.address);
+            warn!(node = %self.address, "Node {} is down: {cause}", self.address);
             self.changed.notify_waiters();
         }
     }
@@ -71,7 +71,7 @@ impl Node {
 
     pub fn mark_up(&self, cause: impl Display) {
         if !self.has_left() && !self.up.swap(true, Relaxed) {
-            info!("Node {} is up: {cause}", self.address);
+            info!(node = %self.address, "Node {} is up: {cause}", self.address);
         }
     }
 

@@ -14,6 +14,17 @@ use std::collections::BTreeSet;
 /// How often an address that is no node's own is dialled, to see whether it spans data centers.
 const SAMPLES: usize = 8;
 
+#[derive(Debug, Clone, thiserror::Error)]
+#[error(
+    "cannot tell which of the data centers {all:?} to use: the first contact point, {first}, {}. Give --data-center",
+    if *leads_to_several { "leads to several" } else { "does not answer, and is not among the nodes that the others list" }
+)]
+pub(crate) struct UnknownDataCenter {
+    all: Vec<String>,
+    first: Address,
+    leads_to_several: bool,
+}
+
 /// The index of the node whose data center and rack stand in for those that were not given.
 /// `topology` was read through the address `dialled`.
 pub(super) async fn deciding_node(
@@ -21,7 +32,7 @@ pub(super) async fn deciding_node(
     login: Option<&Login>,
     dialled: &Address,
     topology: &Topology,
-) -> Result<usize, String> {
+) -> Result<usize, UnknownDataCenter> {
     let Scope::Cluster { contact_points, home: Home::Discovered { data_center, .. } } = &settings.scope else {
         return Ok(0);
     };
@@ -41,14 +52,12 @@ pub(super) async fn deciding_node(
         let sample = async |_| Link::open(dialled, settings, Version::V4, login).await?.identify().await;
         found.extend(join_all((0..SAMPLES).map(sample)).await.into_iter().flatten().map(|it| it.data_center));
     }
-    let cause = match found.len() {
-        0 => "does not answer, and is not among the nodes that the others list",
-        1 => return Ok(nodes[0]),
-        _ => "leads to several",
-    };
-    Err(format!(
-        "cannot tell which of the data centers {:?} to use: the first contact point, {first}, {cause}. \
-         Give --data-center",
-        Vec::from_iter(all)
-    ))
+    match found.len() {
+        1 => Ok(nodes[0]),
+        count => Err(UnknownDataCenter {
+            all: all.into_iter().cloned().collect(),
+            first: first.clone(),
+            leads_to_several: count > 1,
+        }),
+    }
 }

@@ -7,14 +7,15 @@ use super::backoff::Backoff;
 use super::link::{Link, LinkError};
 use super::{Cluster, Home, Notice, Scope};
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 use shotover_cql::protocol::event::{Event, EventKind};
 use shotover_cql::protocol::presence::Presence;
 use shotover_ring::system_tables::Proxy;
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::info;
@@ -33,24 +34,20 @@ pub(super) struct Siblings {
     is_leaving: AtomicBool,
 }
 
-fn lock(set: &Mutex<BTreeSet<SocketAddr>>) -> MutexGuard<'_, BTreeSet<SocketAddr>> {
-    set.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 fn set_member(set: &Mutex<BTreeSet<SocketAddr>>, address: SocketAddr, is_member: bool) {
-    let _was = if is_member { lock(set).insert(address) } else { lock(set).remove(&address) };
+    let _was = if is_member { set.lock().insert(address) } else { set.lock().remove(&address) };
 }
 
 impl Siblings {
     pub fn absent(&self) -> Vec<SocketAddr> {
-        lock(&self.absent).iter().copied().collect()
+        self.absent.lock().iter().copied().collect()
     }
 }
 
 impl Cluster {
     /// Whether drivers have another proxy to go to.
     pub fn has_live_sibling(&self) -> bool {
-        !lock(&self.siblings.live).is_empty()
+        !self.siblings.live.lock().is_empty()
     }
 
     pub fn begin_leaving(&self) {
@@ -102,12 +99,12 @@ async fn watch(cluster: &Cluster, sibling: SocketAddr, is_near: bool) {
         match left_at {
             _ if cluster.siblings.is_leaving.load(Relaxed) => {}
             None if presence == Some(Presence::Leaving) => {
-                info!("Sibling {sibling} is leaving");
+                info!(%sibling, "Sibling {sibling} is leaving");
                 left_at = Some(Instant::now());
                 cluster.set_absent(sibling, true).await;
             }
             Some(since) if is_serving || since.elapsed() > LONGEST_ABSENCE => {
-                info!("Sibling {sibling} is {}", if is_serving { "back" } else { "listed again, though not seen" });
+                info!(%sibling, "Sibling {sibling} is {}", if is_serving { "back" } else { "listed again, though not seen" });
                 (left_at, was_lost) = (None, true);
                 cluster.set_absent(sibling, false).await;
             }

@@ -4,7 +4,7 @@
 //! tables from which drivers would learn the nodes' addresses.
 
 use super::{Cluster, Dispatcher, Running, Scope};
-use crate::message::{Call, Login, Notice, Request, Sink, SinkFactory, Statement};
+use crate::message::{Call, Login, Notice, Request, Sink, SinkFactory, Statement, Undiscovered};
 use shotover_cql::text::Kind;
 
 use futures_util::future::{FutureExt, LocalBoxFuture};
@@ -56,7 +56,7 @@ impl Sink for CassandraSink {
         }
     }
 
-    fn greeting(&self) -> LocalBoxFuture<'_, Result<Arc<Greeting>, String>> {
+    fn greeting(&self) -> LocalBoxFuture<'_, Result<Arc<Greeting>, Undiscovered>> {
         self.dispatcher.cluster.greeting().boxed_local()
     }
 

@@ -76,7 +76,7 @@ pub(super) struct Part {
 pub(super) type Make = fn(&mut Builder, Entry) -> Result<Part, Mistake>;
 
 /// Gives the transform that a name in the file stands for, or says why there is none.
-pub(super) type Find = fn(&str) -> Result<(&'static str, Make), String>;
+pub(super) type Find = fn(&Node) -> Result<(&'static str, Make), Mistake>;
 
 impl<'a> Builder<'a> {
     pub(super) fn checking(find: Find) -> Self {
@@ -125,7 +125,7 @@ impl<'a> Builder<'a> {
 
     fn part(&mut self, item: &Node, is_last: bool) -> Result<Part, Mistake> {
         let (heading, keys) = item.variant()?;
-        let (kind, make) = (self.find)(heading.text().unwrap_or_default()).map_err(|why| heading.mistake(why))?;
+        let (kind, make) = (self.find)(heading)?;
         let name = keys.get("name").map(Node::read).transpose()?.flatten();
         let part = make(self, Entry { kind, name, keys: keys.without("name") })?;
         self.current.rewrites_peers |= kind == "CassandraPeersRewrite";

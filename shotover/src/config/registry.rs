@@ -8,7 +8,9 @@ use crate::transforms::{
     ConsistencyOverride, DebugPrinter, DebugReturner, NullSink, PeersRewrite, QueryCounter, QueryRules,
     QueryTypeFilter, RequestThrottling,
 };
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use crate::yaml::{self, Mistake, Node};
+use parking_lot::{Mutex, MutexGuard};
+use std::sync::LazyLock;
 
 fn built_in() -> Vec<(&'static str, Make)> {
     vec![
@@ -32,7 +34,7 @@ fn built_in() -> Vec<(&'static str, Make)> {
 
 fn registry() -> MutexGuard<'static, Vec<(&'static str, Make)>> {
     static REGISTRY: LazyLock<Mutex<Vec<(&'static str, Make)>>> = LazyLock::new(|| built_in().into());
-    REGISTRY.lock().unwrap_or_else(PoisonError::into_inner)
+    REGISTRY.lock()
 }
 
 /// Lets topology files use the transform `T` under `name`. Call it before [`run`](crate::run).
@@ -45,12 +47,12 @@ pub fn register<T: Transform>(name: &'static str) {
     registry.push((name, builder::transform::<T>));
 }
 
-pub(super) fn find(name: &str) -> Result<(&'static str, Make), String> {
-    let registry = registry();
+pub(super) fn find(heading: &Node) -> Result<(&'static str, Make), Mistake> {
+    let (registry, name) = (registry(), heading.text().unwrap_or_default());
     registry.iter().find(|(known, _)| *known == name).copied().ok_or_else(|| {
         if compatibility::is_unsupported_transform(name) {
-            return format!("the transform {name} is not supported");
+            return heading.mistake(format_args!("the transform {name} is not supported"));
         }
-        crate::yaml::unknown("transform", name, &registry.iter().map(|(known, _)| *known).collect::<Vec<_>>())
+        heading.mistake(yaml::unknown("transform", name, &Vec::from_iter(registry.iter().map(|(known, _)| *known))))
     })
 }

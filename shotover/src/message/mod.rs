@@ -12,5 +12,5 @@ pub(crate) use budget::{Account, Budget, Charge};
 pub(crate) use call::{Call, Recipient};
 pub(crate) use request::{Rejection, Request};
 pub(crate) use session::{Identity, Login, Session};
-pub(crate) use sink::{Notice, Sink, SinkFactory, WorkerSinks};
+pub(crate) use sink::{Notice, Sink, SinkFactory, Undiscovered, WorkerSinks};
 pub(crate) use statement::Statement;

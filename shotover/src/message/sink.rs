@@ -17,13 +17,18 @@ pub(crate) trait Sink {
     fn submit(&self, call: Call, now: Instant);
 
     /// What to tell a new client, or why there is nothing to tell it.
-    fn greeting(&self) -> LocalBoxFuture<'_, Result<Arc<Greeting>, String>>;
+    fn greeting(&self) -> LocalBoxFuture<'_, Result<Arc<Greeting>, Undiscovered>>;
 
     /// Answers with AUTH_SUCCESS, or with an error.
     fn check_login(&self, login: Login) -> LocalBoxFuture<'static, Reply<'static>>;
 
     fn notices(&self) -> broadcast::Receiver<Notice>;
 }
+
+/// The cluster has not been discovered, for the reason given if an attempt has failed.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("The proxy cannot use the cluster: {}", .0.as_deref().unwrap_or("no contact point has answered yet"))]
+pub(crate) struct Undiscovered(pub Option<String>);
 
 /// Called once on each worker. What the workers share is built beforehand and captured.
 pub(crate) type SinkFactory = Arc<dyn Fn(&mut WorkerSinks) -> Rc<dyn Sink> + Send + Sync>;

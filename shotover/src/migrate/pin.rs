@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::UNIX_EPOCH;
+
 use uuid::Uuid;
 
 const MICROS_PER_DAY: i64 = 86_400_000_000;
@@ -58,10 +58,7 @@ pub(super) fn unique_micros() -> i64 {
     static LAST: AtomicI64 = AtomicI64::new(0);
     let mut micros = 0;
     LAST.update(Relaxed, Relaxed, |last| {
-        micros = next_micros(
-            last,
-            crate::seam::system_time().duration_since(UNIX_EPOCH).map_or(0, |it| it.as_micros() as i64),
-        );
+        micros = next_micros(last, crate::seam::system_time().as_microsecond());
         micros
     });
     micros

@@ -26,31 +26,38 @@ impl From<SocketAddr> for Address {
     }
 }
 
-impl FromStr for Address {
-    type Err = String;
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum AddressError {
+    #[error("{0:?} is not HOST or HOST:PORT: the host must be one name or IP address")]
+    Host(String),
+    #[error("{0:?} is not HOST or HOST:PORT: the port must be 1 to 65535")]
+    Port(String),
+}
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let invalid = |why| format!("{text:?} is not HOST or HOST:PORT: {why}");
+impl FromStr for Address {
+    type Err = AddressError;
+
+    fn from_str(text: &str) -> Result<Self, AddressError> {
         let unbracket = |host| str::strip_prefix(host, '[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
         let (host, port) = match text.rsplit_once(':') {
             Some((host, port)) if unbracket(text).parse::<IpAddr>().is_err() => {
-                (host, port.parse().ok().filter(|&port| port != 0).ok_or(invalid("the port must be 1 to 65535"))?)
+                (host, port.parse().ok().filter(|&port| port != 0).ok_or_else(|| AddressError::Port(text.into()))?)
             }
             _ => (text, CQL_PORT),
         };
         let host = unbracket(host);
         let is_name = !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
         if !is_name && host.parse::<IpAddr>().is_err() {
-            return Err(invalid("the host must be one name or IP address"));
+            return Err(AddressError::Host(text.into()));
         }
         Ok(Self { host: host.into(), port })
     }
 }
 
 impl TryFrom<String> for Address {
-    type Error = String;
+    type Error = AddressError;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(text: String) -> Result<Self, AddressError> {
         text.parse()
     }
 }
@@ -83,7 +90,7 @@ mod tests {
     #[test]
     fn says_which_part_is_wrong() {
         for (text, part) in [("", "host"), ("a,b", "host"), ("cql://a:1", "host"), ("a:0", "port"), ("a:x", "port")] {
-            assert!(text.parse::<Address>().unwrap_err().contains(&format!("the {part} must")), "{text}");
+            assert!(text.parse::<Address>().unwrap_err().to_string().contains(&format!("the {part} must")), "{text}");
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Serves HTTP on the server's [`Ports`].
 
+#![expect(clippy::disallowed_types, reason = "it needs `closed`, and no request to Cassandra depends on its order")]
+
 use super::ports::{Port, Ports};
 use crate::throttle::warn_throttled;
 use axum::Router;

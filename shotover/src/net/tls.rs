@@ -102,12 +102,24 @@ impl PartialEq for Connector {
     }
 }
 
+/// A failure of TLS, which is shown in an operator's words.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", describe(.0))]
+pub(crate) struct TlsError(Error);
+
+impl TlsError {
+    pub fn within(error: &std::io::Error) -> Option<Self> {
+        error.get_ref()?.downcast_ref().cloned().map(Self)
+    }
+}
+
 /// Describes an I/O error, naming the cause if it is a failure of TLS.
 pub(crate) fn explain(error: &std::io::Error) -> String {
+    TlsError::within(error).map_or_else(|| error.to_string(), |error| error.to_string())
+}
+
+fn describe(error: &Error) -> String {
     use {AlertDescription as Alert, CertificateError as Certificate};
-    let Some(error) = error.get_ref().and_then(|inner| inner.downcast_ref::<Error>()) else {
-        return error.to_string();
-    };
     let cause = match error {
         Error::InvalidCertificate(Certificate::Expired | Certificate::ExpiredContext { .. }) => {
             "its certificate has expired"

@@ -1,13 +1,14 @@
 //! Who is connected. The connections of one application on one host count as one client.
 
+use super::shortened;
 use super::tally::{PerThread, Tally};
-use super::{lock, shortened};
 use crate::seam::HashMap;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use shotover_cql::protocol::envelope::Version;
 use shotover_cql::protocol::wire::Reader;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 const LONGEST_NAME: usize = 96;
 /// With this many on a thread, groups that have no connection left may be dropped unread.
@@ -88,7 +89,7 @@ impl ClientGroups {
     ) -> Arc<Group> {
         let role = role.map(|role| shortened(role, LONGEST_NAME).into());
         let who = Arc::new(Who { source: source.into(), address, role, protocol_version: version as u8, introduction });
-        let mut groups = lock(self.0.own());
+        let mut groups = self.0.own().lock();
         if groups.len() >= MOST_UNREAD.max(groups.capacity()) {
             groups.retain(|_, listed| listed.connections() > 0);
         }
@@ -99,7 +100,7 @@ impl ClientGroups {
     /// Hands over what each client has done since the last call, once for each thread that serves it.
     pub fn collect(&self, mut take: impl FnMut(&Arc<Who>, Activity)) {
         for groups in self.0.iter() {
-            lock(groups).retain(|who, listed| {
+            groups.lock().retain(|who, listed| {
                 let connections = listed.connections();
                 let totals = [listed.group.requests.get(), listed.group.errors.get()];
                 let before = std::mem::replace(&mut listed.collected, totals);

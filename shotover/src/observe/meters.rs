@@ -1,11 +1,11 @@
 //! One server's meters.
 
-use super::lock;
 use super::samples::Samples;
 use super::sink::NodeMeter;
 use super::source::SourceMeter;
 use crate::net::Address;
-use std::sync::{Arc, Mutex, Weak};
+use parking_lot::Mutex;
+use std::sync::{Arc, Weak};
 
 #[derive(Default)]
 pub(crate) struct Meters {
@@ -18,7 +18,7 @@ pub(crate) struct Meters {
 impl Meters {
     /// Asking twice gives the same meter, so a source's counts survive a reload.
     pub fn source(&self, name: &str) -> Arc<SourceMeter> {
-        let mut sources = lock(&self.sources);
+        let mut sources = self.sources.lock();
         sources
             .iter()
             .find(|source| source.name == name)
@@ -27,11 +27,11 @@ impl Meters {
     }
 
     pub fn sources(&self) -> Vec<Arc<SourceMeter>> {
-        lock(&self.sources).clone()
+        self.sources.lock().clone()
     }
 
     pub fn node(&self, address: &Address) -> Arc<NodeMeter> {
-        let mut nodes = lock(&self.nodes);
+        let mut nodes = self.nodes.lock();
         nodes.iter().filter_map(Weak::upgrade).find(|node| node.address == *address).unwrap_or_else(|| {
             let node = Arc::new(NodeMeter::new(address.clone()));
             nodes.retain(|node| node.strong_count() > 0);

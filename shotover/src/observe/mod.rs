@@ -30,7 +30,6 @@ pub(crate) use source::{ClientMeter, SourceMeter};
 
 use serde::Deserialize;
 use std::num::NonZeroU64;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// `observability` in `config.yaml`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
@@ -40,11 +39,6 @@ pub(crate) struct Options {
     pub slow_request_ms: Option<NonZeroU64>,
     /// Whether the status page shows the key of a hot partition, and not only its token.
     pub show_partition_keys: bool,
-}
-
-/// A panic elsewhere leaves figures a little off at worst, which is no reason to stop counting.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// At most `bytes` of text that came from outside.

@@ -3,13 +3,12 @@
 //! A sketch has a few slots. An unknown partition takes over the slot with the lowest count, and counts
 //! on from there, so any partition with more than one slot's share of the requests ends up holding one.
 
-use super::lock;
 use super::tally::PerThread;
 use crate::message::Statement;
 use crate::seam::HashMap;
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 use std::hash::BuildHasher;
-use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -69,7 +68,7 @@ impl PartitionSamples {
     #[cold]
     pub(super) fn record(&self, statement: Statement, key: &[u8], token: i64, weight: u64) {
         let (Some(keyspace), Some(table)) = (statement.keyspace(), statement.table()) else { return };
-        let mut tables = lock(self.tables.own());
+        let mut tables = self.tables.own().lock();
         let name = tables.hasher().hash_one((&keyspace, &table));
         if tables.len() < MOST_TABLES || tables.contains_key(&name) {
             let new_sketch = || Sketch { keyspace: keyspace.into(), table: table.into(), ..Sketch::default() };
@@ -81,7 +80,7 @@ impl PartitionSamples {
     /// Hands over each thread's sketches, and empties them.
     pub fn collect(&self, mut take: impl FnMut(&Sketch)) {
         for tables in self.tables.iter() {
-            let mut tables = lock(tables);
+            let mut tables = tables.lock();
             let was_crowded = tables.len() >= MOST_TABLES;
             tables.retain(|_, sketch| {
                 let was_used = sketch.requests > 0;

@@ -1,12 +1,13 @@
 //! Metrics by name and labels. Asking twice gives the same series, so counts survive a reload.
 
 use super::histogram::{Buckets, Histogram};
+use super::shortened;
 use super::tally::{PerThread, Tally};
-use super::{lock, shortened};
+use parking_lot::Mutex;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 /// Of one name. Further ones are counted together, with every label set to `other`.
@@ -109,7 +110,7 @@ impl<T: Clone + Default> Registry<T> {
     fn series(&self, name: &str, help: &str, labels: &[(&str, &str)]) -> T {
         let label = |(name, value): &(&str, &str)| (legal(name), shortened(value, LONGEST_LABEL_VALUE).to_owned());
         let mut labels: Labels = labels.iter().map(label).collect::<BTreeMap<_, _>>().into_iter().collect();
-        let mut families = lock(&self.0);
+        let mut families = self.0.lock();
         let new_family = || Family { help: help.into(), series: BTreeMap::new() };
         let series = &mut families.entry(legal(name)).or_insert_with(new_family).series;
         if series.len() >= MOST_SERIES && !series.contains_key(&labels) {
@@ -120,7 +121,7 @@ impl<T: Clone + Default> Registry<T> {
 
     /// Shows `visit` the name, help text and labels of each series.
     pub fn each(&self, mut visit: impl FnMut(&str, &str, &[(&str, &str)], &T)) {
-        let families = lock(&self.0).clone();
+        let families = self.0.lock().clone();
         for (name, family) in &families {
             for (labels, series) in &family.series {
                 let labels: Vec<_> = labels.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
@@ -131,7 +132,7 @@ impl<T: Clone + Default> Registry<T> {
 
     /// The series of one name.
     pub fn named(&self, name: &str) -> BTreeMap<Labels, T> {
-        lock(&self.0).get(name).map(|family| family.series.clone()).unwrap_or_default()
+        self.0.lock().get(name).map(|family| family.series.clone()).unwrap_or_default()
     }
 }
 

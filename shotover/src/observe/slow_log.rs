@@ -1,9 +1,8 @@
 //! Logs slow requests, without their values.
 
-use super::lock;
 use super::statements::{self, Sample};
 use crate::message::Statement;
-use std::sync::Mutex;
+use parking_lot::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -33,12 +32,12 @@ impl SlowLog {
     }
 
     pub fn consider(&self, statement: Statement, sample: &Sample, now: Instant) {
-        let Some(left_out) = self.wants(sample.took).then(|| lock(&self.allowance).take(now)).flatten() else { return };
+        let Some(left_out) = self.wants(sample.took).then(|| self.allowance.lock().take(now)).flatten() else { return };
         let (who, outcome) = (sample.who, sample.error.map_or("ok", |code| code.name()));
         // Quoting keeps a client's line breaks and escape codes out of the log.
         let named =
             |what, name: &Option<Box<str>>| name.as_ref().map_or(String::new(), |it| format!(", {what} {it:?}"));
-        tracing::warn!(
+        tracing::warn!(client = %who.address, role = who.role.as_deref(), application = who.introduction.application.as_deref(), fingerprint = %statement.fingerprint(), milliseconds = sample.took.as_millis() as u64,
             "Slow request: {} ms, {outcome}, {} bytes, client {}{}{}, fingerprint {}: {:?}{}",
             sample.took.as_millis(),
             sample.bytes,

@@ -1,13 +1,14 @@
 //! What the sampled requests of one period add up to, by fingerprint.
 
+use super::Histogram;
 use super::clients::Who;
 use super::tally::PerThread;
-use super::{Histogram, lock};
 use crate::message::Statement;
 use crate::seam::HashMap;
+use parking_lot::Mutex;
 use shotover_cql::protocol::error::ErrorCode;
 use shotover_cql::text::{Fingerprint, without_values};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 /// Per thread and period. Further ones count as unlisted, but a notable request takes the cheapest one's place.
@@ -108,7 +109,7 @@ pub(super) fn describe(statement: Statement) -> Description {
 impl StatementSamples {
     pub(super) fn record(&self, statement: Statement, sample: &Sample) {
         let fingerprint = statement.fingerprint();
-        let Period { listed, unlisted } = &mut *lock(self.0.own());
+        let Period { listed, unlisted } = &mut *self.0.own().lock();
         if listed.len() >= MOST_STATEMENTS && !listed.contains_key(&fingerprint) {
             if !sample.is_notable {
                 return unlisted.record(sample);
@@ -126,7 +127,7 @@ impl StatementSamples {
     /// Hands over what was sampled since the last call. Requests of no listed statement come with `None`.
     pub fn collect(&self, mut take: impl FnMut(Option<(Fingerprint, &Arc<Description>)>, &Usage)) {
         for period in self.0.iter() {
-            let Period { listed, unlisted } = &mut *lock(period);
+            let Period { listed, unlisted } = &mut *period.lock();
             take(None, unlisted);
             unlisted.clear();
             let was_crowded = listed.len() >= MOST_STATEMENTS;

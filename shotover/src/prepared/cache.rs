@@ -6,12 +6,13 @@
 use super::{ClusterId, Prepared, PreparedRef};
 use crate::seam::{HashMap, HashSet};
 use crate::throttle::warn_throttled;
+use parking_lot::RwLock;
 use shotover_cql::text::Kind;
 use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
-use std::sync::{Arc, PoisonError, RwLock};
 use uuid::Uuid;
 
 #[derive(Debug, Clone, Copy)]
@@ -77,7 +78,7 @@ impl Cache {
     /// node's unless that already stands for another statement, and the entry that the id leads to.
     pub fn insert(&self, node_id: &[u8], new: &Arc<Prepared>) -> (Vec<u8>, Arc<Prepared>) {
         let definition = &new.definition;
-        let mut entries = self.entries.write().unwrap_or_else(PoisonError::into_inner);
+        let mut entries = self.entries.write();
         let mut id = node_id.to_vec();
         while let Some(known) = entries.by_id.get_mut(&id) {
             if known.definition.means_the_same_as(definition) {
@@ -109,7 +110,7 @@ impl Cache {
         if tables.is_empty() {
             return;
         }
-        for statement in self.entries.read().unwrap_or_else(PoisonError::into_inner).by_id.values() {
+        for statement in self.entries.read().by_id.values() {
             let definition = &statement.definition;
             let keyspace = definition.keyspace.as_deref().unwrap_or_default();
             let is_named = [None, definition.table.as_deref()].iter().any(|&table| tables.contains(&(keyspace, table)));
@@ -121,12 +122,12 @@ impl Cache {
 
     /// Every statement, with the id that clients hold.
     pub fn entries(&self) -> Vec<(Vec<u8>, Arc<Prepared>)> {
-        let entries = self.entries.read().unwrap_or_else(PoisonError::into_inner);
+        let entries = self.entries.read();
         entries.by_id.iter().map(|(id, statement)| (id.clone(), statement.clone())).collect()
     }
 
     pub fn most_recently_used(&self) -> Vec<Arc<Prepared>> {
-        let entries = self.entries.read().unwrap_or_else(PoisonError::into_inner);
+        let entries = self.entries.read();
         let mut statements: Vec<_> = entries.by_id.values().cloned().collect();
         drop(entries);
         statements.sort_by_cached_key(|statement| Reverse(statement.last_used.load(Relaxed)));
@@ -188,7 +189,7 @@ impl WorkerCache {
             by_id.clear();
         }
         let statement = by_id.get(id).cloned().or_else(|| {
-            let entries = self.shared.entries.read().unwrap_or_else(PoisonError::into_inner);
+            let entries = self.shared.entries.read();
             let statement = PreparedRef::from(entries.by_id.get(id)?.clone());
             by_id.insert(id.to_vec(), statement.clone());
             Some(statement)

@@ -2,9 +2,10 @@
 
 use super::Definition;
 use crate::seam::HashMap;
+use parking_lot::Mutex;
 use shotover_cql::protocol::result::{PreparedResult, Shape};
 use shotover_cql::text::{KeyColumn, KeyPlan};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use tokio::time::Instant;
 
 /// Unique within a server.
@@ -60,6 +61,6 @@ impl Form {
     }
 
     pub fn repair_turn(&self, node: NodeId) -> RepairTurn {
-        self.repairs.lock().unwrap_or_else(PoisonError::into_inner).entry(node).or_default().clone()
+        self.repairs.lock().entry(node).or_default().clone()
     }
 }

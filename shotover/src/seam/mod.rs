@@ -14,5 +14,7 @@ pub(crate) use real::*;
 #[cfg(test)]
 pub(crate) use simulated::*;
 
+#[expect(clippy::disallowed_types, reason = "its seed comes through the seam")]
 pub(crate) type HashMap<K, V> = std::collections::HashMap<K, V, HashSeed>;
+#[expect(clippy::disallowed_types, reason = "its seed comes through the seam")]
 pub(crate) type HashSet<T> = std::collections::HashSet<T, HashSeed>;

@@ -1,9 +1,11 @@
 //! The operating system's sockets, threads and calendar.
 
+#![expect(clippy::disallowed_methods, reason = "this is the one place for them")]
+
+use jiff::Timestamp;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
-use std::time::SystemTime;
 use tokio::net::TcpSocket;
 use tokio::runtime::{Builder, LocalOptions};
 use tokio::sync::oneshot;
@@ -86,8 +88,8 @@ pub(crate) async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Sen
     Ok(tokio::task::spawn_blocking(work).await?)
 }
 
-pub(crate) fn system_time() -> SystemTime {
-    SystemTime::now()
+pub(crate) fn system_time() -> Timestamp {
+    Timestamp::now()
 }
 
 pub(crate) fn random_uuid() -> Uuid {

@@ -1,9 +1,10 @@
 //! The simulator's stand-ins for all that `real` has. Everything stays on the calling thread.
 
+use jiff::Timestamp;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 use test_helpers::network::Network;
 use uuid::Uuid;
 
@@ -70,9 +71,9 @@ pub(crate) async fn off_thread<T>(work: impl FnOnce() -> T) -> io::Result<T> {
 }
 
 /// Every simulation begins on the first day of 2030.
-pub(crate) fn system_time() -> SystemTime {
+pub(crate) fn system_time() -> Timestamp {
     let elapsed = Network::current().map_or(Duration::ZERO, |network| network.age());
-    SystemTime::UNIX_EPOCH + Duration::from_secs(1_893_456_000) + elapsed
+    Timestamp::from_microsecond(1_893_456_000_000_000 + elapsed.as_micros() as i64).expect("it is in range")
 }
 
 pub(crate) fn random_uuid() -> Uuid {

@@ -160,7 +160,7 @@ pub(super) struct InitArguments {
 
 fn parse_placement(text: &str) -> Result<(String, SocketAddr)> {
     let (rack, address) = text.rsplit_once('=').context("it has no `=`")?;
-    let address: Address = address.parse().map_err(anyhow::Error::msg)?;
+    let address: Address = address.parse()?;
     let ip = address.host.parse().context("drivers are told an IP address, so a name will not do")?;
     Ok((rack.into(), SocketAddr::new(ip, address.port)))
 }

@@ -1,8 +1,14 @@
 //! The log: lines on stdout, for people or as JSON.
 
-use crate::admin::SetFilter;
+use crate::admin::Log;
 use anyhow::{Context, Result, ensure};
 use std::io::IsTerminal;
+use tracing::field::Field;
+use tracing::field::Visit;
+use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
+use tracing_subscriber::field::VisitOutput;
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::fmt::format::{DefaultVisitor, Writer, debug_fn};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{EnvFilter, Layer, Registry, fmt, reload};
@@ -14,42 +20,69 @@ pub(super) enum LogFormat {
     Json,
 }
 
+/// Beyond this, lines are dropped and counted, so that a reader who stalls never holds up a worker.
+const MAX_QUEUED_LINES: usize = 16_384;
+
 #[derive(Clone)]
-pub(super) struct Logging(reload::Handle<EnvFilter, Registry>);
+pub(super) struct Logging {
+    filter: reload::Handle<EnvFilter, Registry>,
+    dropped: ErrorCounter,
+}
 
 impl Logging {
-    /// Starts at `info`, so that a fault in the file that sets the level can be logged.
-    pub fn start(format: LogFormat) -> Self {
+    /// Starts at `info`, so that a fault in the file that sets the level can be logged. Dropping the guard writes
+    /// out the last lines.
+    pub fn start(format: LogFormat) -> (Self, WorkerGuard) {
         let (filter, handle) = reload::Layer::new(EnvFilter::new("info"));
+        let queue = NonBlockingBuilder::default().buffered_lines_limit(MAX_QUEUED_LINES).thread_name("log");
+        let (writer, guard) = queue.finish(std::io::stdout());
+        let logging = Self { filter: handle, dropped: writer.error_counter() };
+        let layer = || fmt::layer().with_writer(writer.clone());
         let output = match format {
-            LogFormat::Human => fmt::layer().with_ansi(std::io::stdout().is_terminal()).boxed(),
-            LogFormat::Json => fmt::layer().json().boxed(),
+            LogFormat::Human => {
+                let human = || layer().with_ansi(std::io::stdout().is_terminal());
+                let is_own = |line: &tracing::Metadata| line.target().starts_with("shotover::");
+                let own = human().fmt_fields(debug_fn(message_only)).with_filter(filter_fn(is_own));
+                own.and_then(human().with_filter(filter_fn(move |line| !is_own(line)))).boxed()
+            }
+            LogFormat::Json => layer().json().boxed(),
         };
         tracing_subscriber::registry().with(filter).with(output).init();
         std::panic::set_hook(Box::new(|panic| {
             tracing::error!("{panic}\n{}", std::backtrace::Backtrace::capture());
         }));
-        Self(handle)
+        (logging, guard)
     }
 
     /// The directives of `RUST_LOG` are applied after these, and so win.
     pub fn set_level(&self, directives: &str) -> Result<()> {
         let overrides = std::env::var("RUST_LOG").unwrap_or_default();
-        self.set_filter(&[("main_log_level", directives), ("RUST_LOG", &overrides)])
+        self.replace_filter(&[("main_log_level", directives), ("RUST_LOG", &overrides)])
     }
 
-    /// For `PUT /filter`, which wins over both.
-    pub fn filter_setter(&self) -> SetFilter {
-        let logging = self.clone();
-        std::sync::Arc::new(move |directives| {
-            ensure!(directives.contains(char::is_alphanumeric), "the filter is empty; `off` silences the log");
-            logging.set_filter(&[("the filter", directives)])
-        })
+    fn replace_filter(&self, lists: &[(&str, &str)]) -> Result<()> {
+        Ok(self.filter.reload(parse_filter(lists)?)?)
+    }
+}
+
+impl Log for Logging {
+    fn set_filter(&self, directives: &str) -> Result<()> {
+        ensure!(directives.contains(char::is_alphanumeric), "the filter is empty; `off` silences the log");
+        self.replace_filter(&[("the filter", directives)])
     }
 
-    fn set_filter(&self, lists: &[(&str, &str)]) -> Result<()> {
-        Ok(self.0.reload(parse_filter(lists)?)?)
+    fn dropped_lines(&self) -> usize {
+        self.dropped.dropped_lines()
     }
+}
+
+/// The proxy's own messages already say what their fields hold, which are there for programs.
+fn message_only(writer: &mut Writer, field: &Field, value: &dyn std::fmt::Debug) -> std::fmt::Result {
+    let mut visitor = DefaultVisitor::new(writer.by_ref(), true);
+    if field.name() == "message" {
+        visitor.record_debug(field, value);
+    }
+    visitor.finish()
 }
 
 /// Each list of directives comes with the name of its origin.

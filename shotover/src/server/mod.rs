@@ -20,7 +20,7 @@ pub(crate) use plan::Plan;
 pub(crate) use run::run_with;
 pub use run::{run, run_as_version};
 
-use crate::admin::{self, Admin, Overview, SetFilter};
+use crate::admin::{self, Admin, Log, Overview};
 use crate::cluster::{Memory, Services};
 use crate::config::{Config, Launched, Launcher, ProcessLimits};
 use crate::message::Budget;
@@ -49,7 +49,7 @@ pub(crate) struct ServerSettings {
     pub stack_size: usize,
     /// Only the limits on prepared statements are fixed.
     pub limits: ProcessLimits,
-    pub set_filter: SetFilter,
+    pub log: Arc<dyn Log>,
 }
 
 pub(crate) struct Server {
@@ -64,7 +64,6 @@ pub(crate) struct Server {
     unfinished_writes: UnfinishedWrites,
     overview: Arc<Overview>,
     admin: Option<(SocketAddr, Admin)>,
-    set_filter: SetFilter,
 }
 
 /// A configuration that is ready to serve. Dropping it leaves the server as it was.
@@ -83,11 +82,11 @@ impl Server {
         Ok(Self {
             http: Http::new(ports.clone()),
             sources: Sources::new(workers.clone(), services.supervisor.clone()),
-            overview: Arc::new(Overview::new(services.clone())),
+            overview: Arc::new(Overview::new(services.clone(), settings.log)),
             launched: Launched::default(),
             unfinished_writes: UnfinishedWrites::default(),
             admin: None,
-            set_filter: settings.set_filter,
+
             services,
             budget,
             ports,
@@ -135,7 +134,7 @@ impl Server {
     /// A port that keeps its address is kept, with the history that its page shows.
     fn serve_admin(&mut self, address: Option<SocketAddr>) {
         if self.admin.as_ref().map(|(address, _)| *address) != address {
-            let start = |address| admin::start(address, &self.http, self.overview.clone(), self.set_filter.clone());
+            let start = |address| admin::start(address, &self.http, self.overview.clone());
             self.admin = address.and_then(|address| Some((address, start(address)?)));
         }
     }

@@ -80,7 +80,7 @@ impl Process {
                 .map_or(1, NonZeroUsize::get),
             stack_size: cli.stack_size as usize,
             limits: plan.config.limits,
-            set_filter: logging.filter_setter(),
+            log: std::sync::Arc::new(logging.clone()),
         };
         let server = Server::start(settings).await?;
         let (socket, duration) =

@@ -27,7 +27,7 @@ fn run_cli(cli: Cli) -> ExitCode {
     if let Some(command) = &cli.command {
         return commands::run(command, &cli);
     }
-    let logging = Logging::start(cli.log_format);
+    let (logging, _flushes_at_exit) = Logging::start(cli.log_format);
     raise_descriptor_limit();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build_local(Default::default());
     let outcome = runtime.map_err(Into::into).and_then(|runtime| {

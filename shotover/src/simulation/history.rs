@@ -54,7 +54,7 @@ pub(super) fn end() -> History {
 pub(super) fn proxy_log() -> Vec<LogLine> {
     let line = |entry: &Entry| {
         let level = entry.level.filter(|level| *level <= Level::INFO)?;
-        Some(LogLine { level: level.to_string(), message: entry.message.clone() })
+        Some(LogLine { level: level.to_string(), message: entry.message.clone(), fields: Default::default() })
     };
     RECORDING.with_borrow(|entries| entries.iter().flatten().filter_map(line).collect())
 }

@@ -1,6 +1,7 @@
 //! A proxy in the simulator: a server with no process around it.
 
 use super::history;
+use crate::admin::Log;
 use crate::config::Topology;
 use crate::server::{Plan, Server, ServerSettings};
 use crate::yaml::Document;
@@ -27,6 +28,17 @@ async fn plan(builder: &ProxyBuilder) -> Result<Plan> {
     Plan::of(config, Topology::read(Document::new("topology.yaml", &builder.topology().to_string()))?).await
 }
 
+/// A simulation's history has every line.
+impl Log for Simulator {
+    fn set_filter(&self, _: &str) -> Result<()> {
+        anyhow::bail!("the simulator has no filter")
+    }
+
+    fn dropped_lines(&self) -> usize {
+        0
+    }
+}
+
 impl Host for Simulator {
     type Proxy = SimulatedProxy;
 
@@ -37,7 +49,7 @@ impl Host for Simulator {
     async fn start(builder: ProxyBuilder) -> SimulatedProxy {
         let limits = plan(&builder).await.unwrap().config.limits;
         let settings =
-            ServerSettings { workers: builder.worker_count(), stack_size: 0, limits, set_filter: Arc::new(|_| Ok(())) };
+            ServerSettings { workers: builder.worker_count(), stack_size: 0, limits, log: Arc::new(Simulator) };
         let server = Server::start(settings).await.unwrap().into();
         let proxy = SimulatedProxy { server, builder, allowed: RefCell::default() };
         proxy.reload(|same| same).await.unwrap();

@@ -122,6 +122,12 @@ impl Client {
         !self.timers.idle().is_zero()
     }
 
+    /// For the log.
+    fn role(&self) -> Option<String> {
+        let Stage::Ready(session) = &self.state().stage else { return None };
+        session.identity.login()?.role().map(String::from)
+    }
+
     pub fn is_registered(&self) -> bool {
         self.state().registrations != Registrations::default()
     }
@@ -317,7 +323,7 @@ impl Client {
 
     /// Applies its timeouts. `elapsed` has passed since the last call.
     pub fn sweep(self: &Rc<Self>, elapsed: Duration) {
-        let (settings, address) = (&self.source.active().settings, self.address);
+        let (settings, client) = (&self.source.active().settings, self.address);
         let seconds = settings.limits.handshake_timeout.get();
         let conditions = Conditions {
             is_ready: matches!(self.state().stage, Stage::Ready(_)),
@@ -332,19 +338,19 @@ impl Client {
             Some(Timeout::LastRead) => self.close(),
             Some(Timeout::Handshake) => {
                 Limit::HandshakeTimeout.note_refusal();
-                warn_throttled!("Closing client {address}: it was not ready within handshake_timeout ({seconds} s)");
+                warn_throttled!(%client, role = self.role(), "Closing client {client}: it was not ready within handshake_timeout ({seconds} s)");
                 self.close();
             }
             Some(Timeout::PartialRequest) => {
                 Limit::BufferedBytes.note_refusal();
                 let limit = self.source.account.limit();
                 warn_throttled!(
-                    "Closing client {address}: its unfinished request holds part of max_buffered_bytes ({limit})"
+                    %client, role = self.role(), "Closing client {client}: its unfinished request holds part of max_buffered_bytes ({limit})"
                 );
                 self.close();
             }
             Some(Timeout::Idle) => {
-                debug!("Closing client {address}: it was idle for longer than the source's timeout");
+                debug!(%client, role = self.role(), "Closing client {client}: it was idle for longer than the source's timeout");
                 self.drain();
             }
         }
@@ -382,7 +388,8 @@ impl Client {
         } else {
             return;
         };
-        warn_throttled!("Closing client {}: it has left {unsent} bytes unread, more than {excess}", self.address);
+        let (client, role) = (self.address, self.role());
+        warn_throttled!(%client, role, "Closing client {client}: it has left {unsent} bytes unread, more than {excess}");
         self.close();
     }
 }

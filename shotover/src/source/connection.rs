@@ -32,7 +32,9 @@ pub(super) async fn run(client: &Rc<Client>, stream: DetachedStream, backlog: Op
             Ok(Stop::AtRest) if Box::pin(connection.offer_to_successor()).await != Some(Verdict::Taken) => {}
             Ok(Stop::AtRest | Stop::CutOff) => return,
             Ok(Stop::Drained) => return Box::pin(connection.linger()).await,
-            Err(error) => return debug!("Lost client {}: {}", client.address(), tls::explain(&error)),
+            Err(error) => {
+                return debug!(client = %client.address(), "Lost client {}: {}", client.address(), tls::explain(&error));
+            }
         }
     }
 }
@@ -106,7 +108,10 @@ impl Connection<'_> {
         let client = self.input.client;
         let Departure::Moving { to, .. } = client.depart(Departure::Stays) else { return None };
         let (verdict, decided) = oneshot::channel();
-        let socket = self.socket.duplicate().inspect_err(|error| debug!("Cannot move {}: {error}", client.address()));
+        let socket = self
+            .socket
+            .duplicate()
+            .inspect_err(|error| debug!(client = %client.address(), "Cannot move {}: {error}", client.address()));
         let (source, baggage) = (client.source().address, client.snapshot(self.input.backlog()));
         to.send(Parcel { source, baggage, socket: socket.ok()?, verdict }).ok()?;
         drop(to);

@@ -5,7 +5,7 @@
 use super::client::Client;
 use super::departure::follows_redirects;
 use super::state::Stage;
-use crate::message::{Identity, Login};
+use crate::message::{Identity, Login, Undiscovered};
 use crate::observe::{Introduction, Limit};
 use shotover_cql::protocol::decoder::{Body, Flow, Unreadable};
 use shotover_cql::protocol::envelope::{Framing, FramingError, Header, Opcode, Version, flags};
@@ -21,7 +21,7 @@ use tokio::time::Instant;
 use tracing::debug;
 
 /// What the cluster greets clients with, or why that is not known.
-pub(super) type Welcome = Result<Arc<Greeting>, String>;
+pub(super) type Welcome = Result<Arc<Greeting>, Undiscovered>;
 
 impl Client {
     #[inline]
@@ -138,7 +138,7 @@ impl Client {
     /// For a request that breaks the protocol in a way that leaves the next one readable.
     #[cold]
     pub(super) fn refuse(&self, header: Header, why: impl Display) -> Flow {
-        debug!("Refused a request of client {}: {why}", self.address());
+        debug!(client = %self.address(), "Refused a request of client {}: {why}", self.address());
         self.answer(header, &Reply::error(ErrorCode::PROTOCOL, why));
         Flow::Continue
     }

@@ -46,9 +46,9 @@ async fn begins_with_probe(stream: &TcpStream) -> io::Result<bool> {
 
 fn report(client: &Client, error: &io::Error) {
     if error.kind() == io::ErrorKind::InvalidData {
-        warn_throttled!("Refused client {}: {}", client.address(), tls::explain(error));
+        warn_throttled!(client = %client.address(), "Refused client {}: {}", client.address(), tls::explain(error));
     } else {
         // A health check connects and hangs up.
-        debug!("Lost client {} before its first request: {error}", client.address());
+        debug!(client = %client.address(), "Lost client {} before its first request: {error}", client.address());
     }
 }

@@ -6,6 +6,7 @@ mod peers_rewrite;
 mod query_counter;
 mod query_rules;
 mod query_type_filter;
+mod rate;
 mod request_throttling;
 
 pub(crate) use consistency_override::ConsistencyOverride;

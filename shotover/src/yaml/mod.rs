@@ -1,8 +1,8 @@
 //! YAML files, read into a tree that remembers where each value was written.
 //!
-//! Serde's own YAML readers stop at the first mistake, and decide a scalar's type from its spelling. With a
-//! tree, each transform is read on its own, so that all mistakes are reported together, and a scalar is
-//! text until its key says what it is: `"3000"` and `${TIMEOUT}` can be numbers, and `rack: 1` a name.
+//! The parser is a library's. The tree is ours because documented files do not load with `yaml_serde` or
+//! `serde-saphyr`: neither reads `"3000"` as a number, or fills in a quoted `"${NAME}"`. Both also stop at the first
+//! mistake, where a tree lets each transform be read on its own and every mistake be shown with its line.
 
 mod deserialize;
 mod parse;
@@ -10,7 +10,7 @@ mod parse;
 mod tests;
 mod variables;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use serde::de::DeserializeOwned;
 use std::fmt::{self, Display, Write};
 use std::path::Path;
@@ -187,20 +187,13 @@ impl Document {
     }
 }
 
-/// UTF-8, or UTF-16 with or without its byte-order mark.
+/// UTF-8, unless a byte-order mark says otherwise.
 fn decode(bytes: Vec<u8>) -> Result<String> {
-    let unit = match bytes[..] {
-        [0xFF, 0xFE, ..] | [1..=255, 0, ..] => u16::from_le_bytes,
-        [0xFE, 0xFF, ..] | [0, 1..=255, ..] => u16::from_be_bytes,
-        _ => {
-            return String::from_utf8(bytes).map_err(|error| {
-                let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-                let line = 1 + valid.iter().filter(|&&byte| byte == b'\n').count();
-                anyhow!("line {line} is not UTF-8; save the file as UTF-8 or UTF-16")
-            });
-        }
-    };
-    let (pairs, rest) = bytes.as_chunks();
-    ensure!(rest.is_empty(), "it starts as UTF-16, but ends in half a character");
-    String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).context("it is not valid UTF-16")
+    let (text, encoding, has_errors) = encoding_rs::UTF_8.decode(&bytes);
+    // UTF-16 without its mark can be valid UTF-8, with a NUL beside each letter.
+    let fault = text.find(|c| c == '\0' || has_errors && c == char::REPLACEMENT_CHARACTER);
+    if let Some(line) = fault.map(|at| 1 + text[..at].matches('\n').count()) {
+        bail!("line {line} is not {} text; save the file as UTF-8", encoding.name());
+    }
+    Ok(text.into_owned())
 }

@@ -1,5 +1,6 @@
 //! Builds the tree from the parser's events, following aliases and merge keys.
 
+use super::variables::VariableError;
 use super::{Content, Mistake, Node, Position};
 use crate::seam::HashMap;
 use saphyr_parser::{Event, Marker, Parser, ScalarStyle, StrInput};
@@ -9,7 +10,7 @@ const DEEPEST: usize = 64;
 const MOST_NODES: usize = 200_000;
 
 /// `fill_in` is applied to every value, and to no key.
-pub(super) fn tree(text: &str, fill_in: impl Fn(&str) -> Result<String, String>) -> Result<Node, Vec<Mistake>> {
+pub(super) fn tree(text: &str, fill_in: impl Fn(&str) -> Result<String, VariableError>) -> Result<Node, Vec<Mistake>> {
     let events = Parser::new_from_str(text);
     let mut reader = Reader { events, fill_in, anchors: HashMap::default(), nodes: 0, mistakes: Vec::new() };
     match reader.document() {
@@ -36,7 +37,7 @@ fn mistake(at: Position, message: impl Into<String>) -> Mistake {
     Mistake { message: message.into(), at: Some(at) }
 }
 
-impl<'t, F: Fn(&str) -> Result<String, String>> Reader<'t, F> {
+impl<'t, F: Fn(&str) -> Result<String, VariableError>> Reader<'t, F> {
     fn next(&mut self) -> Result<(Event<'t>, Position), Mistake> {
         match self.events.next_event() {
             Some(Ok((event, span))) => Ok((event, position(&span.start))),
@@ -75,7 +76,7 @@ impl<'t, F: Fn(&str) -> Result<String, String>> Reader<'t, F> {
             }
             Event::Scalar(text, style, anchor, tag) => {
                 let text = (self.fill_in)(&text).unwrap_or_else(|why| {
-                    self.mistakes.push(mistake(at, why));
+                    self.mistakes.push(mistake(at, why.to_string()));
                     String::new()
                 });
                 (Content::Scalar { text: text.into(), is_plain: style == ScalarStyle::Plain }, anchor, tag)

@@ -38,11 +38,11 @@ fn an_alias_stands_for_its_anchor() {
 }
 
 #[test]
-fn utf_16_is_read_in_either_order_with_or_without_its_mark() {
-    for text in ["rack: é", "\u{feff}rack: é"] {
-        for order in [u16::to_le_bytes, u16::to_be_bytes] {
-            assert_eq!(decode(text.encode_utf16().flat_map(order).collect()).unwrap(), text);
-        }
+fn utf_16_is_read_in_either_order_if_it_has_its_mark() {
+    for order in [u16::to_le_bytes, u16::to_be_bytes] {
+        let read = |text: &str| decode(text.encode_utf16().flat_map(order).collect());
+        assert_eq!(read("\u{feff}rack: é").unwrap(), "rack: é");
+        assert!(read("rack: a").unwrap_err().to_string().contains("line 1 is not UTF-8"));
     }
     assert!(decode(b"a: b\nrack: \xE9".into()).unwrap_err().to_string().contains("line 2 is not UTF-8"));
 }

@@ -10,6 +10,8 @@ const NOT_A_RECORD: &str = "OUTPUT";
 pub struct LogLine {
     pub level: String,
     pub message: String,
+    /// Of a JSON record, with the message among them.
+    pub fields: Value,
 }
 
 impl LogLine {
@@ -17,7 +19,7 @@ impl LogLine {
         let record: Value = serde_json::from_str(line).unwrap_or_default();
         let (level, message) =
             record["level"].as_str().zip(record["fields"]["message"].as_str()).unwrap_or((NOT_A_RECORD, line));
-        Self { level: level.to_owned(), message: message.to_owned() }
+        Self { level: level.to_owned(), message: message.to_owned(), fields: record["fields"].clone() }
     }
 
     pub fn is_complaint(&self) -> bool {

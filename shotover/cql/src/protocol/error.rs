@@ -114,7 +114,7 @@ impl Reply<'_> {
 
     /// Makes a driver prepare the statement and send the request again.
     pub fn unprepared(id: &[u8]) -> Self {
-        let hex: String = id.iter().take(32).map(|byte| format!("{byte:02x}")).collect();
+        let hex = hex::encode(&id[..id.len().min(32)]);
         let message = format_args!("Prepared query with ID {hex} not found");
         Self::error_with(ErrorCode::UNPREPARED, message, &Writer::default().short_bytes(id).finish())
     }

@@ -121,11 +121,9 @@ fn decimal(source: &str, out: &mut Vec<u8>) -> Option<()> {
     varint(if whole.starts_with('-') { -magnitude } else { magnitude }, out)
 }
 
-fn blob(hex: &str, out: &mut Vec<u8>) -> Option<()> {
-    let (pairs, []) = hex.as_bytes().as_chunks::<2>() else { return None };
-    let nibble = |digit: u8| char::from(digit).to_digit(16).map(|value| value as u8);
-    for [high, low] in pairs {
-        out.push(nibble(*high)? << 4 | nibble(*low)?);
-    }
+fn blob(digits: &str, out: &mut Vec<u8>) -> Option<()> {
+    let start = out.len();
+    out.resize(start + digits.len() / 2, 0);
+    hex::decode_to_slice(digits, &mut out[start..]).ok()?;
     (out.len() <= MAX_KEY_BYTES).then_some(())
 }

@@ -19,7 +19,7 @@ mod target;
 mod tests;
 
 pub use batch::{BatchType, members};
-pub use calendar::timestamp;
+
 pub use cursor::{Cursor, Term};
 pub use fingerprint::{Fingerprint, fingerprint};
 pub use key::{Bound, KeyColumn, KeyPlan};

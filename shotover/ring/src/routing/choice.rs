@@ -118,4 +118,5 @@ impl Chooser {
 }
 
 #[cfg(test)]
+#[expect(clippy::disallowed_methods, reason = "an Instant can only be made from the clock")]
 mod tests;

@@ -1,5 +1,7 @@
 //! The token ring, with every keyspace's replicas worked out in advance.
 
+#![expect(clippy::disallowed_types, reason = "its map is only looked up, so the order cannot show")]
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 

@@ -23,18 +23,29 @@ struct Output {
     column: Column,
 }
 
-pub(super) fn run(query: &Query, table: &Table, values: &impl Bound) -> Result<Table, String> {
+/// Why a SELECT is refused, in the words that a node would use where it has any.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct InvalidQuery(String);
+
+impl InvalidQuery {
+    fn new(reason: impl Into<String>) -> Self {
+        Self(reason.into())
+    }
+}
+
+pub(super) fn run(query: &Query, table: &Table, values: &impl Bound) -> Result<Table, InvalidQuery> {
     let outputs = outputs(query, table)?;
     let mut rows = matching_rows(query, table, values)?;
     let limit = limit(query, values)?;
     if query.distinct {
         let mut sources = outputs.iter().filter_map(|output| table.columns.get(output.source?));
         if let Some(column) = sources.find(|column| !is_partition_key(&column.name)) {
-            return Err(format!(
+            return Err(InvalidQuery(format!(
                 "SELECT DISTINCT queries must only request partition key columns and/or static \
                  columns (not {})",
                 column.name
-            ));
+            )));
         }
         rows.dedup_by_key(|row| row.first().cloned());
     }
@@ -49,7 +60,7 @@ pub(super) fn run(query: &Query, table: &Table, values: &impl Bound) -> Result<T
         let cell = output.cell(table, group);
         bytes += output.column.name.len() + cell.as_ref().map_or(0, Vec::len);
         if bytes > MAX_RESULT_BYTES {
-            return Err(format!("The result is larger than {} MiB", MAX_RESULT_BYTES >> 20));
+            return Err(InvalidQuery(format!("The result is larger than {} MiB", MAX_RESULT_BYTES >> 20)));
         }
         Ok(cell)
     };
@@ -79,7 +90,7 @@ impl Output {
     }
 }
 
-fn outputs(query: &Query, table: &Table) -> Result<Vec<Output>, String> {
+fn outputs(query: &Query, table: &Table) -> Result<Vec<Output>, InvalidQuery> {
     if query.selectors.is_empty() {
         let output = |(index, column)| Output { function: Function::Identity, source: Some(index), column };
         return Ok(table.columns.iter().cloned().enumerate().map(output).collect());
@@ -97,12 +108,12 @@ fn outputs(query: &Query, table: &Table) -> Result<Vec<Output>, String> {
     query.selectors.iter().map(output).collect()
 }
 
-fn find_column(table: &Table, name: &str) -> Result<usize, String> {
+fn find_column(table: &Table, name: &str) -> Result<usize, InvalidQuery> {
     table.columns.iter().position(|column| column.name == name).ok_or_else(|| {
         let is_plain = name.starts_with(|c: char| c.is_ascii_lowercase())
             && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
         let name = if is_plain { name.into() } else { format!("\"{}\"", name.replace('"', "\"\"")) };
-        format!("Undefined column name {name} in table {}.{}", table.keyspace, table.name)
+        InvalidQuery(format!("Undefined column name {name} in table {}.{}", table.keyspace, table.name))
     })
 }
 
@@ -110,15 +121,15 @@ fn is_partition_key(column: &str) -> bool {
     matches!(column, "key" | "peer")
 }
 
-fn matching_rows<'a>(query: &Query, table: &'a Table, values: &impl Bound) -> Result<Vec<Row<'a>>, String> {
+fn matching_rows<'a>(query: &Query, table: &'a Table, values: &impl Bound) -> Result<Vec<Row<'a>>, InvalidQuery> {
     let mut rows: Vec<Row> = table.rows.iter().map(Vec::as_slice).collect();
     for Relation { column, allowed } in &query.relations {
         let index = find_column(table, column)?;
         let key_type = wire::literal_type(&table.columns[index].data_type);
         let value = |term: &Term, name: &str| {
             value_of(*term, name, key_type, query.text, values).ok_or_else(|| match term {
-                Term::Marker { .. } => format!("Invalid null value in condition for column {column}"),
-                Term::Literal(_) => format!("Invalid constant in condition for column {column}"),
+                Term::Marker { .. } => InvalidQuery(format!("Invalid null value in condition for column {column}")),
+                Term::Literal(_) => InvalidQuery(format!("Invalid constant in condition for column {column}")),
             })
         };
         match allowed {
@@ -135,19 +146,19 @@ fn matching_rows<'a>(query: &Query, table: &'a Table, values: &impl Bound) -> Re
     let columns = || query.relations.iter().map(|relation| relation.column.as_str());
     let has_partition = columns().any(is_partition_key);
     let is_key = |column| is_partition_key(column) || (column == "peer_port" && has_partition);
-    if query.allow_filtering || columns().all(is_key) { Ok(rows) } else { Err(NEEDS_FILTERING.into()) }
+    if query.allow_filtering || columns().all(is_key) { Ok(rows) } else { Err(InvalidQuery::new(NEEDS_FILTERING)) }
 }
 
-fn limit(query: &Query, values: &impl Bound) -> Result<usize, String> {
+fn limit(query: &Query, values: &impl Bound) -> Result<usize, InvalidQuery> {
     let Some(term) = query.limit else { return Ok(usize::MAX) };
     let limit = match (value_of(term, "[limit]", KeyType::Int, query.text, values), term) {
         // An unset limit is no limit.
         (None, Term::Marker { .. }) => return Ok(usize::MAX),
         (value, _) => value.and_then(|bytes| <[u8; 4]>::try_from(&*bytes).ok()),
     };
-    match i32::from_be_bytes(limit.ok_or("Invalid limit value")?) {
+    match i32::from_be_bytes(limit.ok_or_else(|| InvalidQuery::new("Invalid limit value"))?) {
         limit @ 1.. => Ok(limit as usize),
-        _ => Err("LIMIT must be strictly positive".into()),
+        _ => Err(InvalidQuery::new("LIMIT must be strictly positive")),
     }
 }
 

@@ -104,7 +104,9 @@ impl Facade {
             (SystemTable::PeersV2, None) => return Answer::Refused("unconfigured table peers_v2".into()),
         };
         match Query::parse(text) {
-            Some(query) => evaluate::run(&query, rows, values).map_or_else(Answer::Refused, Answer::Rows),
+            Some(query) => {
+                evaluate::run(&query, rows, values).map_or_else(|why| Answer::Refused(why.to_string()), Answer::Rows)
+            }
             // Never for the peers tables: their paging state and row count are about real nodes.
             None if table == SystemTable::Local && !self.reads_rewritten_column(text) => Answer::AskNode,
             None => Answer::Refused(format!(

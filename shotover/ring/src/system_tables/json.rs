@@ -39,10 +39,7 @@ fn scalar(data_type: &[u8], bytes: &[u8]) -> String {
         BIGINT => bytes.try_into().ok().map(|bytes| i64::from_be_bytes(bytes).to_string()),
         UUID => Uuid::from_slice(bytes).ok().map(|uuid| format!("\"{uuid}\"")),
         INET => address(bytes).map(|address| string(&address)),
-        BLOB => {
-            let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
-            Some(format!("\"0x{hex}\""))
-        }
+        BLOB => Some(format!("\"0x{}\"", hex::encode(bytes))),
         _ => None,
     };
     json.unwrap_or_else(|| "null".into())

@@ -106,7 +106,7 @@ fn show_value(value: &[u8], key_type: KeyType) -> String {
         (KeyType::Uuid, _) => Uuid::from_slice(value).ok().map(|uuid| uuid.to_string()),
         _ => None,
     };
-    shown.unwrap_or_else(|| value.iter().fold("0x".to_owned(), |hex, byte| hex + &format!("{byte:02x}")))
+    shown.unwrap_or_else(|| format!("0x{}", hex::encode(value)))
 }
 
 #[cfg(test)]

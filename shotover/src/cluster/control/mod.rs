@@ -5,6 +5,7 @@ mod search;
 
 use super::backoff::Backoff;
 use super::link::{Link, LinkError};
+use super::place::UnknownDataCenter;
 use super::schema::Schema;
 use super::settings::{Home, Scope};
 use super::snapshot::{Findings, Standing};
@@ -64,7 +65,7 @@ enum Parting {
     /// The node is in another data center, and has told us of nearer ones.
     TooFar,
     /// The proxy cannot tell which data center is its own. Another node would tell it no more.
-    Unplaced(String),
+    Unplaced(UnknownDataCenter),
 }
 
 impl From<LinkError> for Parting {
@@ -116,7 +117,12 @@ impl Control<'_> {
         }
     }
 
-    async fn settle(&mut self, home: &Home, dialled: &Address, topology: &Topology) -> Result<Standing, String> {
+    async fn settle(
+        &mut self,
+        home: &Home,
+        dialled: &Address,
+        topology: &Topology,
+    ) -> Result<Standing, UnknownDataCenter> {
         if let Some(standing) = &self.standing {
             return Ok(standing.clone());
         }
@@ -158,7 +164,7 @@ impl Control<'_> {
         let nearby = self.cluster.current_snapshot().map(|snapshot| snapshot.nodes_to_ask()).unwrap_or_default();
         let too_far = nearby.iter().all(|node| node.address != *address) && nearby.iter().any(|node| node.is_up());
         if too_far {
-            info!("Node {address} is in another data center; moving the control connection");
+            info!(node = %address, "Node {address} is in another data center; moving the control connection");
         }
         too_far
     }

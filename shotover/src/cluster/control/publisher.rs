@@ -104,7 +104,7 @@ impl Publisher {
         }
         self.published = Some(findings.clone());
         for node in departed {
-            info!("Node {} has left the cluster", node.address);
+            info!(node = %node.address, "Node {} has left the cluster", node.address);
             node.mark_left();
         }
     }
@@ -124,7 +124,7 @@ impl Publisher {
 
     fn add_node(&mut self, address: &Address, expected: Expected) -> Arc<Node> {
         if self.published.is_some() {
-            info!("Node {address} has joined the cluster");
+            info!(node = %address, "Node {address} has joined the cluster");
         }
         let node = self.cluster.new_node(address.clone(), expected);
         let (cluster, watched) = (self.cluster.clone(), node.clone());

@@ -40,20 +40,20 @@ impl Control<'_> {
             let error = match self.connect_and_follow(address, &mut worked).await {
                 Err(Parting::Failed(error)) => error,
                 Err(Parting::TooFar) => return,
-                Err(Parting::Unplaced(cause)) => return self.report_failure(&[cause]),
+                Err(Parting::Unplaced(cause)) => return self.report_failure(&[cause.to_string()]),
             };
             if let Some(snapshot) = self.cluster.current_snapshot() {
                 snapshot.node_at(address).inspect(|node| node.note_failure(&error));
             }
             if worked {
-                return debug!("No control connection to {address}: {error}");
+                return debug!(node = %address, "No control connection to {address}: {error}");
             }
             // A known node's health task says this, and so does the failure of a first discovery.
             if matches!(error, LinkError::Unfit(_))
                 && !known.is_empty()
                 && known.iter().all(|node| node.address != *address)
             {
-                warn_throttled!("Passing over the contact point {address}: {error}");
+                warn_throttled!(node = %address, "Passing over the contact point {address}: {error}");
             }
             causes.push(format!("{address}: {error}"));
             refusals += usize::from(error.refuses_login());
@@ -69,7 +69,7 @@ impl Control<'_> {
             // One refusal beside nodes that did not answer may be a stranger's.
             if self.borrows_login() && refusals >= causes.len().min(2) {
                 self.cluster.forget_login(login.as_ref());
-                return debug!("No control connection to {address} until a client logs in");
+                return debug!(node = %address, "No control connection to {address} until a client logs in");
             }
         }
         self.report_failure(&causes);

@@ -271,7 +271,7 @@ impl Connection {
             Some(Stream::Orphan | Stream::Heartbeat) => {}
             // It does not say which request it is about. That one will meet its deadline.
             None if header.stream == 0 && reply.opcode == Opcode::ERROR => {
-                warn_throttled!("Node {} sent {} about no request", self.peer.node.address, reply.summary());
+                warn_throttled!(node = %self.peer.node.address, "Node {} sent {} about no request", self.peer.node.address, reply.summary());
             }
             None => return Err(LinkError::garbage("a reply to nothing")),
         }

@@ -3,6 +3,7 @@
 use super::{Attempt, Dispatcher};
 use crate::cluster::NodeReport;
 use crate::message::{Call, Request};
+use anyhow::Context;
 use futures_util::future::join_all;
 use shotover_ring::routing::Wish;
 use std::collections::BTreeSet;
@@ -31,7 +32,7 @@ pub(crate) struct Explanation {
 
 impl Dispatcher {
     /// For a QUERY. It is not sent, but every node is tried to see whether it is up.
-    pub async fn explain(&self, request: Request) -> Result<Explanation, String> {
+    pub async fn explain(&self, request: Request) -> anyhow::Result<Explanation> {
         const UNROUTABLE: &str = "the statement cannot be routed";
         let (snapshot, settings) = (self.cluster.snapshot(None).await?, &self.cluster.settings);
         let probes = snapshot.nodes_to_ask().into_iter().map(async |node| {
@@ -39,16 +40,16 @@ impl Dispatcher {
         });
         join_all(probes).await;
 
-        let view = self.view().ok_or(UNROUTABLE)?;
+        let view = self.view().context(UNROUTABLE)?;
         let attempt = Attempt { call: Call::awaited(request, None).0, sent_at: Instant::now(), history: None };
         let (snapshot, request) = (&view.snapshot, &attempt.call.request);
-        let wish = self.route(request, &view).ok_or(UNROUTABLE)?.wish;
+        let wish = self.route(request, &view).context(UNROUTABLE)?.wish;
         let trials = 0..TRIALS_PER_NODE * view.peers.len();
         let chosen: BTreeSet<_> =
             trials.filter_map(|_| self.choose(&attempt, wish, &view)).map(|it| it.node.id.0).collect();
         let chosen = (0..).zip(&snapshot.nodes).filter(|(_, node)| chosen.contains(&node.id.0) && node.is_up());
 
-        let statement = request.executed().ok_or(UNROUTABLE)?;
+        let statement = request.executed().context(UNROUTABLE)?;
         let keyspace = statement.keyspace().unwrap_or_default();
         let table = statement.table().and_then(|table| snapshot.schema.table(&keyspace, &table));
         let mut key = Vec::new();

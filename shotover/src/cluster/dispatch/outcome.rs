@@ -82,10 +82,10 @@ impl Dispatcher {
 
     pub(super) fn note_failure(self: &Rc<Self>, node: &Arc<Node>, login: Option<&Login>, error: &LinkError) {
         match error {
-            LinkError::Broken(_) | LinkError::Unfit(_) => node.mark_down(error),
+            LinkError::Broken(_) | LinkError::Tls(_) | LinkError::Unfit(_) => node.mark_down(error),
             LinkError::LoginRejected(..) | LinkError::LoginNeeded => self.doubt_login(login, node, error),
             LinkError::Declined(_) | LinkError::LoginUndecided(_) | LinkError::Inconclusive(_) => {
-                warn_throttled!("Cannot use a connection to node {}: {error}", node.address);
+                warn_throttled!(node = %node.address, "Cannot use a connection to node {}: {error}", node.address);
             }
         }
     }

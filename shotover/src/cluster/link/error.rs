@@ -2,7 +2,8 @@
 
 use crate::cluster::liveness::SILENCE_TIMEOUT;
 use crate::message::Login;
-use crate::net::{self, tls};
+use crate::net;
+use crate::net::tls::TlsError;
 use shotover_cql::protocol::reply::Reply;
 use std::fmt::Display;
 use std::io;
@@ -14,6 +15,9 @@ pub(in crate::cluster) enum LinkError {
     /// Take the node out.
     #[error("{0}")]
     Broken(String),
+    /// Take the node out.
+    #[error("{0}")]
+    Tls(TlsError),
     /// The node is well, but it is not the one that was meant, or would give clients a role. Take it out.
     #[error("{0}")]
     Unfit(String),
@@ -35,7 +39,7 @@ pub(in crate::cluster) enum LinkError {
 
 impl LinkError {
     pub fn takes_node_out(&self) -> bool {
-        matches!(self, Self::Broken(_) | Self::Unfit(_))
+        matches!(self, Self::Broken(_) | Self::Tls(_) | Self::Unfit(_))
     }
 
     pub fn refuses_login(&self) -> bool {
@@ -68,7 +72,7 @@ impl From<io::Error> for LinkError {
         if net::is_out_of_resources(&error) {
             Self::Inconclusive(format!("the proxy is out of file descriptors or memory: {error}"))
         } else {
-            Self::Broken(tls::explain(&error))
+            TlsError::within(&error).map_or_else(|| Self::Broken(error.to_string()), Self::Tls)
         }
     }
 }

@@ -6,18 +6,14 @@ use crate::config::Bypass;
 use crate::server::cli::CheckArguments;
 use anyhow::{Result, ensure};
 use futures_util::future::join_all;
-use rustls::client::verify_server_cert_signed_by_trust_anchor;
+use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{CertificateError, RootCertStore};
 use shotover_ring::system_tables::Proxy;
 use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::path::Path;
-use std::time::Duration;
 
-const RENEW_WITHIN_DAYS: u64 = 14;
+const RENEW_WITHIN_DAYS: i64 = 14;
 
 pub(super) async fn run(cli: &Cli, arguments: &CheckArguments) -> Result<()> {
     let plan = Plan::load(cli).await?;
@@ -167,24 +163,16 @@ fn compare_racks(survey: &Survey, home: &Home, own: &Proxy, report: &mut Report)
 /// Does nothing unless the file begins with a PEM certificate.
 fn check_certificate_dates(path: &Path, report: &mut Report) {
     let Ok(certificate) = CertificateDer::from_pem_file(path) else { return };
-    let Ok(certificate) = ParsedCertificate::try_from(&certificate) else { return };
-    // The dates are checked before the issuer is looked for, so no authority is needed.
-    let fault_in = |days: u64| {
-        let at = UnixTime::since_unix_epoch(Duration::from_secs(UnixTime::now().as_secs() + days * 86_400));
-        match verify_server_cert_signed_by_trust_anchor(&certificate, &RootCertStore::empty(), &[], at, &[]) {
-            Err(rustls::Error::InvalidCertificate(CertificateError::ExpiredContext { .. })) => Some("has expired"),
-            Err(rustls::Error::InvalidCertificate(CertificateError::NotValidYetContext { .. })) => {
-                Some("is not valid yet")
-            }
-            _ => None,
-        }
-    };
-    let path = path.display();
-    match (fault_in(0), fault_in(RENEW_WITHIN_DAYS)) {
-        (Some(fault), _) => report.problem(format_args!("certificate {path} {fault}"), "Replace it, or set the clock."),
-        (None, Some(_)) => {
-            report.warning(format_args!("certificate {path} expires within {RENEW_WITHIN_DAYS} days"), "Renew it.");
-        }
-        (None, None) => report.ok(format_args!("certificate {path} is in date")),
+    let Ok((_, certificate)) = x509_parser::parse_x509_certificate(&certificate) else { return };
+    let now = crate::seam::system_time().as_second();
+    let (validity, path) = (certificate.validity(), path.display());
+    if now > validity.not_after.timestamp() {
+        report.problem(format_args!("certificate {path} has expired"), "Replace it, or set the clock.");
+    } else if now < validity.not_before.timestamp() {
+        report.problem(format_args!("certificate {path} is not valid yet"), "Replace it, or set the clock.");
+    } else if now + RENEW_WITHIN_DAYS * 86_400 > validity.not_after.timestamp() {
+        report.warning(format_args!("certificate {path} expires within {RENEW_WITHIN_DAYS} days"), "Renew it.");
+    } else {
+        report.ok(format_args!("certificate {path} is in date"));
     }
 }

@@ -18,7 +18,7 @@ pub(super) async fn run(cli: &Cli, arguments: &ExplainArguments) -> Result<()> {
     let settings = primary_settings(cli, arguments.source.as_deref()).await?;
     let survey = survey(&settings).await?;
     let own = match &settings.scope {
-        Scope::Cluster { home, .. } => Some(survey.standing(home).map_err(anyhow::Error::msg)?),
+        Scope::Cluster { home, .. } => Some(survey.standing(home)?),
         Scope::Single(_) => None,
     };
     let identity = Identity::new(Version::V4, None, arguments.keyspace.as_deref().map(Into::into));
@@ -27,8 +27,7 @@ pub(super) async fn run(cli: &Cli, arguments: &ExplainArguments) -> Result<()> {
         (Header::request(Version::V4, 0, Opcode::QUERY), query_body(Version::V4, &arguments.statement));
     let request = Request::read(header, &body, session, Instant::now(), |_| None).map_err(|why| anyhow!("{why:?}"))?;
     let running = Running::start(settings, Services::new(Cache::new(CacheLimits { statements: 1, bytes: 1 })), &[]);
-    let explanation =
-        Dispatcher::new(running.cluster.clone()).explain(request.clone()).await.map_err(anyhow::Error::msg)?;
+    let explanation = Dispatcher::new(running.cluster.clone()).explain(request.clone()).await?;
 
     let statement = request.executed().expect("a QUERY has a statement");
     let (text, kind, keyspace) = (statement.text(), statement.kind(), statement.keyspace());

@@ -25,7 +25,15 @@ pub(crate) struct Predecessor<'a> {
     path: &'a Path,
     duration: Duration,
     /// Or why its clients cannot be moved.
-    offer: Result<Offer, String>,
+    offer: Result<Offer, NoOffer>,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum NoOffer {
+    #[error("{0}")]
+    Refused(String),
+    #[error("it cannot move them")]
+    NotUnderstood,
 }
 
 struct Offer {
@@ -62,8 +70,8 @@ impl<'a> Predecessor<'a> {
             Ok((Response::Offer { clusters, flipped_switches }, _)) => {
                 Ok(Offer { channel, clusters, flipped_switches })
             }
-            Ok((Response::Error(why), _)) => Err(why),
-            _ => Err("it cannot move them".into()),
+            Ok((Response::Error(why), _)) => Err(NoOffer::Refused(why)),
+            _ => Err(NoOffer::NotUnderstood),
         };
         Ok(Some(Self { path, duration, offer }))
     }

@@ -78,6 +78,7 @@ async fn story() -> Result<()> {
 
 /// `SEED=n` replays one run. `SIMULATE_SECONDS=n` goes on for that long, from a random seed or from `SEED`.
 #[test]
+#[expect(clippy::disallowed_methods, reason = "it runs for a real time, and reports it")]
 fn the_invariants_hold_under_random_faults() {
     let (began, limit) = (std::time::Instant::now(), setting("SIMULATE_SECONDS").map(Duration::from_secs));
     let seeds = match (setting("SEED"), limit) {

@@ -1,11 +1,12 @@
 //! The keys of QueryRules in the topology file.
 
+use crate::Fingerprint;
 use crate::Kind;
+use ipnet::IpNet;
+use jiff::Timestamp;
 use serde::Deserialize;
-use shotover_cql::text::{Fingerprint, timestamp};
 use std::net::IpAddr;
 use std::num::NonZeroU32;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -38,19 +39,37 @@ pub(super) struct Conditions {
     pub no_partition_key: bool,
 }
 
+/// A mistake that would make a rule stop everything, or nothing.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum UnusableConditions {
+    #[error("has no condition under `match`, and would catch every request")]
+    Empty,
+    #[error("can match nothing: allow_filtering and no_partition_key are about reads")]
+    NotAboutReads,
+    #[error("has a dot in `table`; give the keyspace under `keyspace`")]
+    DotInTable,
+}
+
 impl Conditions {
-    /// Finds the mistakes that would stop everything, or nothing.
-    pub fn check(&self) -> Result<(), &'static str> {
+    pub fn check(&self) -> Result<(), UnusableConditions> {
         if *self == Self::default() {
-            Err("has no condition under `match`, and would catch every request")
+            Err(UnusableConditions::Empty)
         } else if (self.allow_filtering || self.no_partition_key) && self.kind.is_some_and(|it| it != Kind::Select) {
-            Err("can match nothing: allow_filtering and no_partition_key are about reads")
+            Err(UnusableConditions::NotAboutReads)
         } else if self.table.as_ref().is_some_and(|table| table.contains('.')) {
-            Err("has a dot in `table`; give the keyspace under `keyspace`")
+            Err(UnusableConditions::DotInTable)
         } else {
             Ok(())
         }
     }
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(super) enum BadValue {
+    #[error("{0:?} is not an IP address or a network like \"10.2.0.0/16\"")]
+    Network(String),
+    #[error("{0:?} is not a time with a zone, like \"2031-05-17T18:00:00Z\"")]
+    Time(String),
 }
 
 #[derive(Deserialize)]
@@ -63,48 +82,32 @@ pub(super) enum Action {
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
-pub(super) struct Network {
-    address: IpAddr,
-    prefix: u32,
-}
+pub(super) struct Network(IpNet);
 
 impl Network {
     pub fn contains(self, client: IpAddr) -> bool {
-        match (self.address, client.to_canonical()) {
-            (IpAddr::V4(own), IpAddr::V4(client)) => (own.to_bits() ^ client.to_bits()).leading_zeros() >= self.prefix,
-            (IpAddr::V6(own), IpAddr::V6(client)) => (own.to_bits() ^ client.to_bits()).leading_zeros() >= self.prefix,
-            _ => false,
-        }
+        self.0.contains(&client.to_canonical())
     }
 }
 
 impl TryFrom<String> for Network {
-    type Error = String;
+    type Error = BadValue;
 
-    fn try_from(text: String) -> Result<Self, String> {
-        let read = || {
-            let (address, prefix) =
-                text.split_once('/').map_or((&*text, None), |(address, bits)| (address, Some(bits)));
-            let address: IpAddr = address.parse().ok()?;
-            let longest = if address.is_ipv4() { 32 } else { 128 };
-            let prefix = prefix.map_or(Some(longest), |bits| bits.parse().ok().filter(|&bits| bits <= longest))?;
-            Some(Self { address, prefix })
-        };
-        read().ok_or_else(|| format!("{text:?} is not an IP address or a network like \"10.2.0.0/16\""))
+    fn try_from(text: String) -> Result<Self, BadValue> {
+        let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+        network.map(Self).map_err(|_| BadValue::Network(text))
     }
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
-pub(super) struct Expiry(pub SystemTime);
+pub(super) struct Expiry(pub Timestamp);
 
 impl TryFrom<String> for Expiry {
-    type Error = String;
+    type Error = BadValue;
 
-    fn try_from(text: String) -> Result<Self, String> {
-        let millis = timestamp(&text).filter(|_| text.contains(':')).and_then(|millis| millis.try_into().ok());
-        let time = millis.map(|millis| Self(UNIX_EPOCH + Duration::from_millis(millis)));
-        time.ok_or_else(|| format!("{text:?} is not a time with a zone, like \"2031-05-17T18:00:00Z\""))
+    fn try_from(text: String) -> Result<Self, BadValue> {
+        text.parse().map(Self).map_err(|_| BadValue::Time(text))
     }
 }
 
@@ -132,7 +135,7 @@ mod tests {
     #[test]
     fn an_expiry_needs_a_zone() {
         let read = |text: &str| Expiry::try_from(text.to_owned());
-        assert_eq!(read("1970-01-02T00:00:00Z"), Ok(Expiry(UNIX_EPOCH + Duration::from_secs(86_400))));
+        assert_eq!(read("1970-01-02T00:00:00Z"), Ok(Expiry(Timestamp::from_second(86_400).unwrap())));
         assert_eq!(read("2031-05-17T18:00:00+02:00"), read("2031-05-17T16:00:00Z"));
         assert!(["2031-05-17T18:00:00", "3600", "tomorrow"].iter().all(|text| read(text).is_err()));
     }

@@ -2,15 +2,15 @@
 
 mod config;
 mod partition_keys;
-mod rate;
+
 mod text;
 
+use super::rate::Rate;
 use crate::{Counter, Error, Kind, Next, Request, Response, Setup, Transform};
 use config::{Action, Conditions, Config};
+use jiff::Timestamp;
 use partition_keys::PartitionKeys;
-use rate::Rate;
-use std::time::SystemTime;
-use tokio::time::Instant;
+use std::num::NonZeroU32;
 
 pub(crate) struct QueryRules {
     rules: Vec<Rule>,
@@ -20,7 +20,7 @@ pub(crate) struct QueryRules {
 struct Rule {
     name: String,
     conditions: Conditions,
-    expires: Option<SystemTime>,
+    expires: Option<Timestamp>,
     effect: Effect,
     passed: Counter,
     refused: Counter,
@@ -149,7 +149,7 @@ impl Rule {
             Effect::Deny(Some(why)) => {
                 Some(Response::invalid(format_args!("Denied by the proxy's rule {name:?}: {why}{doubt}")))
             }
-            Effect::Limit(rate) => (!rate.admits(Instant::now())).then(|| {
+            Effect::Limit(rate) => (!rate.admits(NonZeroU32::MIN)).then(|| {
                 Response::overloaded(format_args!(
                     "Limited by the proxy's rule {name:?} to {} a second{doubt}",
                     rate.per_second
