@@ -49,16 +49,15 @@ impl Role {
         changed
     }
 
-    /// Roles with this one's password, made without hashing it again. Each one's login needs its own check.
-    async fn copies(&self, backend: &Backend, count: usize) -> Vec<Self> {
+    /// Roles whose logins are each as slow to check as in production, unlike those whose hash the test nodes make.
+    async fn crowd(backend: &Backend, count: usize) -> Vec<Self> {
+        let (password, hash) = ("crowd", "$2a$10$o6hAh3l0e8JShoC/OwIItOJMmBhoAYsY84Gt0rRY6l1th.22prYES");
         let mut node = backend.direct().await;
-        let lookup = Request::query("SELECT salted_hash FROM system_auth.roles WHERE role = ?").value(&*self.name);
-        let hash: String = node.call(lookup).await.unwrap().rows().unwrap().get(0, "salted_hash").unwrap();
-        let copies: Vec<_> = (0..count).map(|_| Self { name: unique("role"), ..self.clone() }).collect();
-        for Self { name, .. } in &copies {
+        let crowd: Vec<_> = (0..count).map(|_| Self { name: unique("role"), password: password.into() }).collect();
+        for Self { name, .. } in &crowd {
             run(&mut node, &format!("CREATE ROLE {name} WITH LOGIN = true AND HASHED PASSWORD = '{hash}'")).await;
         }
-        copies
+        crowd
     }
 
     fn write_to_file(&self) -> tempfile::NamedTempFile {
@@ -265,10 +264,10 @@ async fn wrong_discovery_credentials_are_reported_without_the_password() {
 #[tokio::test]
 async fn two_hundred_logins_at_once_do_not_stall_an_established_client() {
     let backend = Backend::with_logins().await;
-    let (proxy, role) = (backend.proxy().start().await, Role::create(backend).await);
+    let proxy = backend.proxy().start().await;
     let mut established = superuser(&proxy).await;
     run(&mut established, READ).await;
-    let roles = role.copies(backend, 200).await;
+    let roles = Role::crowd(backend, 200).await;
     let (started, all_are_in) = (Instant::now(), Cell::new(false));
 
     let logins = async {

@@ -85,7 +85,8 @@ impl NodeHome {
         let folder = self.folder.display();
         let mut args = self.java_args(lib);
         args.push(format!("-javaagent:{}", lib.join(self.spec.version.agent_jar()).display()));
-        args.extend(["-Xms512m", "-Xmx512m", "-Xss512k", "-XX:+ExitOnOutOfMemoryError"].map(String::from));
+        // A node that may lock its memory touches all of its first heap, so that is kept small.
+        args.extend(["-Xms256m", "-Xmx512m", "-Xss512k", "-XX:+ExitOnOutOfMemoryError"].map(String::from));
         let properties = [
             format!("cassandra.config=file://{folder}/conf/cassandra.yaml"),
             format!("cassandra.storagedir={folder}/data"),
@@ -102,6 +103,12 @@ impl NodeHome {
             "cassandra.skip_wait_for_gossip_to_settle=0",
             "cassandra.superuser_setup_delay_ms=500",
             "cassandra.shutdown_announce_in_ms=0",
+            // At each start a node weighs this many rows. The default of 100,000 is a quarter of the start.
+            "cassandra.memtable_row_overhead_computation_step=1000",
+            // The clock of its timeouts. At the default of 2 ms, the ticks are most of what an idle node does.
+            "cassandra.approximate_time_precision_ms=20",
+            // The least that it takes. At the default of 10, each login costs a tenth of a second.
+            "cassandra.auth_bcrypt_gensalt_log2_rounds=4",
             "io.netty.tryReflectionSetAccessible=true",
             "jdk.attach.allowAttachSelf=true",
         ];
@@ -132,6 +139,8 @@ impl NodeHome {
             "-XX:TieredStopAtLevel=1",
             "-XX:+UseSerialGC",
             "-XX:-UsePerfData",
+            // Loading the classes then sets off no full collection.
+            "-XX:MetaspaceSize=128m",
             "-XX:+UnlockDiagnosticVMOptions",
             "-XX:-BytecodeVerificationRemote",
             "-Djava.net.preferIPv4Stack=true",
