@@ -79,7 +79,10 @@ pub async fn expendable_and_stranger() -> (Lease<impl Sized>, SocketAddr) {
 async fn small_cluster() -> &'static Cluster {
     static CLUSTER: OnceCell<Cluster> = OnceCell::const_new();
     let keyspaces = [KEYSPACES[0], ("rf3", "'NetworkTopologyStrategy', 'dc1': 3")];
-    CLUSTER.get_or_init(|| start(ClusterSpec::racks(&["rack1", "rack2", "rack3"]), &keyspaces)).await
+    // A leaving node waits for the longer of this and the ring delay. It would be 20 s, and no test here has a batch.
+    let spec =
+        ClusterSpec::racks(&["rack1", "rack2", "rack3"]).property("cassandra.batchlog.replay_timeout_in_ms", "5000");
+    CLUSTER.get_or_init(|| start(spec, &keyspaces)).await
 }
 
 async fn lease<Guard>(cluster: &'static Cluster, turn: Guard) -> Lease<Guard> {
