@@ -26,6 +26,7 @@ use cdrs_tokio::transport::{CdrsTransport, TransportRustls, TransportTcp};
 use cdrs_tokio::types::CBytes;
 use cdrs_tokio::types::cassandra_type::{CassandraType, wrapper_fn};
 use cdrs_tokio::types::value::Value as BoundValue;
+use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::sync::broadcast::Receiver;
 
@@ -147,6 +148,18 @@ impl RustAdapter for Cdrs {
         params.query_params.values = Some(QueryValues::SimpleValues(row.iter().map(bind).collect()));
         self.send(&update, params).await?;
         Ok(())
+    }
+
+    async fn write_each(&mut self, cql: String, keys: Vec<String>, writers: usize) -> Result<Vec<String>, Error> {
+        let prepared = self.prepare(&cql).await?;
+        let write = async |key: String| {
+            let mut params = at_quorum();
+            params.query_params.values = Some(encode(&[json!(key)])?);
+            with_session!(&self.session, |session| session.exec_with_params(&prepared, &params).await?);
+            Ok::<_, Error>(())
+        };
+        let writes = stream::iter(keys).map(write).buffer_unordered(writers);
+        Ok(writes.filter_map(async |ran| Some(ran.err()?.message)).collect().await)
     }
 
     async fn hosts(&self) -> Result<Vec<SocketAddr>, Error> {
