@@ -59,7 +59,7 @@ pub struct Backoff {
 
 impl Backoff {
     const FIRST_PAUSE: Duration = Duration::from_millis(250);
-    const LONGEST_PAUSE: Duration = Duration::from_secs(8);
+    const MAX_PAUSE: Duration = Duration::from_secs(8);
 
     pub fn within(limit: Duration) -> Self {
         Self { deadline: Instant::now() + limit, pause: Self::FIRST_PAUSE, interruptible: true }
@@ -75,7 +75,7 @@ impl Backoff {
             return Ok(false);
         }
         let end = Instant::now() + self.pause;
-        self.pause = Self::LONGEST_PAUSE.min(self.pause * 2);
+        self.pause = Self::MAX_PAUSE.min(self.pause * 2);
         while Instant::now() < end {
             if self.interruptible {
                 check()?;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 const COLUMNS: usize = 2;
 const PANEL_WIDTH: usize = 430;
 const LABEL_WIDTH: f64 = 140.0;
-const LONGEST_BAR: f64 = 220.0;
+const MAX_BAR: f64 = 220.0;
 const LINE: usize = 20;
 const HEADING_HEIGHT: usize = 44;
 
@@ -35,7 +35,7 @@ fn bars(contenders: &BTreeMap<Kind, Runs>) -> Vec<(Kind, Spread)> {
 }
 
 fn panel(name: &str, bars: &[(Kind, Spread)]) -> String {
-    let scale = LONGEST_BAR / bars.iter().map(|(_, cpu)| cpu.most).fold(f64::MIN_POSITIVE, f64::max);
+    let scale = MAX_BAR / bars.iter().map(|(_, cpu)| cpu.most).fold(f64::MIN_POSITIVE, f64::max);
     let mut svg = format!("<text x=\"{LABEL_WIDTH}\" y=\"12\" font-weight=\"bold\">{name}</text>\n");
     for (index, &(kind, cpu)) in bars.iter().enumerate() {
         let colour = if kind.is_ours() { "#1f77b4" } else { "#aaa" };

@@ -226,7 +226,7 @@ async fn start_haproxy(binary: &Path, nodes: &[SocketAddr], tls: Option<&Authori
     let mut command = Command::new(binary);
     let child = janitor.try_spawn(command.args(["-db", "-f"]).arg(path).stdin(Stdio::null()))?;
     let mut haproxy = Haproxy { child, _janitor: janitor };
-    let mut deadline = wait::Deadline::after(wait::PATIENCE);
+    let mut deadline = wait::Deadline::after(wait::TIMEOUT);
     while TcpStream::connect(address).await.is_err() {
         let is_alive = haproxy.child.try_wait()?.is_none();
         ensure!(is_alive && deadline.pause().await, "HAProxy did not start");

@@ -24,7 +24,7 @@ pub async fn run(workload: &Workload, contender: &Contender, nodes_per_rack: usi
     let rack: Vec<_> = rack.map(|node| node.address).collect();
     let proxy = contender.start(&rack, RACKS[0], authority.as_ref()).await?;
 
-    let mut connector = Client::to(proxy.address).patience(Duration::from_secs(10));
+    let mut connector = Client::to(proxy.address).max_wait(Duration::from_secs(10));
     connector = connector.version(workload.version).compression(workload.compression);
     if let Some(authority) = &authority {
         connector = connector.tls(authority.client_config(None));

@@ -112,7 +112,7 @@ async fn connect(proxy: SocketAddr, traffic: Traffic) -> Result<impl AsyncFnMut(
         let mut awaited = IN_FLIGHT;
         while awaited > 0 {
             decoder.input().reserve(16 << 10);
-            ensure!(tokio::time::timeout(wait::PATIENCE, socket.read_buf(decoder.input())).await?? > 0, "it hung up");
+            ensure!(tokio::time::timeout(wait::TIMEOUT, socket.read_buf(decoder.input())).await?? > 0, "it hung up");
             while let Some(reply) = decoder.next_envelope()? {
                 ensure!(reply.body == answer, "a wrong reply: {}", reply.body.escape_ascii());
                 awaited -= 1;

@@ -27,8 +27,8 @@
 //! # }
 //! ```
 
-use crate::chain::{ChainFactory, DeadEnd, Onward};
-use crate::message::{self, Call, Identity, Login, Notice, Recipient, Session, Sink, Undiscovered, WorkerSinks};
+use crate::chain::{ChainFactory, ChainTail, NoSink};
+use crate::message::{self, Call, Login, Notice, Recipient, Session, SessionIdentity, Sink, Undiscovered, WorkerSinks};
 use crate::prepared::{Definition, Prepared, PreparedRef};
 use crate::yaml::Document;
 use crate::{Draft, DraftStatement, Error, Request, Response, Setup, Transform, Value};
@@ -49,7 +49,7 @@ use tokio::time::Instant;
 /// Failures and panics become error responses, as they do in the proxy. Tasks given to
 /// [`Setup::spawn`] are not run.
 pub struct Kit {
-    chain: Onward,
+    chain: ChainTail,
     node: Rc<StandIn>,
 }
 
@@ -71,7 +71,7 @@ impl Kit {
         let transform = Arc::new(T::new(config, &mut Setup::new(name))?);
         let factory = ChainFactory {
             stages: vec![(std::any::type_name::<T>(), Arc::new(move |_| Box::new(transform.clone())))],
-            sink: DeadEnd::factory(),
+            sink: NoSink::factory(),
             background: Vec::new(),
         };
         let answer = RefCell::new(Box::new(|_: &Request| Response::void()) as Box<Answer>);
@@ -120,14 +120,14 @@ impl Sink for StandIn {
 ///
 /// Its methods panic if a request would not fit the protocol.
 pub struct Client {
-    identity: Identity,
+    identity: SessionIdentity,
     connection: Rc<dyn Recipient>,
 }
 
-struct Connection(SocketAddr);
+struct TestConnection(SocketAddr);
 
-impl Recipient for Connection {
-    fn receive(&self, _: &message::Request, _: Reply<'_>) {}
+impl Recipient for TestConnection {
+    fn receive(&self, _: &message::CheckedRequest, _: Reply<'_>) {}
 
     fn address(&self) -> Option<SocketAddr> {
         Some(self.0)
@@ -137,8 +137,8 @@ impl Recipient for Connection {
 impl Default for Client {
     /// From 127.0.0.1, with no login and no keyspace.
     fn default() -> Self {
-        let connection = Rc::new(Connection((Ipv4Addr::LOCALHOST, 50_000).into()));
-        Self { identity: Identity::new(Version::V4, None, None), connection }
+        let connection = Rc::new(TestConnection((Ipv4Addr::LOCALHOST, 50_000).into()));
+        Self { identity: SessionIdentity::new(Version::V4, None, None), connection }
     }
 }
 
@@ -151,12 +151,12 @@ impl Client {
     /// As after logging in.
     pub fn with_role(self, role: &str) -> Self {
         let keyspace = self.identity.keyspace().map(Arc::from);
-        Self { identity: Identity::new(Version::V4, Some(Login::plain(role, "")), keyspace), ..self }
+        Self { identity: SessionIdentity::new(Version::V4, Some(Login::plain(role, "")), keyspace), ..self }
     }
 
     /// Another connection, from `address`.
     pub fn with_address(self, address: SocketAddr) -> Self {
-        Self { connection: Rc::new(Connection(address)), ..self }
+        Self { connection: Rc::new(TestConnection(address)), ..self }
     }
 
     /// A QUERY.
@@ -187,7 +187,8 @@ impl Client {
         let (header, session) =
             (Header::request(Version::V4, 0, opcode), Session::new(self.identity.clone(), Rc::default()));
         let query = Header { opcode: Opcode::QUERY, ..header };
-        let blank = message::Request::read(query, &query_body(Version::V4, ""), session, Instant::now(), |_| None);
+        let blank =
+            message::CheckedRequest::read(query, &query_body(Version::V4, ""), session, Instant::now(), |_| None);
         let inner = Draft::new(statements).into_request(header, &blank.expect("any text makes a QUERY"));
         Request { inner: inner.expect("the request fits the protocol"), client: Rc::downgrade(&self.connection) }
     }

@@ -1,6 +1,6 @@
 //! An HTTP client. It is async because scripted nodes run on the test's own thread, and must not be blocked.
 
-use crate::wait::PATIENCE;
+use crate::wait::TIMEOUT;
 use anyhow::{Context, Result};
 use http_body_util::BodyExt;
 use hyper::Request;
@@ -20,7 +20,7 @@ pub async fn get(address: SocketAddr, path: &str) -> Result<(u16, String)> {
 pub async fn request(address: SocketAddr, method: &str, path: &str, body: &str) -> Result<(u16, String)> {
     let head = Request::builder().method(method).uri(path).header(HOST, address.to_string());
     let request = head.header(CONNECTION, "close").body(body.to_owned())?;
-    let outcome = timeout(PATIENCE, exchange(address, request)).await;
+    let outcome = timeout(TIMEOUT, exchange(address, request)).await;
     outcome.unwrap_or_else(|elapsed| Err(elapsed.into())).with_context(|| format!("{method} http://{address}{path}"))
 }
 

@@ -5,14 +5,14 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 /// Long enough for a busy machine. A passing test never waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const TIMEOUT: Duration = Duration::from_secs(120);
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
-const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+const MAX_PAUSE: Duration = Duration::from_millis(200);
 
 /// Waits until `check` is true. `what` completes "timed out waiting for ...".
 pub async fn until(what: &str, mut check: impl AsyncFnMut() -> bool) {
-    let mut deadline = Deadline::after(PATIENCE);
+    let mut deadline = Deadline::after(TIMEOUT);
     while !check().await {
         assert!(deadline.pause().await, "timed out waiting for {what}");
     }
@@ -20,7 +20,7 @@ pub async fn until(what: &str, mut check: impl AsyncFnMut() -> bool) {
 
 /// Waits until `attempt` succeeds. On a timeout its last error is shown.
 pub async fn until_ok<T, E: Debug>(what: &str, mut attempt: impl AsyncFnMut() -> Result<T, E>) -> T {
-    let mut deadline = Deadline::after(PATIENCE);
+    let mut deadline = Deadline::after(TIMEOUT);
     loop {
         match attempt().await {
             Ok(value) => return value,
@@ -46,7 +46,7 @@ impl Deadline {
             return false;
         }
         tokio::time::sleep(self.pause).await;
-        self.pause = LONGEST_PAUSE.min(self.pause * 2);
+        self.pause = MAX_PAUSE.min(self.pause * 2);
         true
     }
 }

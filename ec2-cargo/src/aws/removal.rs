@@ -11,7 +11,7 @@ use super::{OWNER_TAG, RUN_TAG, keys};
 use crate::interrupt::{self, Backoff};
 use crate::terminal::say;
 
-const PATIENCE: Duration = Duration::from_secs(900);
+const TIMEOUT: Duration = Duration::from_secs(900);
 
 /// The ids that a run was given. A search by tag may not show them yet.
 pub struct Made {
@@ -86,7 +86,7 @@ impl<'a, F: Fn(&str) -> bool> Removal<'a, F> {
     }
 
     fn repeat_until_gone(&mut self) -> Result<()> {
-        let mut backoff = Backoff::within(PATIENCE);
+        let mut backoff = Backoff::within(TIMEOUT);
         loop {
             match self.step() {
                 Ok(true) => return Ok(()),
@@ -94,7 +94,7 @@ impl<'a, F: Fn(&str) -> bool> Removal<'a, F> {
                 Err(error) if error.is_transient() => say!("trying again after {error}"),
                 Err(error) => return Err(error.into()),
             }
-            ensure!(backoff.pause()?, "still not gone after {PATIENCE:?}");
+            ensure!(backoff.pause()?, "still not gone after {TIMEOUT:?}");
         }
     }
 

@@ -131,7 +131,7 @@ impl Drop for Run {
 
 #[track_caller]
 pub fn until(what: &str, mut check: impl FnMut() -> bool) {
-    let deadline = Instant::now() + 2 * wait::PATIENCE;
+    let deadline = Instant::now() + 2 * wait::TIMEOUT;
     while !check() {
         assert!(Instant::now() < deadline, "timed out waiting for {what}");
         thread::sleep(Duration::from_millis(50));

@@ -55,7 +55,7 @@ impl Browser {
         self.pipe.write_all(format!("{call}\0").as_bytes()).await.expect("is Chromium installed?");
         loop {
             let mut bytes = Vec::new();
-            let read = tokio::time::timeout(wait::PATIENCE, self.pipe.read_until(0, &mut bytes)).await;
+            let read = tokio::time::timeout(wait::TIMEOUT, self.pipe.read_until(0, &mut bytes)).await;
             assert!(matches!(read, Ok(Ok(1..))), "Chromium is not installed, or did not answer {method}");
             let message: Value = serde_json::from_slice(&bytes[..bytes.len() - 1]).unwrap();
             if message["id"] == self.calls {

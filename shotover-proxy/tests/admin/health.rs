@@ -128,6 +128,6 @@ async fn a_check_in_http_1_0_without_a_host_is_answered_and_closed() {
     let mut socket = tokio::net::TcpStream::connect(port.0).await.unwrap();
     socket.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").await.unwrap();
     let mut response = String::new();
-    tokio::time::timeout(wait::PATIENCE, socket.read_to_string(&mut response)).await.unwrap().unwrap();
+    tokio::time::timeout(wait::TIMEOUT, socket.read_to_string(&mut response)).await.unwrap().unwrap();
     assert!(response.starts_with("HTTP/1.0 200 ") && response.ends_with("\r\n\r\nok\n"), "{response:?}");
 }

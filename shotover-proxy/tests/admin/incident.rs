@@ -117,7 +117,7 @@ async fn create_shop(cluster: &Cluster) {
 async fn driver(proxy: &Proxy, application: &'static str) -> Session {
     let identity = SelfIdentity::new().with_application_name(application);
     let builder = SessionBuilder::new().known_node_addr(proxy.address()).user("cassandra", "cassandra");
-    builder.connection_timeout(test_helpers::wait::PATIENCE).custom_identity(identity).build().await.unwrap()
+    builder.connection_timeout(test_helpers::wait::TIMEOUT).custom_identity(identity).build().await.unwrap()
 }
 
 /// With `key`, or else with random ones. It carries on through errors, as an application would.

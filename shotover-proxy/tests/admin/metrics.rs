@@ -77,7 +77,7 @@ async fn latency_includes_the_wait_for_the_node() {
 }
 
 #[tokio::test]
-async fn counts_repairs_retries_refusals_and_a_lost_node() {
+async fn counts_reprepares_retries_refusals_and_a_lost_node() {
     let cluster = ScriptedCluster::racks(&["rack1", "rack2"]).keyspace("shop", 2).start();
     let limits = json!({"max_cql_nesting": 2, "max_request_bytes": 4096});
     let (proxy, port) = port::start(in_front_of(&cluster).source_key("limits", limits).allow("is down")).await;

@@ -73,7 +73,7 @@ async fn a_silent_node_does_not_delay_prepare() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_node_that_forgot_a_statement_is_repaired_once_however_many_requests_wait() -> Result<()> {
+async fn a_node_that_forgot_a_statement_is_reprepared_once_however_many_requests_wait() -> Result<()> {
     let cluster = exclusive().await;
     define(&cluster, ["CREATE TABLE rf5.forgetful (k int PRIMARY KEY)"]).await?;
     let node = RACK3[0];
@@ -104,7 +104,7 @@ async fn a_node_that_forgot_a_statement_is_repaired_once_however_many_requests_w
 }
 
 #[tokio::test]
-async fn a_batch_is_repaired_of_every_statement_that_the_node_forgot() -> Result<()> {
+async fn a_batch_is_reprepared_with_every_statement_that_the_node_forgot() -> Result<()> {
     let cluster = exclusive().await;
     define(&cluster, ["CREATE TABLE rf5.batched (k int, c int, PRIMARY KEY (k, c))"]).await?;
     let proxy = proxy_in(&cluster, "rack3").start().await;

@@ -136,7 +136,7 @@ async fn a_flood_of_requests_that_never_finish_leaves_room_for_a_neighbour() -> 
 async fn a_client_that_floods_heartbeats_and_never_reads_stops_being_read() -> Result<()> {
     let rig = Rig::start(one_node()).await;
     let mut neighbour = rig.client().await?;
-    let mut flooder = rig.connector().patience(std::time::Duration::from_secs(3)).connect().await?;
+    let mut flooder = rig.connector().max_wait(std::time::Duration::from_secs(3)).connect().await?;
     let heartbeats = Request::options().encode(Version::V4, 1).to_bytes().repeat(100_000);
 
     let mut sent = 0;

@@ -37,7 +37,7 @@ async fn v1_and_v2_are_refused_under_their_own_shorter_header() -> Result<()> {
         let mut socket = TcpStream::connect(rig.proxy.address()).await?;
         socket.write_all(&[version, 0, 3, opcode::OPTIONS, 0, 0, 0, 0]).await?;
         let mut reply = Vec::new();
-        tokio::time::timeout(test_helpers::wait::PATIENCE, socket.read_to_end(&mut reply)).await??;
+        tokio::time::timeout(test_helpers::wait::TIMEOUT, socket.read_to_end(&mut reply)).await??;
 
         assert_eq!(reply[..4], [0x80 | version, 0, 3, opcode::ERROR]);
         assert_eq!(reply[4..8], (reply.len() as u32 - 8).to_be_bytes());

@@ -6,7 +6,7 @@ use crate::http::{self, with_http};
 use crate::rig::{Rig, one_node};
 use anyhow::Result;
 use test_helpers::proxy::{Proxy, Signal};
-use test_helpers::wait::PATIENCE;
+use test_helpers::wait::TIMEOUT;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -16,7 +16,7 @@ const REQUEST: &str = "GET /healthz HTTP/1.1\r\nHost: proxy\r\n\r\n";
 async fn send_and_read_until_closed(mut socket: TcpStream, bytes: &str) -> Result<String> {
     socket.write_all(bytes.as_bytes()).await?;
     let mut response = String::new();
-    tokio::time::timeout(PATIENCE, socket.read_to_string(&mut response)).await??;
+    tokio::time::timeout(TIMEOUT, socket.read_to_string(&mut response)).await??;
     Ok(response)
 }
 

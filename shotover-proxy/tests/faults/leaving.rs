@@ -139,7 +139,7 @@ async fn the_last_proxy_never_tells_drivers_that_it_is_gone() -> Result<()> {
 async fn knocked_at(address: SocketAddr) -> Result<()> {
     let listener = tokio::net::TcpListener::bind(address).await?;
     for _ in 0..2 {
-        tokio::time::timeout(wait::PATIENCE, listener.accept()).await??;
+        tokio::time::timeout(wait::TIMEOUT, listener.accept()).await??;
     }
     Ok(())
 }

@@ -22,7 +22,7 @@ async fn a_silent_node_does_not_delay_prepare() -> Result<()> {
 }
 
 #[tokio::test]
-async fn one_prepare_repairs_a_node_however_many_requests_wait() -> Result<()> {
+async fn one_prepare_reprepares_a_node_however_many_requests_wait() -> Result<()> {
     const EACH: usize = 50;
     let rig = Rig::start(one_node()).await;
     let mut clients = [rig.client().await?, rig.client().await?, rig.client().await?];
@@ -30,10 +30,10 @@ async fn one_prepare_repairs_a_node_however_many_requests_wait() -> Result<()> {
     rig.cluster.take_received();
 
     // Every EXECUTE is answered UNPREPARED before the repair is answered.
-    let (executes, repair) = (Gate::default(), Gate::default());
+    let (executes, reprepare) = (Gate::default(), Gate::default());
     rig.cluster.node(0).forget_statements();
     rig.cluster.inject(executes.hold().on_key("waiting"));
-    rig.cluster.inject(repair.hold().when(Received::is_prepare));
+    rig.cluster.inject(reprepare.hold().when(Received::is_prepare));
     for client in &mut clients {
         for _ in 0..EACH {
             client.send(statement.execute().value("waiting").value("value")).await?;
@@ -42,7 +42,7 @@ async fn one_prepare_repairs_a_node_however_many_requests_wait() -> Result<()> {
     rig.wait_until_received("waiting", 3 * EACH).await;
     executes.open();
     wait::until("the repair", async || rig.cluster.count(Received::is_prepare) > 0).await;
-    repair.open();
+    reprepare.open();
 
     for client in &mut clients {
         for _ in 0..EACH {
@@ -55,7 +55,7 @@ async fn one_prepare_repairs_a_node_however_many_requests_wait() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_batch_of_many_forgotten_statements_is_repaired() -> Result<()> {
+async fn a_batch_of_many_forgotten_statements_is_reprepared() -> Result<()> {
     let rig = Rig::start(one_node()).await;
     for version in Version::ALL {
         let mut client = rig.client_of(version).await?;
@@ -72,7 +72,7 @@ async fn a_batch_of_many_forgotten_statements_is_repaired() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_repair_uses_the_keyspace_that_the_statement_was_prepared_in() -> Result<()> {
+async fn a_reprepare_uses_the_keyspace_that_the_statement_was_prepared_in() -> Result<()> {
     let rig = Rig::start(one_node().keyspace("other", 1)).await;
     let mut client = rig.connector().keyspace("other").connect().await?;
     let statement = client.prepare("SELECT key, value FROM items WHERE key = ?").await?;
@@ -85,7 +85,7 @@ async fn a_repair_uses_the_keyspace_that_the_statement_was_prepared_in() -> Resu
 }
 
 #[tokio::test]
-async fn repairs_of_a_node_that_never_remembers_come_to_an_end() -> Result<()> {
+async fn reprepares_of_a_node_that_never_remembers_come_to_an_end() -> Result<()> {
     let rig = Rig::start(one_node()).await.expecting_trouble();
     let mut client = rig.client().await?;
     let statement = client.prepare(READ).await?;

@@ -221,7 +221,7 @@ async fn tls_clients_are_closed_gradually_and_lose_no_reply() -> Result<()> {
 async fn the_socket_is_open_only_to_its_owner() -> Result<()> {
     let mut rig = Rig::start_with(one_node(), ProxyBuilder::upgradable).await;
     for _ in 0..2 {
-        assert_eq!(rig.proxy.handover_socket().metadata()?.permissions().mode() & 0o777, 0o600);
+        assert_eq!(rig.proxy.upgrade_socket().metadata()?.permissions().mode() & 0o777, 0o600);
         rig.proxy.upgrade().await;
     }
     Ok(())
@@ -247,7 +247,7 @@ async fn the_old_process_serves_on_when_the_new_one_cannot_start() -> Result<()>
 async fn a_crash_that_left_the_socket_file_behind_does_not_matter() -> Result<()> {
     let mut rig = Rig::start_with(one_node(), ProxyBuilder::upgradable).await;
     rig.proxy.kill();
-    assert!(rig.proxy.handover_socket().exists());
+    assert!(rig.proxy.upgrade_socket().exists());
 
     rig.proxy.restart().await;
     let mut client = wait::until_ok("a client to be served", async || rig.client().await).await;

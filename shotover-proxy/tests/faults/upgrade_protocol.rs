@@ -14,7 +14,7 @@ use std::path::Path;
 use test_helpers::janitor::Janitor;
 use test_helpers::proxy::ProxyBuilder;
 use test_helpers::scripted::Fault;
-use test_helpers::wait::PATIENCE;
+use test_helpers::wait::TIMEOUT;
 use test_helpers::wire::Client;
 use tokio::task::spawn_blocking;
 
@@ -27,7 +27,7 @@ struct Line(OwnedFd);
 impl Line {
     fn new() -> Result<Line> {
         let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
-        set_socket_timeout(&socket, Timeout::Recv, Some(PATIENCE))?;
+        set_socket_timeout(&socket, Timeout::Recv, Some(TIMEOUT))?;
         Ok(Line(socket))
     }
 
@@ -76,7 +76,7 @@ async fn the_old_process_keeps_every_client_that_was_not_acknowledged() -> Resul
 
     // After the last step it holds the client's socket, and dies without a receipt.
     for (dies_after, last_heard) in [(1, "Offer"), (2, "\"clients\":[]"), (3, "\"clients\":[[")] {
-        let (path, steps) = (rig.proxy.handover_socket(), opening_steps()[..dies_after].to_vec());
+        let (path, steps) = (rig.proxy.upgrade_socket(), opening_steps()[..dies_after].to_vec());
         let successor = spawn_blocking(move || {
             let line = Line::to(&path)?;
             steps.into_iter().try_fold(Value::Null, |_, step| line.ask(step))
@@ -105,7 +105,7 @@ async fn clients_with_many_unread_replies_travel_one_at_a_time() -> Result<()> {
         clients.push(client);
     }
 
-    let path = rig.proxy.handover_socket();
+    let path = rig.proxy.upgrade_socket();
     let successor = spawn_blocking(move || {
         let (line, mut sizes) = (Line::to(&path)?, Vec::new());
         let mut shipment = opening_steps().into_iter().try_fold(Value::Null, |_, step| line.ask(step))?;
@@ -123,7 +123,7 @@ async fn clients_with_many_unread_replies_travel_one_at_a_time() -> Result<()> {
 #[tokio::test]
 async fn a_successor_of_another_format_gets_the_ports_and_a_drain() -> Result<()> {
     let mut rig = Rig::start_with(one_node(), ProxyBuilder::upgradable).await;
-    let (mut client, path) = (rig.client().await?, rig.proxy.handover_socket());
+    let (mut client, path) = (rig.client().await?, rig.proxy.upgrade_socket());
     let ask = async |request: Value| {
         let path = path.clone();
         spawn_blocking(move || Line::to(&path)?.ask(request)).await?

@@ -271,7 +271,7 @@ async fn two_hundred_logins_at_once_do_not_stall_an_established_client() {
     let (started, all_are_in) = (Instant::now(), Cell::new(false));
 
     let logins = async {
-        let log_in = async |role: &Role| role.at(proxy.address()).patience(wait::PATIENCE).connect().await.unwrap();
+        let log_in = async |role: &Role| role.at(proxy.address()).max_wait(wait::TIMEOUT).connect().await.unwrap();
         join_all(roles.iter().map(log_in)).await;
         all_are_in.set(true);
     };

@@ -19,7 +19,7 @@ const INSERT: &str = "INSERT INTO matrix.items (owner, id, value) VALUES (?, ?, 
 const SELECT: &str = "SELECT id, value FROM matrix.items WHERE owner = ?";
 
 /// Under a minute, after which some drivers reload the schema without any event.
-const EVENT_PATIENCE: Duration = Duration::from_secs(45);
+const EVENT_TIMEOUT: Duration = Duration::from_secs(45);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scenario {
@@ -188,7 +188,7 @@ impl Run {
         // Also fills the caches of drivers that load the schema on demand.
         ensure!(!self.session.knows_column("matrix", "growing", &column).await?, "it knows a column too early");
         self.backend.change_schema(&format!("ALTER TABLE matrix.growing ADD {column} int")).await;
-        let mut deadline = Deadline::after(EVENT_PATIENCE);
+        let mut deadline = Deadline::after(EVENT_TIMEOUT);
         while !self.session.knows_column("matrix", "growing", &column).await? {
             ensure!(deadline.pause().await, "it did not hear of the new column");
         }
@@ -321,7 +321,7 @@ impl Run {
         ensure!(self.session.execute(select.clone()).await.is_err(), "it found a way round the proxies");
         self.front.start_again().await;
 
-        let mut deadline = Deadline::after(EVENT_PATIENCE);
+        let mut deadline = Deadline::after(EVENT_TIMEOUT);
         while let Err(error) = self.session.execute(select.clone()).await {
             ensure!(deadline.pause().await, "it did not reconnect: {error}");
         }

@@ -89,7 +89,7 @@ async fn writes_are_counted_while_the_mirror_is_down() {
 }
 
 #[tokio::test]
-async fn a_mirror_that_forgets_a_statement_is_repaired() {
+async fn a_mirror_that_forgets_a_statement_is_reprepared() {
     let mut rig = Rig::with(json!({"writes_only": true})).await;
     rig.mirror.node(0).forget_statements();
     rig.write("written").await.void().unwrap();

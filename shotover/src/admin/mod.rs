@@ -25,7 +25,7 @@ use tokio::time::Instant;
 use tokio::time::MissedTickBehavior;
 use tracing::{error, info};
 
-const LARGEST_BODY: usize = 16 << 10;
+const MAX_BODY_BYTES: usize = 16 << 10;
 /// The page shows text that clients chose. Even if some became markup, it could run and load nothing.
 const CONTENT_POLICY: &str = "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'";
 
@@ -100,7 +100,7 @@ fn routes(shared: Arc<Shared>) -> Router {
         .route("/healthz", get(serve_health))
         .route("/readyz", get(serve_readiness))
         .route("/filter", put(set_filter))
-        .layer(DefaultBodyLimit::max(LARGEST_BODY))
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(middleware::map_response(with_fixed_headers))
         .with_state(shared)
 }

@@ -56,7 +56,7 @@ impl DraftStatement {
         Self { text: text.into(), values: values.into_iter().collect(), names: Vec::new(), prepared: None }
     }
 
-    fn of(statement: message::Statement, version: Version) -> wire::Result<Self> {
+    fn of(statement: message::StatementRef, version: Version) -> wire::Result<Self> {
         let values = statement.values(version)?;
         Ok(Self {
             text: statement.text().into(),
@@ -127,7 +127,7 @@ impl Draft {
         }
     }
 
-    pub(crate) fn of(request: &message::Request) -> wire::Result<Self> {
+    pub(crate) fn of(request: &message::CheckedRequest) -> wire::Result<Self> {
         let (header, body, layout) = (request.header(), request.body(), request.layout());
         let options = layout.options(body)?;
         let mut custom_payload = Vec::new();
@@ -157,7 +157,11 @@ impl Draft {
     }
 
     /// The request that takes the place of `original`.
-    pub(crate) fn into_request(self, header: Header, original: &message::Request) -> Result<message::Request, Error> {
+    pub(crate) fn into_request(
+        self,
+        header: Header,
+        original: &message::CheckedRequest,
+    ) -> Result<message::CheckedRequest, Error> {
         let (header, body) = self.encode(header)?;
         let prepared: Vec<_> = (self.statements.iter())
             .filter_map(|DraftStatement { text, prepared, .. }| Some(prepared.as_ref()?.1.with_text(text)))
@@ -204,7 +208,7 @@ impl Draft {
     }
 
     fn parameters<'a>(&'a self, values: &'a [NamedValue]) -> Parameters<'a> {
-        let code = |level| parameters::Consistency(level as u16);
+        let code = |level| parameters::ConsistencyCode(level as u16);
         let options = Options {
             page_size: self.page_size,
             paging_state: self.paging_state.as_deref(),

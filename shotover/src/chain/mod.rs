@@ -4,10 +4,10 @@
 
 mod draft;
 mod events;
-mod links;
 mod request;
 mod response;
 mod rows;
+mod run;
 mod setup;
 mod statement;
 mod tasks;
@@ -16,16 +16,16 @@ mod value;
 
 pub use draft::{Draft, DraftStatement};
 pub use events::NodeEvent;
-pub use links::Next;
 pub use request::{Consistency, Request};
 pub use response::Response;
 pub use rows::{Column, DataType, Rows};
+pub use run::Next;
 pub use setup::Setup;
 pub use statement::{Kind, Statement, Target};
 pub use transform::{Error, PerClient, Transform};
 pub use value::Value;
 
 pub(crate) use events::relay;
-pub(crate) use links::{ChainFactory, DeadEnd, Onward};
+pub(crate) use run::{ChainFactory, ChainTail, NoSink};
 
 pub(crate) use transform::{Stage, StageFactory};

@@ -16,7 +16,7 @@ use std::rc::Weak;
 /// Cloning one is cheap. Its `Debug` form shows the CQL text without any value or password.
 #[derive(Clone)]
 pub struct Request {
-    pub(crate) inner: message::Request,
+    pub(crate) inner: message::CheckedRequest,
     pub(crate) client: Weak<dyn Recipient>,
 }
 

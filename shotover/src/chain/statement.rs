@@ -37,19 +37,19 @@ pub enum Kind {
 
 impl Kind {
     #[inline]
-    pub(super) fn of(kind: cql::Kind) -> Self {
+    pub(super) fn of(kind: cql::StatementKind) -> Self {
         match kind {
-            cql::Kind::Select => Self::Select,
-            cql::Kind::Insert => Self::Insert,
-            cql::Kind::Update => Self::Update,
-            cql::Kind::Delete => Self::Delete,
-            cql::Kind::Batch => Self::Batch,
-            cql::Kind::Truncate => Self::Truncate,
-            cql::Kind::Use => Self::Use,
-            cql::Kind::Describe => Self::Describe,
-            cql::Kind::List => Self::List,
-            cql::Kind::Ddl => Self::SchemaChange,
-            cql::Kind::Unknown => Self::Unknown,
+            cql::StatementKind::Select => Self::Select,
+            cql::StatementKind::Insert => Self::Insert,
+            cql::StatementKind::Update => Self::Update,
+            cql::StatementKind::Delete => Self::Delete,
+            cql::StatementKind::Batch => Self::Batch,
+            cql::StatementKind::Truncate => Self::Truncate,
+            cql::StatementKind::Use => Self::Use,
+            cql::StatementKind::Describe => Self::Describe,
+            cql::StatementKind::List => Self::List,
+            cql::StatementKind::Ddl => Self::SchemaChange,
+            cql::StatementKind::Unknown => Self::Unknown,
         }
     }
 }
@@ -59,8 +59,8 @@ impl Kind {
 /// Names are as Cassandra reads them: in lower case, unless they were quoted.
 #[derive(Clone, Copy)]
 pub struct Statement<'a> {
-    pub(crate) inner: message::Statement<'a>,
-    pub(super) request: &'a message::Request,
+    pub(crate) inner: message::StatementRef<'a>,
+    pub(super) request: &'a message::CheckedRequest,
 }
 
 /// What one statement does, and to which table.
@@ -131,9 +131,10 @@ impl<'a> Statement<'a> {
         cql::targets(self.text(), self.inner.outline()).into_iter().flat_map(move |target| {
             let cql::Target { kind, keyspace, table, extent } = target;
             // GRANT and its kin go by the connection's keyspace, whatever the request or its PREPARE said.
-            let is_ambiguous = matches!(kind, cql::Kind::Ddl | cql::Kind::List | cql::Kind::Describe)
-                && keyspace.is_none()
-                && connections != current;
+            let is_ambiguous =
+                matches!(kind, cql::StatementKind::Ddl | cql::StatementKind::List | cql::StatementKind::Describe)
+                    && keyspace.is_none()
+                    && connections != current;
             let target = Target { kind: Kind::of(kind), keyspace: keyspace.or(current.map(Cow::from)), table, extent };
             let other = is_ambiguous.then(|| Target { keyspace: connections.map(Cow::from), ..target.clone() });
             [target].into_iter().chain(other)

@@ -3,7 +3,7 @@
 //! A future is first polled where it is started, which `spawn_local` cannot do. That is what keeps a
 //! client's requests in order whether or not a transform wants them. It also spares each a task of its own.
 
-use crate::observe::Moment;
+use crate::observe::SharedNow;
 use futures_util::future::LocalBoxFuture;
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
@@ -68,7 +68,7 @@ impl Tasks {
             tasks.woken.driver.register(cx.waker());
             std::mem::swap(&mut batch, &mut tasks.woken.indices.lock());
             let now = Instant::now();
-            let _moment = Moment::of(now);
+            let _moment = SharedNow::of(now);
             TURN_BEGAN.set(Some(now));
             for index in batch.drain(..) {
                 let running = tasks.running.borrow_mut()[index].take();

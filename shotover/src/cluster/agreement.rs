@@ -22,7 +22,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
-const LONGEST_HOLD: Duration = Duration::from_secs(10);
+const AGREEMENT_TIMEOUT: Duration = Duration::from_secs(10);
 const POLL_EVERY: Duration = Duration::from_millis(100);
 /// A node that could not be asked may be overloaded, and each attempt may cost it a login.
 const RETRY_EVERY: Duration = Duration::from_millis(500);
@@ -39,7 +39,7 @@ pub(super) struct Agreement {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("The nodes still disagree about the schema after {} s, or cannot be asked", LONGEST_HOLD.as_secs())]
+#[error("The nodes still disagree about the schema after {} s, or cannot be asked", AGREEMENT_TIMEOUT.as_secs())]
 pub(crate) struct NoAgreement;
 
 impl Cluster {
@@ -47,7 +47,7 @@ impl Cluster {
     pub async fn schema_agreement(&self) -> Result<(), NoAgreement> {
         let (asked, agreed_as_of) = (Instant::now(), &self.agreement.agreed_as_of);
         self.agreement.wanted.notify_one();
-        if timeout(LONGEST_HOLD, agreed_as_of.wait_for(|&began| began >= Some(asked))).await.is_ok() {
+        if timeout(AGREEMENT_TIMEOUT, agreed_as_of.wait_for(|&began| began >= Some(asked))).await.is_ok() {
             return Ok(());
         }
         warn_throttled!("{NoAgreement}");
@@ -64,7 +64,7 @@ pub(super) async fn run(cluster: &Cluster) {
             wanted.notified().await;
         }
         let mut last_wanted = Instant::now();
-        while last_wanted.elapsed() < LONGEST_HOLD {
+        while last_wanted.elapsed() < AGREEMENT_TIMEOUT {
             let began = Instant::now();
             let versions = ask_live_nodes(cluster, &mut links).await;
             if let Some([first, rest @ ..]) = versions.as_deref()
@@ -84,12 +84,12 @@ pub(super) async fn run(cluster: &Cluster) {
 
 /// So that a table is routed by token as soon as the driver's wait returns.
 async fn catch_up(cluster: &Cluster, version: &[u8]) {
-    let is_current = |knowledge: &super::Knowledge| {
-        knowledge.snapshot.as_ref().is_some_and(|it| it.schema_version.as_deref() == Some(version))
+    let is_current = |state: &super::ClusterState| {
+        state.snapshot.as_ref().is_some_and(|it| it.schema_version.as_deref() == Some(version))
     };
-    if !is_current(&cluster.knowledge.borrow()) {
+    if !is_current(&cluster.state.borrow()) {
         cluster.look_again.notify_one();
-        let _ = timeout(CATCH_UP, cluster.knowledge.wait_for(is_current)).await;
+        let _ = timeout(CATCH_UP, cluster.state.wait_for(is_current)).await;
     }
 }
 
@@ -107,7 +107,7 @@ async fn ask_live_nodes(cluster: &Cluster, links: &mut HashMap<NodeId, Link>) ->
             }
             Err(error) if error.takes_node_out() => node.mark_down(error),
             // The proxy's role may have no access to that data center.
-            Err(_) if !snapshot.is_among(node, &snapshot.reach.data_center) => far.extend(node.host_id()),
+            Err(_) if !snapshot.is_among(node, &snapshot.eligible.data_center) => far.extend(node.host_id()),
             Err(error) => {
                 warn_throttled!(node = %node.address, "Cannot ask node {} for its schema version: {error}", node.address);
                 if error.refuses_login() {

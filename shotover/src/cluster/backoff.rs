@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-const SHORTEST: Duration = Duration::from_millis(100);
+const MIN_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) struct Backoff {
     next: Duration,
@@ -10,16 +10,16 @@ pub(super) struct Backoff {
 }
 
 impl Backoff {
-    pub const LONGEST: Duration = Duration::from_secs(2);
+    pub const MAX_PAUSE: Duration = Duration::from_secs(2);
 
     pub fn up_to(longest: Duration) -> Self {
-        Self { next: SHORTEST, longest }
+        Self { next: MIN_PAUSE, longest }
     }
 
     /// Starts over if what was attempted lasted. What fails again at once keeps backing off.
     pub fn note_success(&mut self, lasted: Duration) {
-        if lasted > 5 * Self::LONGEST {
-            self.next = SHORTEST;
+        if lasted > 5 * Self::MAX_PAUSE {
+            self.next = MIN_PAUSE;
         }
     }
 

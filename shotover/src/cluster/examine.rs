@@ -1,26 +1,26 @@
 //! One look at a cluster, for the commands that do not serve.
 
 use super::link::{Link, LinkError};
-use super::node::Expected;
+use super::node::ExpectedNode;
 use super::place::UnknownDataCenter;
-use super::snapshot::Standing;
+use super::snapshot::ProxyPlacement;
 use super::survey::{PeersColumns, Topology};
-use super::{Home, Scope, Settings, place};
+use super::{ProxyLocation, Scope, Settings, place};
 use crate::net::Address;
 use shotover_cql::protocol::envelope::Version;
-use shotover_ring::routing::Member;
+use shotover_ring::routing::NodeRow;
 use shotover_ring::system_tables::Proxy;
 
 /// Why a node could not be used.
 #[derive(Debug, thiserror::Error)]
 #[error("{address}: {cause}")]
-pub(crate) struct Trouble {
+pub(crate) struct ConnectError {
     address: Address,
     cause: LinkError,
     uses_tls: bool,
 }
 
-impl Trouble {
+impl ConnectError {
     /// Whether all that is missing is a login, which a running proxy can borrow from a client.
     pub fn lacks_login(&self) -> bool {
         matches!(self.cause, LinkError::LoginNeeded)
@@ -52,11 +52,11 @@ pub(crate) struct Survey {
 
 impl Settings {
     /// Connects and logs in as the proxy would, and asks which node it is.
-    pub async fn try_node(&self, address: &Address, expected: &Expected) -> Result<(), Trouble> {
+    pub async fn try_node(&self, address: &Address, expected: &ExpectedNode) -> Result<(), ConnectError> {
         self.ask(address, async |link| link.identify().await?.must_be(expected)).await
     }
 
-    pub async fn survey(&self, address: &Address) -> Result<Survey, Trouble> {
+    pub async fn survey(&self, address: &Address) -> Result<Survey, ConnectError> {
         // By IP address, as the control connection would, since that is what a certificate is checked against.
         let resolved = address.resolve().await.ok().and_then(|found| found.min_by_key(|it| it.is_ipv6()));
         let address = &resolved.map_or_else(|| address.clone(), Address::from);
@@ -79,21 +79,21 @@ impl Settings {
         &self,
         address: &Address,
         ask: impl AsyncFnOnce(&mut Link) -> Result<T, LinkError>,
-    ) -> Result<T, Trouble> {
+    ) -> Result<T, ConnectError> {
         let outcome =
             async { ask(&mut Link::open(address, self, Version::V4, self.credentials.as_ref()).await?).await };
-        outcome.await.map_err(|cause| Trouble { address: address.clone(), cause, uses_tls: self.tls.is_some() })
+        outcome.await.map_err(|cause| ConnectError { address: address.clone(), cause, uses_tls: self.tls.is_some() })
     }
 }
 
 impl Survey {
     /// The one that was asked comes first.
-    pub fn nodes(&self) -> impl Iterator<Item = (&Address, &Member)> {
-        self.topology.addresses.iter().zip(&self.topology.members)
+    pub fn nodes(&self) -> impl Iterator<Item = (&Address, &NodeRow)> {
+        self.topology.addresses.iter().zip(&self.topology.node_rows)
     }
 
     /// In the same order.
-    pub fn expected(&self) -> impl Iterator<Item = Expected> {
+    pub fn expected(&self) -> impl Iterator<Item = ExpectedNode> {
         self.topology.expected()
     }
 
@@ -106,13 +106,14 @@ impl Survey {
     }
 
     /// Where a proxy with this `home` would stand.
-    pub fn standing(&self, home: &Home) -> Result<Proxy, UnknownDataCenter> {
-        Ok(Standing::settle(home, &self.topology.members, self.deciding.clone()?).own().clone())
+    pub fn placement(&self, home: &ProxyLocation) -> Result<Proxy, UnknownDataCenter> {
+        Ok(ProxyPlacement::settle(home, &self.topology.node_rows, self.deciding.clone()?).own().clone())
     }
 
     /// Says so, with the names that there are, if the cluster lacks the proxy's data center or rack.
     pub fn misplacement(&self, proxy: &Proxy) -> Option<String> {
-        let members = &self.topology.members;
-        Standing::settle(&Home::Listed { proxies: vec![proxy.clone()], own: 0 }, members, 0).misplacement(members)
+        let node_rows = &self.topology.node_rows;
+        ProxyPlacement::settle(&ProxyLocation::Listed { proxies: vec![proxy.clone()], own: 0 }, node_rows, 0)
+            .misplacement(node_rows)
     }
 }

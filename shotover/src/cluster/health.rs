@@ -14,16 +14,16 @@ use tokio::time::Instant;
 use tracing::debug;
 
 /// The rest are repaired when they are first executed.
-const MOST_WARMED: usize = 1000;
+const MAX_WARMED: usize = 1000;
 /// Nodes of other data centers only matter to schema agreement, and a firewall may hide them for good.
-const LONGEST_PAUSE_ELSEWHERE: Duration = Duration::from_secs(30);
+const MAX_PAUSE_ELSEWHERE: Duration = Duration::from_secs(30);
 
 /// Runs until the node leaves the cluster.
 pub(super) async fn watch(cluster: &Cluster, node: &Node) {
     until_down(cluster, node).await;
     let is_near =
-        cluster.current_snapshot().is_none_or(|snapshot| snapshot.is_among(node, &snapshot.reach.data_center));
-    let mut backoff = Backoff::up_to(if is_near { Backoff::LONGEST } else { LONGEST_PAUSE_ELSEWHERE });
+        cluster.current_snapshot().is_none_or(|snapshot| snapshot.is_among(node, &snapshot.eligible.data_center));
+    let mut backoff = Backoff::up_to(if is_near { Backoff::MAX_PAUSE } else { MAX_PAUSE_ELSEWHERE });
     while !node.has_left() {
         tokio::time::sleep(backoff.next_pause()).await;
         match probe(cluster, node).await {
@@ -83,7 +83,7 @@ async fn probe(cluster: &Cluster, node: &Node) -> Result<usize, LinkError> {
     }
     let in_use =
         cluster.services.statements.most_recently_used().into_iter().filter(|it| it.form(cluster.id).is_some());
-    let mut statements: Vec<_> = in_use.take(MOST_WARMED).collect();
+    let mut statements: Vec<_> = in_use.take(MAX_WARMED).collect();
     // Those with no keyspace come first, because a connection's keyspace can never be cleared.
     statements.sort_by(|a, b| a.definition.prepared_in.cmp(&b.definition.prepared_in));
 
@@ -107,7 +107,7 @@ async fn probe(cluster: &Cluster, node: &Node) -> Result<usize, LinkError> {
 }
 
 fn should_know_statements(cluster: &Cluster, node: &Node) -> bool {
-    cluster.current_snapshot().is_some_and(|it| it.is_among(node, cluster.settings.prepare_on.nodes(&it.reach)))
+    cluster.current_snapshot().is_some_and(|it| it.is_among(node, cluster.settings.prepare_on.nodes(&it.eligible)))
 }
 
 /// A statement whose table has been dropped is no fault of the node's.

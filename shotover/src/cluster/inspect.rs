@@ -12,7 +12,7 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 /// `/readyz` may first go 2 s by the answers that clients got, and must fail within 3 s.
-const PROBE_PATIENCE: Duration = Duration::from_millis(900);
+const PROBE_TIMEOUT: Duration = Duration::from_millis(900);
 
 #[derive(Debug, Clone)]
 pub(crate) struct NodeReport {
@@ -35,13 +35,13 @@ impl Cluster {
 
     /// Why there is no control connection, if one has failed.
     pub fn failure(&self) -> Option<String> {
-        self.knowledge.borrow().failure.clone()
+        self.state.borrow().failure.clone()
     }
 
     /// The nodes that may get requests.
     pub fn nodes(&self) -> Vec<NodeReport> {
         let Some(snapshot) = self.current_snapshot() else { return Vec::new() };
-        snapshot.reach.data_center.iter().map(|&index| snapshot.report(index)).collect()
+        snapshot.eligible.data_center.iter().map(|&index| snapshot.report(index)).collect()
     }
 
     /// The columns of a table's partition key.
@@ -64,33 +64,33 @@ impl Cluster {
             }
             // Discovery may be waiting to borrow a login, and no client comes until the proxy is ready.
             None => {
-                let knowledge = self.knowledge.borrow();
+                let state = self.state.borrow();
                 let may_borrow = self.settings.credentials.is_none()
-                    && knowledge.greeting.as_ref().is_some_and(|greeting| greeting.authenticator.is_some());
-                knowledge.greeter.iter().filter(|_| may_borrow).cloned().collect()
+                    && state.greeting.as_ref().is_some_and(|greeting| greeting.authenticator.is_some());
+                state.greeter.iter().filter(|_| may_borrow).cloned().collect()
             }
         };
         // One node is usually enough, and all have been asked when half the time is up.
-        let stagger = PROBE_PATIENCE / 2 / addresses.len().max(1) as u32;
+        let stagger = PROBE_TIMEOUT / 2 / addresses.len().max(1) as u32;
         let probe = async |(address, turn): (&Address, u32)| {
             sleep(stagger * turn).await;
             Link::connect(address, &self.settings, Version::V4).await?.supported().await
         };
         let probes: Vec<_> = addresses.iter().zip(0..).map(|turn| probe(turn).boxed()).collect();
-        !probes.is_empty() && matches!(timeout(PROBE_PATIENCE, select_ok(probes)).await, Ok(Ok(_)))
+        !probes.is_empty() && matches!(timeout(PROBE_TIMEOUT, select_ok(probes)).await, Ok(Ok(_)))
     }
 }
 
 impl Snapshot {
     pub(super) fn report(&self, index: u16) -> NodeReport {
         let node = &self.nodes[usize::from(index)];
-        let member = self.topology.as_ref().map(|topology| &topology.members[usize::from(index)]);
+        let node_row = self.topology.as_ref().map(|topology| &topology.node_rows[usize::from(index)]);
         NodeReport {
             address: node.address.clone(),
-            data_center: member.map(|member| member.data_center.clone()),
-            rack: member.map(|member| member.rack.clone()),
+            data_center: node_row.map(|node_row| node_row.data_center.clone()),
+            rack: node_row.map(|node_row| node_row.rack.clone()),
             is_up: node.is_up(),
-            in_own_rack: self.reach.rack.contains(&index),
+            in_own_rack: self.eligible.rack.contains(&index),
         }
     }
 }

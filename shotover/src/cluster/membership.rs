@@ -5,7 +5,7 @@
 
 use super::Cluster;
 use super::link::{Link, LinkError};
-use super::node::{Expected, Node};
+use super::node::{ExpectedNode, Node};
 use crate::message::Login;
 use serde::{Deserialize, Serialize};
 use shotover_cql::protocol::envelope::Version;
@@ -13,7 +13,7 @@ use shotover_cql::protocol::table::Record;
 use std::collections::BTreeSet;
 use uuid::Uuid;
 
-const MOST_OTHERS_ASKED: usize = 3;
+const MAX_OTHERS_ASKED: usize = 3;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Membership {
@@ -33,31 +33,31 @@ pub(super) fn host_id(row: Record) -> Option<Uuid> {
 }
 
 /// What a node says of itself.
-pub(super) struct Reached {
+pub(super) struct NodeIdentity {
     pub cluster_name: String,
     pub host_id: Uuid,
     pub data_center: String,
 }
 
 impl Link {
-    pub async fn identify(&mut self) -> Result<Reached, LinkError> {
+    pub async fn identify(&mut self) -> Result<NodeIdentity, LinkError> {
         let local =
             self.select("SELECT cluster_name, host_id, data_center FROM system.local WHERE key='local'").await?;
         let row = local.records().next().ok_or_else(|| LinkError::Inconclusive("its system.local is empty".into()))?;
         let [cluster_name, data_center] =
             ["cluster_name", "data_center"].map(|it| row.text(it).unwrap_or_default().into());
-        Ok(Reached { cluster_name, host_id: host_id(row).unwrap_or_default(), data_center })
+        Ok(NodeIdentity { cluster_name, host_id: host_id(row).unwrap_or_default(), data_center })
     }
 }
 
-impl Reached {
-    pub fn must_be(&self, expected: &Expected) -> Result<(), LinkError> {
+impl NodeIdentity {
+    pub fn must_be(&self, expected: &ExpectedNode) -> Result<(), LinkError> {
         let Self { cluster_name, host_id, data_center } = self;
         Err(LinkError::Unfit(match expected {
-            Expected::Node(wanted) if wanted != host_id => {
+            ExpectedNode::Node(wanted) if wanted != host_id => {
                 format!("it has host id {host_id}, of cluster {cluster_name:?}, and so is not node {wanted}")
             }
-            Expected::AnyNodeIn { data_center: wanted } if wanted != data_center => {
+            ExpectedNode::AnyNodeIn { data_center: wanted } if wanted != data_center => {
                 format!("it leads to data center {data_center:?}, and not {wanted:?}")
             }
             _ => return Ok(()),
@@ -78,12 +78,12 @@ impl Cluster {
     }
 
     /// Fails unless `link` leads to the `expected` node, and that is of this cluster.
-    pub(super) async fn prove(&self, link: &mut Link, expected: &Expected) -> Result<(), LinkError> {
+    pub(super) async fn prove(&self, link: &mut Link, expected: &ExpectedNode) -> Result<(), LinkError> {
         let reached = link.identify().await?;
         reached.must_be(expected)?;
         let is_known =
             |ours: &Membership| ours.cluster_name == reached.cluster_name && ours.host_ids.contains(&reached.host_id);
-        if self.knowledge.borrow().membership.as_ref().is_some_and(is_known) {
+        if self.state.borrow().membership.as_ref().is_some_and(is_known) {
             return Ok(());
         }
         // It may have joined while nobody was looking.
@@ -92,13 +92,13 @@ impl Cluster {
 
     /// Takes a node's word for who belongs, unless it knows nobody who did. The first to be asked says which
     /// cluster this is.
-    pub(super) async fn renew_membership(&self, link: &mut Link, reached: Reached) -> Result<(), LinkError> {
-        let Reached { cluster_name, host_id: own_id, .. } = reached;
+    pub(super) async fn renew_membership(&self, link: &mut Link, reached: NodeIdentity) -> Result<(), LinkError> {
+        let NodeIdentity { cluster_name, host_id: own_id, .. } = reached;
         let peers = link.select("SELECT host_id FROM system.peers").await?;
         let theirs =
             Membership { cluster_name, host_ids: peers.records().filter_map(host_id).chain([own_id]).collect() };
         let mut verdict = Ok(());
-        self.knowledge.modify(|knowledge| match &knowledge.membership {
+        self.state.modify(|state| match &state.membership {
             Some(ours) if !ours.is_same_cluster(&theirs) => {
                 verdict = Err(LinkError::Unfit(format!(
                     "it is a node of another cluster: it has host id {own_id} and cluster name {:?}, and knows no \
@@ -106,18 +106,18 @@ impl Cluster {
                     theirs.cluster_name, ours.cluster_name
                 )));
             }
-            _ => knowledge.membership = Some(theirs),
+            _ => state.membership = Some(theirs),
         });
         verdict
     }
 
     /// Whether the cluster accepts a login that `doubter` refused. Until a login succeeds, a node cannot show that it
     /// belongs to the cluster, so its word counts only if there is no other. `None` if no other answers.
-    pub(super) async fn others_accept(&self, login: Option<&Login>, doubter: &Node) -> Option<bool> {
+    pub(super) async fn others_accept(&self, login: Option<&Login>, refuser: &Node) -> Option<bool> {
         let mut others = self.current_snapshot().map(|snapshot| snapshot.nodes_to_ask()).unwrap_or_default();
-        others.retain(|node| node.id != doubter.id);
+        others.retain(|node| node.id != refuser.id);
         let mut verdict = others.is_empty().then_some(false);
-        for node in others.iter().take(MOST_OTHERS_ASKED) {
+        for node in others.iter().take(MAX_OTHERS_ASKED) {
             let _turn = self.login_checks.acquire().await;
             match self.open_link(node, Version::V4, login).await {
                 Ok(_) => return Some(true),

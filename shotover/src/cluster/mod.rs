@@ -25,12 +25,12 @@ mod sink;
 mod snapshot;
 mod survey;
 
-pub(crate) use dispatch::{Dispatcher, Explanation, Way};
-pub(crate) use examine::{Survey, Trouble};
+pub(crate) use dispatch::{Dispatcher, Explanation, RouteKind};
+pub(crate) use examine::{ConnectError, Survey};
 pub(crate) use inspect::NodeReport;
-pub(crate) use node::Expected;
-pub(crate) use running::{Memory, Running};
-pub(crate) use settings::{Home, PrepareOn, Scope, Settings};
+pub(crate) use node::ExpectedNode;
+pub(crate) use running::{ClusterMemory, RunningCluster};
+pub(crate) use settings::{PrepareOn, ProxyLocation, Scope, Settings};
 
 pub(crate) use snapshot::Snapshot;
 
@@ -55,17 +55,17 @@ const NOTICE_BACKLOG: usize = 4096;
 /// A node hashes passwords on four threads, or on those that serve requests. More at once only queue there.
 const LOGINS_AT_ONCE: usize = 4;
 /// How long a client waits for a cluster that has neither answered nor refused.
-const DISCOVERY_PATIENCE: Duration = Duration::from_secs(10);
+const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What has been learnt so far. Once known, a part is kept through any outage.
 #[derive(Default)]
-struct Knowledge {
+struct ClusterState {
     greeting: Option<Arc<Greeting>>,
     /// The node that gave the greeting.
     greeter: Option<Address>,
     membership: Option<Membership>,
     /// What the proxy that this one replaces knew, if it too was left to find its data center.
-    predecessor: Option<Memory>,
+    predecessor: Option<ClusterMemory>,
     snapshot: Option<Arc<Snapshot>>,
     /// Why discovery last failed.
     failure: Option<String>,
@@ -94,7 +94,7 @@ pub(crate) struct Cluster {
     meter: SinkMeter,
     services: Services,
     next_node_id: AtomicU32,
-    knowledge: Watched<Knowledge>,
+    state: Watched<ClusterState>,
     /// Counts snapshots, so that a worker can check for a new one with a single load.
     generation: AtomicU64,
     borrowed_login: Watched<Option<Login>>,
@@ -114,7 +114,7 @@ impl Cluster {
             settings,
             services,
             next_node_id: AtomicU32::new(0),
-            knowledge: Watched::default(),
+            state: Watched::default(),
             generation: AtomicU64::new(0),
             borrowed_login: Watched::default(),
             look_again: Notify::new(),
@@ -135,7 +135,7 @@ impl Cluster {
         );
     }
 
-    fn new_node(&self, address: Address, expected: Expected) -> Arc<Node> {
+    fn new_node(&self, address: Address, expected: ExpectedNode) -> Arc<Node> {
         Arc::new(Node::new(NodeId(self.next_node_id.fetch_add(1, Relaxed)), address, expected))
     }
 
@@ -144,17 +144,17 @@ impl Cluster {
     }
 
     pub async fn greeting(&self) -> Result<Arc<Greeting>, Undiscovered> {
-        self.once_known(|knowledge| knowledge.greeting.clone()).await
+        self.once_known(|state| state.greeting.clone()).await
     }
 
     /// After a reload or an upgrade, clients that logged in long ago may be all that there are to borrow from.
     pub async fn snapshot(&self, asker: Option<&Login>) -> Result<Arc<Snapshot>, Undiscovered> {
         self.borrow_login_if_needed(asker);
-        self.once_known(|knowledge| knowledge.snapshot.clone()).await
+        self.once_known(|state| state.snapshot.clone()).await
     }
 
     fn current_snapshot(&self) -> Option<Arc<Snapshot>> {
-        self.knowledge.borrow().snapshot.clone()
+        self.state.borrow().snapshot.clone()
     }
 
     #[inline]
@@ -163,23 +163,23 @@ impl Cluster {
     }
 
     /// Waits for `part`, or for discovery to fail once more.
-    async fn once_known<T>(&self, part: impl Fn(&Knowledge) -> Option<T>) -> Result<T, Undiscovered> {
-        let knowledge = &self.knowledge;
-        if let Some(known) = part(&knowledge.borrow()) {
+    async fn once_known<T>(&self, part: impl Fn(&ClusterState) -> Option<T>) -> Result<T, Undiscovered> {
+        let state = &self.state;
+        if let Some(known) = part(&state.borrow()) {
             return Ok(known);
         }
-        let failures = knowledge.borrow().failures;
+        let failures = state.borrow().failures;
         self.look_again.notify_one();
-        let settled = knowledge.wait_for(|knowledge| part(knowledge).is_some() || knowledge.failures > failures);
-        let _ = tokio::time::timeout(DISCOVERY_PATIENCE, settled).await;
-        let knowledge = self.knowledge.borrow();
-        part(&knowledge).ok_or_else(|| Undiscovered(knowledge.failure.clone()))
+        let settled = state.wait_for(|state| part(state).is_some() || state.failures > failures);
+        let _ = tokio::time::timeout(DISCOVERY_TIMEOUT, settled).await;
+        let state = self.state.borrow();
+        part(&state).ok_or_else(|| Undiscovered(state.failure.clone()))
     }
 
     fn publish(&self, snapshot: Arc<Snapshot>) {
         // Counted under the lock, so that whoever sees the snapshot also sees its generation.
-        self.knowledge.modify(|knowledge| {
-            knowledge.snapshot = Some(snapshot);
+        self.state.modify(|state| {
+            state.snapshot = Some(snapshot);
             self.generation.fetch_add(1, Release);
         });
     }

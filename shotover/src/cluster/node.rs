@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 /// Whom a connection to an address must reach.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(crate) enum Expected {
+pub(crate) enum ExpectedNode {
     Node(Uuid),
     /// For a forwarded port or a load balancer that is the only way to a node.
     AnyNodeIn {
@@ -25,7 +25,7 @@ pub(crate) enum Expected {
 pub(crate) struct Node {
     pub id: NodeId,
     pub address: Address,
-    pub expected: Expected,
+    pub expected: ExpectedNode,
     /// Has its health task try it.
     pub suspected: Notify,
     up: AtomicBool,
@@ -35,7 +35,7 @@ pub(crate) struct Node {
 
 impl Node {
     /// It starts as up: the first request to find otherwise has not been written, and moves on.
-    pub fn new(id: NodeId, address: Address, expected: Expected) -> Self {
+    pub fn new(id: NodeId, address: Address, expected: ExpectedNode) -> Self {
         Self {
             id,
             address,
@@ -48,7 +48,7 @@ impl Node {
     }
 
     pub fn host_id(&self) -> Option<Uuid> {
-        if let Expected::Node(host_id) = self.expected { Some(host_id) } else { None }
+        if let ExpectedNode::Node(host_id) = self.expected { Some(host_id) } else { None }
     }
 
     #[inline]

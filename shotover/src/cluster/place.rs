@@ -4,7 +4,7 @@
 
 use super::link::Link;
 use super::survey::Topology;
-use super::{Home, Scope, Settings};
+use super::{ProxyLocation, Scope, Settings};
 use crate::message::Login;
 use crate::net::Address;
 use futures_util::future::join_all;
@@ -33,21 +33,21 @@ pub(super) async fn deciding_node(
     dialled: &Address,
     topology: &Topology,
 ) -> Result<usize, UnknownDataCenter> {
-    let Scope::Cluster { contact_points, home: Home::Discovered { data_center, .. } } = &settings.scope else {
+    let Scope::Cluster { contact_points, home: ProxyLocation::Discovered { data_center, .. } } = &settings.scope else {
         return Ok(0);
     };
-    let (first, members) = (&contact_points[0], &topology.members);
+    let (first, node_rows) = (&contact_points[0], &topology.node_rows);
     let resolved: Vec<_> = first.resolve().await.into_iter().flatten().collect();
     let mut nodes: Vec<_> =
-        (0..members.len()).filter(|&it| resolved.iter().any(|&at| topology.is_at(it, at))).collect();
+        (0..node_rows.len()).filter(|&it| resolved.iter().any(|&at| topology.is_at(it, at))).collect();
     let is_indirect = nodes.is_empty() && resolved.iter().any(|&address| Address::from(address) == *dialled);
     nodes.extend(is_indirect.then_some(0));
 
-    let all = BTreeSet::from_iter(members.iter().map(|member| &member.data_center));
+    let all = BTreeSet::from_iter(node_rows.iter().map(|node_row| &node_row.data_center));
     if data_center.is_some() || all.len() == 1 {
         return Ok(nodes.first().copied().unwrap_or(0));
     }
-    let mut found = BTreeSet::from_iter(nodes.iter().map(|&node| members[node].data_center.clone()));
+    let mut found = BTreeSet::from_iter(nodes.iter().map(|&node| node_rows[node].data_center.clone()));
     if is_indirect {
         let sample = async |_| Link::open(dialled, settings, Version::V4, login).await?.identify().await;
         found.extend(join_all((0..SAMPLES).map(sample)).await.into_iter().flatten().map(|it| it.data_center));

@@ -2,7 +2,7 @@
 
 use super::membership::Membership;
 use super::survey::Topology;
-use super::{Cluster, Home, Scope, Services, Settings};
+use super::{Cluster, ProxyLocation, Scope, Services, Settings};
 use crate::message::Login;
 
 use serde::{Deserialize, Serialize};
@@ -11,7 +11,7 @@ use tokio::task::AbortHandle;
 
 /// What has been learnt of a cluster and must outlast a reload or an upgrade. It can hold a password.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Memory {
+pub(crate) struct ClusterMemory {
     /// See [`Cluster::name`].
     pub name: String,
     pub is_connected: bool,
@@ -21,25 +21,25 @@ pub(crate) struct Memory {
     place: Option<(String, String)>,
 }
 
-impl Memory {
+impl ClusterMemory {
     /// A node in the place where the proxy stood, if that was in this cluster.
     pub(super) fn neighbour_in(&self, topology: &Topology) -> Option<usize> {
         self.membership.as_ref().filter(|it| it.is_same_cluster(&topology.membership()))?;
         let (data_center, rack) = self.place.as_ref()?;
-        let neighbours = topology.members.iter().enumerate().filter(|(_, it)| it.data_center == *data_center);
+        let neighbours = topology.node_rows.iter().enumerate().filter(|(_, it)| it.data_center == *data_center);
         neighbours.min_by_key(|(_, it)| it.rack != *rack).map(|(index, _)| index)
     }
 }
 
 /// A cluster is followed until the last of these is dropped.
-pub(crate) struct Running {
+pub(crate) struct RunningCluster {
     pub cluster: Arc<Cluster>,
     following: AbortHandle,
 }
 
-impl Running {
+impl RunningCluster {
     /// Call it on the control thread. `memories` are of the clusters that were followed before.
-    pub fn start(settings: Settings, services: Services, memories: &[Memory]) -> Arc<Self> {
+    pub fn start(settings: Settings, services: Services, memories: &[ClusterMemory]) -> Arc<Self> {
         let cluster = Cluster::new(settings, services);
         memories.iter().for_each(|memory| cluster.inherit(memory));
         Arc::new(Self { following: tokio::task::spawn_local(cluster.clone().follow()).abort_handle(), cluster })
@@ -50,7 +50,7 @@ impl Running {
     }
 }
 
-impl Drop for Running {
+impl Drop for RunningCluster {
     fn drop(&mut self) {
         self.following.abort();
     }
@@ -68,43 +68,44 @@ impl Cluster {
     }
 
     fn finds_own_place(&self) -> bool {
-        matches!(self.settings.scope, Scope::Cluster { home: Home::Discovered { .. }, .. })
+        matches!(self.settings.scope, Scope::Cluster { home: ProxyLocation::Discovered { .. }, .. })
     }
 
-    pub fn memory(&self) -> Memory {
-        let knowledge = self.knowledge.borrow();
+    pub fn memory(&self) -> ClusterMemory {
+        let state = self.state.borrow();
         let place = || {
-            let snapshot = knowledge.snapshot.as_ref().filter(|_| self.finds_own_place())?;
-            let neighbour = snapshot.report(*snapshot.reach.rack.iter().chain(&snapshot.reach.data_center).next()?);
+            let snapshot = state.snapshot.as_ref().filter(|_| self.finds_own_place())?;
+            let neighbour =
+                snapshot.report(*snapshot.eligible.rack.iter().chain(&snapshot.eligible.data_center).next()?);
             neighbour.data_center.zip(neighbour.rack)
         };
-        Memory {
+        ClusterMemory {
             name: self.name(),
-            is_connected: knowledge.is_connected,
+            is_connected: state.is_connected,
             borrowed_login: self.borrowed_login.borrow().as_ref().map(|login| login.token().into()),
-            membership: knowledge.membership.clone(),
-            place: place().or_else(|| knowledge.predecessor.as_ref()?.place.clone()),
+            membership: state.membership.clone(),
+            place: place().or_else(|| state.predecessor.as_ref()?.place.clone()),
         }
     }
 
-    fn inherit(&self, memory: &Memory) {
+    fn inherit(&self, memory: &ClusterMemory) {
         if memory.name == self.name() {
             self.borrow_login_if_needed(memory.borrowed_login.as_deref().map(Login::from_token).as_ref());
-            self.knowledge.modify(|it| it.membership = memory.membership.clone().or(it.membership.take()));
+            self.state.modify(|it| it.membership = memory.membership.clone().or(it.membership.take()));
         }
         if self.finds_own_place() && memory.place.is_some() {
-            self.knowledge.modify(|knowledge| knowledge.predecessor = Some(memory.clone()));
+            self.state.modify(|state| state.predecessor = Some(memory.clone()));
         }
     }
 
     /// Whether it has answered, and discovery has no login to give it.
     pub fn awaits_login(&self) -> bool {
-        let asks = self.knowledge.borrow().greeting.as_ref().is_some_and(|greeting| greeting.authenticator.is_some());
+        let asks = self.state.borrow().greeting.as_ref().is_some_and(|greeting| greeting.authenticator.is_some());
         asks && self.own_login().is_none()
     }
 
     /// Returns once events are being heard and requests can be routed.
     pub async fn until_connected(&self) {
-        self.knowledge.wait_for(|it| it.is_connected && it.snapshot.is_some()).await;
+        self.state.wait_for(|it| it.is_connected && it.snapshot.is_some()).await;
     }
 }

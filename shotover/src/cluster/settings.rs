@@ -3,7 +3,7 @@
 use crate::message::Login;
 use crate::net::Address;
 use crate::net::tls::Connector;
-use shotover_ring::routing::Reach;
+use shotover_ring::routing::EligibleNodes;
 use shotover_ring::system_tables::Proxy;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -50,14 +50,14 @@ impl Settings {
 #[derive(Debug, PartialEq)]
 pub(crate) enum Scope {
     /// Every node of one data center, hidden behind the proxies.
-    Cluster { contact_points: Vec<Address>, home: Home },
+    Cluster { contact_points: Vec<Address>, home: ProxyLocation },
     /// One node, whose system tables and events clients see as they are.
     Single(Address),
 }
 
 /// Where this proxy stands.
 #[derive(Debug, PartialEq)]
-pub(crate) enum Home {
+pub(crate) enum ProxyLocation {
     /// As entry `own` of the list that every proxy has.
     Listed { proxies: Vec<Proxy>, own: usize },
     /// Alone. What is not given is that of the first contact point.
@@ -75,10 +75,10 @@ pub(crate) enum PrepareOn {
 }
 
 impl PrepareOn {
-    pub fn nodes(self, reach: &Reach) -> &[u16] {
+    pub fn nodes(self, eligible: &EligibleNodes) -> &[u16] {
         match self {
-            Self::All => &reach.data_center,
-            Self::LocalRack => &reach.rack,
+            Self::All => &eligible.data_center,
+            Self::LocalRack => &eligible.rack,
         }
     }
 }

@@ -5,7 +5,7 @@
 
 use super::backoff::Backoff;
 use super::link::{Link, LinkError};
-use super::{Cluster, Home, Notice, Scope};
+use super::{Cluster, Notice, ProxyLocation, Scope};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use shotover_cql::protocol::event::{Event, EventKind};
@@ -22,7 +22,7 @@ use tracing::info;
 
 const POLL_EVERY: Duration = Duration::from_millis(200);
 /// A sibling that left is listed again after this long, in case it has come back where we cannot see it.
-const LONGEST_ABSENCE: Duration = Duration::from_secs(300);
+const MAX_ABSENCE: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
 pub(super) struct Siblings {
@@ -63,7 +63,9 @@ impl Cluster {
 
     /// This proxy, and all of them.
     fn proxies(&self) -> Option<(&Proxy, &[Proxy])> {
-        let Scope::Cluster { home: Home::Listed { proxies, own }, .. } = &self.settings.scope else { return None };
+        let Scope::Cluster { home: ProxyLocation::Listed { proxies, own }, .. } = &self.settings.scope else {
+            return None;
+        };
         Some((&proxies[*own], proxies))
     }
 
@@ -76,10 +78,9 @@ impl Cluster {
         set_member(&self.siblings.absent, sibling, is_absent);
 
         self.look_again.notify_one();
-        let shown = self
-            .knowledge
-            .wait_for(|it| it.snapshot.as_ref().is_none_or(|it| it.absent.contains(&sibling) == is_absent));
-        let _ = timeout(Backoff::LONGEST, shown).await;
+        let shown =
+            self.state.wait_for(|it| it.snapshot.as_ref().is_none_or(|it| it.absent.contains(&sibling) == is_absent));
+        let _ = timeout(Backoff::MAX_PAUSE, shown).await;
         self.announce(EventKind::Topology, if is_absent { "REMOVED_NODE" } else { "NEW_NODE" }, sibling);
     }
 }
@@ -103,7 +104,7 @@ async fn watch(cluster: &Cluster, sibling: SocketAddr, is_near: bool) {
                 left_at = Some(Instant::now());
                 cluster.set_absent(sibling, true).await;
             }
-            Some(since) if is_serving || since.elapsed() > LONGEST_ABSENCE => {
+            Some(since) if is_serving || since.elapsed() > MAX_ABSENCE => {
                 info!(%sibling, "Sibling {sibling} is {}", if is_serving { "back" } else { "listed again, though not seen" });
                 (left_at, was_lost) = (None, true);
                 cluster.set_absent(sibling, false).await;

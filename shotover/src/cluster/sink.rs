@@ -3,9 +3,9 @@
 //! Both pool connections and repair prepared statements. The cluster sink also routes, and answers the
 //! tables from which drivers would learn the nodes' addresses.
 
-use super::{Cluster, Dispatcher, Running, Scope};
-use crate::message::{Call, Login, Notice, Request, Sink, SinkFactory, Statement, Undiscovered};
-use shotover_cql::text::Kind;
+use super::{Cluster, Dispatcher, RunningCluster, Scope};
+use crate::message::{Call, CheckedRequest, Login, Notice, Sink, SinkFactory, StatementRef, Undiscovered};
+use shotover_cql::text::StatementKind;
 
 use futures_util::future::{FutureExt, LocalBoxFuture};
 use shotover_cql::protocol::error::ErrorCode;
@@ -17,7 +17,7 @@ use std::sync::Arc;
 use tokio::sync::broadcast;
 use tokio::time::Instant;
 
-impl Running {
+impl RunningCluster {
     /// The cluster is followed for as long as the factory or any of its sinks lives.
     pub fn into_sink(self: Arc<Self>) -> SinkFactory {
         let hides_nodes = matches!(self.cluster.settings.scope, Scope::Cluster { .. });
@@ -31,7 +31,7 @@ impl Running {
 }
 
 struct CassandraSink {
-    _running: Arc<Running>,
+    _running: Arc<RunningCluster>,
     dispatcher: Rc<Dispatcher>,
     hides_nodes: bool,
 }
@@ -44,7 +44,7 @@ impl Drop for CassandraSink {
 
 impl Sink for CassandraSink {
     fn submit(&self, call: Call, now: Instant) {
-        let may_be_ours = self.hides_nodes && call.request.first_kind() == Some(Kind::Select);
+        let may_be_ours = self.hides_nodes && call.request.first_kind() == Some(StatementKind::Select);
         match may_be_ours.then(|| call.request.executed()).flatten() {
             Some(select) if discovery_table(select).is_some() => {
                 drop(tokio::task::spawn_local(answer_discovery(self.dispatcher.clone(), call)))
@@ -71,7 +71,7 @@ impl Sink for CassandraSink {
 
 /// A read of `system.local` or of a peers table. Its PREPARE is the node's to answer: that shows no rows.
 #[inline(always)]
-fn discovery_table(select: Statement) -> Option<SystemTable> {
+fn discovery_table(select: StatementRef) -> Option<SystemTable> {
     let keyspace = select.keyspace().filter(|keyspace| keyspace == "system")?;
     SystemTable::named(&keyspace, &select.table()?)
 }
@@ -96,7 +96,7 @@ async fn answer_discovery(dispatcher: Rc<Dispatcher>, call: Call) {
 }
 
 /// `None` if it is safe for a node to answer.
-async fn evaluate(cluster: &Cluster, request: &Request) -> Option<Reply<'static>> {
+async fn evaluate(cluster: &Cluster, request: &CheckedRequest) -> Option<Reply<'static>> {
     let (statement, login) = (request.executed()?, request.session.identity.login());
     let table = discovery_table(statement)?;
     let mut snapshot = cluster.snapshot(login).await;

@@ -2,11 +2,11 @@
 
 use super::node::Node;
 use super::schema::Schema;
-use super::settings::Home;
+use super::settings::ProxyLocation;
 use super::survey::{PeersColumns, Topology};
 use crate::net::Address;
 use shotover_cql::protocol::table::Table;
-use shotover_ring::routing::{Member, Reach, Ring};
+use shotover_ring::routing::{EligibleNodes, NodeRow, Ring};
 use shotover_ring::system_tables::{Facade, Proxy};
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -20,7 +20,7 @@ pub(crate) struct Snapshot {
     pub(super) nodes: Vec<Arc<Node>>,
     /// In the same numbering. `None` behind a single sink.
     pub(super) topology: Option<Arc<Topology>>,
-    pub(super) reach: Reach,
+    pub(super) eligible: EligibleNodes,
     /// The data center's nodes with the control node first. Schema is read from and changed on the
     /// first that is up, so that a client sees one node's schema: the one that its events came from.
     pub(super) control_first: Vec<u16>,
@@ -35,14 +35,14 @@ pub(crate) struct Snapshot {
 
 /// What the control node last said.
 #[derive(Clone)]
-pub(super) struct Findings {
+pub(super) struct Discovery {
     pub local: Table,
     pub peers_columns: Arc<PeersColumns>,
     pub topology: Arc<Topology>,
     pub schema: Arc<Schema>,
 }
 
-impl Findings {
+impl Discovery {
     pub fn schema_version(&self) -> Option<&[u8]> {
         self.local.records().next()?.bytes("schema_version")
     }
@@ -50,22 +50,25 @@ impl Findings {
 
 /// The proxies, and which of them this is.
 #[derive(Clone)]
-pub(super) struct Standing {
+pub(super) struct ProxyPlacement {
     proxies: Vec<Proxy>,
     own: usize,
     absent: Vec<SocketAddr>,
 }
 
-impl Standing {
+impl ProxyPlacement {
     /// What `home` leaves open is taken from the member at the index `deciding`.
-    pub fn settle(home: &Home, members: &[Member], deciding: usize) -> Self {
+    pub fn settle(home: &ProxyLocation, node_rows: &[NodeRow], deciding: usize) -> Self {
         match home {
-            Home::Listed { proxies, own } => Self { proxies: proxies.clone(), own: *own, absent: Vec::new() },
-            Home::Discovered { address, data_center, rack } => {
-                let deciding = &members[deciding];
+            ProxyLocation::Listed { proxies, own } => Self { proxies: proxies.clone(), own: *own, absent: Vec::new() },
+            ProxyLocation::Discovered { address, data_center, rack } => {
+                let deciding = &node_rows[deciding];
                 let data_center = data_center.clone().unwrap_or_else(|| deciding.data_center.clone());
-                let neighbour =
-                    [deciding].into_iter().chain(members).find(|it| it.data_center == data_center).unwrap_or(deciding);
+                let neighbour = [deciding]
+                    .into_iter()
+                    .chain(node_rows)
+                    .find(|it| it.data_center == data_center)
+                    .unwrap_or(deciding);
                 let rack = rack.clone().unwrap_or_else(|| neighbour.rack.clone());
                 // Derived, so that drivers know the proxy again after a restart.
                 let host_id = Uuid::new_v5(&Uuid::NAMESPACE_URL, format!("shotover://{address}").as_bytes());
@@ -89,21 +92,21 @@ impl Standing {
         &self.proxies[self.own]
     }
 
-    pub fn reach(&self, members: &[Member]) -> Reach {
+    pub fn eligible(&self, node_rows: &[NodeRow]) -> EligibleNodes {
         let Proxy { data_center, rack, .. } = self.own();
-        let nodes = (0..=u16::MAX).zip(members).filter(|(_, member)| member.data_center == *data_center);
-        Reach {
-            rack: nodes.clone().filter(|(_, member)| member.rack == *rack).map(|(index, _)| index).collect(),
+        let nodes = (0..=u16::MAX).zip(node_rows).filter(|(_, node_row)| node_row.data_center == *data_center);
+        EligibleNodes {
+            rack: nodes.clone().filter(|(_, node_row)| node_row.rack == *rack).map(|(index, _)| index).collect(),
             data_center: nodes.map(|(index, _)| index).collect(),
         }
     }
 
     /// Says so, with the names that there are, if the cluster lacks this proxy's data center or rack.
-    pub fn misplacement(&self, members: &[Member]) -> Option<String> {
+    pub fn misplacement(&self, node_rows: &[NodeRow]) -> Option<String> {
         let Proxy { data_center, rack, .. } = self.own();
-        let data_centers: BTreeSet<_> = members.iter().map(|member| &member.data_center).collect();
+        let data_centers: BTreeSet<_> = node_rows.iter().map(|node_row| &node_row.data_center).collect();
         let racks: BTreeSet<_> =
-            members.iter().filter(|it| it.data_center == *data_center).map(|it| &it.rack).collect();
+            node_rows.iter().filter(|it| it.data_center == *data_center).map(|it| &it.rack).collect();
         if racks.is_empty() {
             Some(format!("the cluster has no data center {data_center:?}; it has {:?}", Vec::from_iter(data_centers)))
         } else if !racks.contains(rack) {
@@ -116,35 +119,36 @@ impl Standing {
 
 impl Snapshot {
     pub(super) fn of_single(node: Arc<Node>) -> Self {
-        let reach = Reach { rack: vec![0], data_center: vec![0] };
-        Self { nodes: vec![node], reach, control_first: vec![0], ..Self::default() }
+        let eligible = EligibleNodes { rack: vec![0], data_center: vec![0] };
+        Self { nodes: vec![node], eligible, control_first: vec![0], ..Self::default() }
     }
 
     /// Slow on a large cluster, unless `ring` is still good.
     pub(super) fn build(
-        findings: &Findings,
-        standing: &Standing,
+        discovery: &Discovery,
+        placement: &ProxyPlacement,
         nodes: Vec<Arc<Node>>,
         ring: Option<Arc<Ring>>,
     ) -> Self {
-        let Findings { local, peers_columns, topology, schema } = findings;
-        let Topology { members, partitioner, lowest_release, .. } = &**topology;
+        let Discovery { local, peers_columns, topology, schema } = discovery;
+        let Topology { node_rows, partitioner, lowest_release, .. } = &**topology;
         let PeersColumns { peers, peers_v2 } = &**peers_columns;
-        let reach = standing.reach(members);
-        let mut control_first = reach.data_center.clone();
-        control_first.sort_by_cached_key(|node| (*node != 0, !reach.rack.contains(node)));
-        let build_ring = || Ring::build(partitioner, members, &standing.own().data_center, &schema.replication).into();
-        let Standing { proxies, own, absent } = standing;
+        let eligible = placement.eligible(node_rows);
+        let mut control_first = eligible.data_center.clone();
+        control_first.sort_by_cached_key(|node| (*node != 0, !eligible.rack.contains(node)));
+        let build_ring =
+            || Ring::build(partitioner, node_rows, &placement.own().data_center, &schema.replication).into();
+        let ProxyPlacement { proxies, own, absent } = placement;
         Self {
             nodes,
             topology: Some(topology.clone()),
-            reach,
+            eligible,
             control_first,
             ring: ring.unwrap_or_else(build_ring),
             schema: schema.clone(),
-            schema_version: findings.schema_version().map(Vec::from),
+            schema_version: discovery.schema_version().map(Vec::from),
             absent: absent.clone(),
-            facade: Some(Facade::build(local, peers, peers_v2.as_ref(), members, lowest_release, proxies, *own)),
+            facade: Some(Facade::build(local, peers, peers_v2.as_ref(), node_rows, lowest_release, proxies, *own)),
         }
     }
 

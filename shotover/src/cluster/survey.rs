@@ -3,13 +3,13 @@
 use super::Settings;
 use super::link::{Link, LinkError, dial};
 use super::membership::{Membership, host_id};
-use super::node::Expected;
+use super::node::ExpectedNode;
 use crate::message::Login;
 use crate::net::Address;
 use crate::seam::HashSet;
 use shotover_cql::protocol::envelope::Version;
 use shotover_cql::protocol::table::{Record, Table};
-use shotover_ring::routing::Member;
+use shotover_ring::routing::NodeRow;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 use tokio::time::timeout;
@@ -29,7 +29,7 @@ pub(super) struct Topology {
     is_indirect: bool,
     /// What each node advertises to clients, and to other nodes.
     ips: Vec<[Option<IpAddr>; 2]>,
-    pub members: Vec<Member>,
+    pub node_rows: Vec<NodeRow>,
     cluster_name: String,
     pub partitioner: String,
     pub lowest_release: String,
@@ -82,10 +82,10 @@ impl Topology {
     }
 
     /// For each address, whom it must lead to.
-    pub fn expected(&self) -> impl Iterator<Item = Expected> {
+    pub fn expected(&self) -> impl Iterator<Item = ExpectedNode> {
         self.host_ids.iter().enumerate().map(|(index, host_id)| match index == 0 && self.is_indirect {
-            true => Expected::AnyNodeIn { data_center: self.members[0].data_center.clone() },
-            false => Expected::Node(*host_id),
+            true => ExpectedNode::AnyNodeIn { data_center: self.node_rows[0].data_center.clone() },
+            false => ExpectedNode::Node(*host_id),
         })
     }
 
@@ -100,7 +100,7 @@ impl Topology {
 
     /// Leaves out the rows that drivers would: incomplete ones, repeats, and the asked node's own.
     fn from_tables(asked: &Address, local: Record, peers: &Table) -> Option<Self> {
-        let (mut addresses, mut members) = (vec![asked.clone()], vec![member(local)?]);
+        let (mut addresses, mut node_rows) = (vec![asked.clone()], vec![node_row(local)?]);
         let (mut host_ids, mut ips) = (vec![host_id(local).unwrap_or_default()], vec![node_ips(local)]);
         let mut lowest_release = local.text("release_version")?;
         let mut seen_ids = HashSet::from_iter(host_ids.clone());
@@ -110,9 +110,9 @@ impl Topology {
         let mut peers: Vec<_> = peers.records().take(usize::from(u16::MAX)).collect();
         peers.sort_by_key(|peer| (peer.inet("peer"), peer.int("peer_port")));
         for peer in peers {
-            match (host_id(peer), node_address(peer, asked.port), member(peer)) {
-                (Some(id), Some(address), Some(member))
-                    if !member.tokens.is_empty() && !seen_addresses.contains(&address) && seen_ids.insert(id) =>
+            match (host_id(peer), node_address(peer, asked.port), node_row(peer)) {
+                (Some(id), Some(address), Some(node_row))
+                    if !node_row.tokens.is_empty() && !seen_addresses.contains(&address) && seen_ids.insert(id) =>
                 {
                     let release = peer.text("release_version").unwrap_or(lowest_release);
                     lowest_release = std::cmp::min_by_key(lowest_release, release, |it| release_numbers(it));
@@ -120,7 +120,7 @@ impl Topology {
                     addresses.push(address);
                     host_ids.push(id);
                     ips.push(node_ips(peer));
-                    members.push(member);
+                    node_rows.push(node_row);
                 }
                 _ => debug!("Ignoring an incomplete or repeated peers row for {:?}", peer.inet("peer")),
             }
@@ -132,7 +132,7 @@ impl Topology {
             host_ids,
             is_indirect: false,
             ips,
-            members,
+            node_rows,
             cluster_name,
             partitioner,
             lowest_release: lowest_release.into(),
@@ -140,9 +140,9 @@ impl Topology {
     }
 }
 
-fn member(row: Record) -> Option<Member> {
+fn node_row(row: Record) -> Option<NodeRow> {
     let tokens = row.text_set("tokens").unwrap_or_default();
-    Some(Member { data_center: row.text("data_center")?.into(), rack: row.text("rack")?.into(), tokens })
+    Some(NodeRow { data_center: row.text("data_center")?.into(), rack: row.text("rack")?.into(), tokens })
 }
 
 async fn leads_to(node: Uuid, address: &Address, settings: &Settings, login: Option<&Login>) -> bool {

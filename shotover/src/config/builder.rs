@@ -4,11 +4,11 @@
 
 use super::launch::Launcher;
 use super::sinks::{ClusterSinkConfig, SingleSinkConfig};
-use crate::chain::{ChainFactory, DeadEnd, Setup, StageFactory, Transform};
+use crate::chain::{ChainFactory, NoSink, Setup, StageFactory, Transform};
 use crate::cluster::{Scope, Settings};
 use crate::message::{Login, SinkFactory};
 
-use crate::yaml::{Mistake, Node};
+use crate::yaml::{Mistake, YamlNode};
 
 use std::mem::replace;
 use std::num::NonZeroU16;
@@ -25,12 +25,12 @@ pub(crate) struct Builder<'a> {
     pub(super) switch_ports: Vec<NonZeroU16>,
     /// Set if drivers can go round the source's chain.
     pub bypass: Option<Bypass>,
-    pub(super) current: Current,
+    pub(super) current: ChainContext,
 }
 
 /// What is known of the chain being built.
 #[derive(Default)]
-pub(super) struct Current {
+pub(super) struct ChainContext {
     label: String,
     /// The login for its sink's discovery, unless the sink has its own.
     login: Option<Login>,
@@ -62,7 +62,7 @@ pub(super) struct Entry {
     pub kind: &'static str,
     pub name: Option<String>,
     /// Without `name`.
-    pub keys: Node,
+    pub keys: YamlNode,
 }
 
 /// What an entry adds to its chain. With a sink, it ends it.
@@ -76,7 +76,7 @@ pub(super) struct Part {
 pub(super) type Make = fn(&mut Builder, Entry) -> Result<Part, Mistake>;
 
 /// Gives the transform that a name in the file stands for, or says why there is none.
-pub(super) type Find = fn(&Node) -> Result<(&'static str, Make), Mistake>;
+pub(super) type Find = fn(&YamlNode) -> Result<(&'static str, Make), Mistake>;
 
 impl<'a> Builder<'a> {
     pub(super) fn checking(find: Find) -> Self {
@@ -95,16 +95,17 @@ impl<'a> Builder<'a> {
 
     /// Of the list under `owner`'s key `chain`, or of `owner` if that is a list. It is only fit for use if
     /// `mistakes` stays empty.
-    pub fn chain(&mut self, owner: &Node, label: &str, login: Option<Login>) -> ChainFactory {
-        let inner = Current { label: label.into(), login, depth: self.current.depth + 1, ..Current::default() };
+    pub fn chain(&mut self, owner: &YamlNode, label: &str, login: Option<Login>) -> ChainFactory {
+        let inner =
+            ChainContext { label: label.into(), login, depth: self.current.depth + 1, ..ChainContext::default() };
         let outer = replace(&mut self.current, inner);
         let chain = self.parts(owner);
         self.current = outer;
         chain
     }
 
-    fn parts(&mut self, owner: &Node) -> ChainFactory {
-        let mut chain = ChainFactory { stages: Vec::new(), sink: DeadEnd::factory(), background: Vec::new() };
+    fn parts(&mut self, owner: &YamlNode) -> ChainFactory {
+        let mut chain = ChainFactory { stages: Vec::new(), sink: NoSink::factory(), background: Vec::new() };
         let list = owner.get("chain").unwrap_or(owner);
         let Some(items @ [_, ..]) = list.items() else {
             self.mistakes.push(list.mistake("expected `chain`, a list of transforms that ends in a sink"));
@@ -123,10 +124,10 @@ impl<'a> Builder<'a> {
         chain
     }
 
-    fn part(&mut self, item: &Node, is_last: bool) -> Result<Part, Mistake> {
+    fn part(&mut self, item: &YamlNode, is_last: bool) -> Result<Part, Mistake> {
         let (heading, keys) = item.variant()?;
         let (kind, make) = (self.find)(heading)?;
-        let name = keys.get("name").map(Node::read).transpose()?.flatten();
+        let name = keys.get("name").map(YamlNode::read).transpose()?.flatten();
         let part = make(self, Entry { kind, name, keys: keys.without("name") })?;
         self.current.rewrites_peers |= kind == "CassandraPeersRewrite";
         match (part.sink.is_some(), is_last) {
@@ -138,7 +139,7 @@ impl<'a> Builder<'a> {
 
     fn sink(&mut self, entry: &Entry, settings: anyhow::Result<Settings>) -> Result<Part, Mistake> {
         let mut settings = settings.map_err(|why| entry.keys.mistake(format_args!("{}: {why:#}", entry.kind)))?;
-        let Current { label, login, depth, guard, rewrites_peers, .. } = &self.current;
+        let ChainContext { label, login, depth, guard, rewrites_peers, .. } = &self.current;
         settings.chain.clone_from(label);
         if login.is_some() && entry.keys.get("credentials_file").is_none() {
             settings.credentials.clone_from(login);
@@ -155,14 +156,14 @@ impl<'a> Builder<'a> {
             Some(launcher) => launcher.sink(settings),
             None => {
                 self.unstarted_sinks.push(settings);
-                DeadEnd::factory()
+                NoSink::factory()
             }
         };
         Ok(Part { sink: Some(sink), ..Part::default() })
     }
 
     /// The list under `owner`'s key `chain`, as the rest of the chain that is being built.
-    pub(super) fn inline(&mut self, owner: &Node) -> Part {
+    pub(super) fn inline(&mut self, owner: &YamlNode) -> Part {
         let ChainFactory { stages, sink, background } = self.parts(owner);
         Part { stages, sink: Some(sink), background }
     }
@@ -181,7 +182,7 @@ pub(super) fn transform<T: Transform>(builder: &mut Builder, entry: Entry) -> Re
     let transform = Arc::new(made.map_err(|why| entry.keys.mistake(format_args!("{}: {why}", entry.kind)))?);
     Ok(Part {
         stages: vec![(entry.kind, Arc::new(move |_| Box::new(transform.clone())))],
-        sink: T::IS_TERMINAL.then(DeadEnd::factory),
+        sink: T::IS_TERMINAL.then(NoSink::factory),
         background: builder.is_starting().then(|| Arc::new(setup.tasks.into_iter().collect())).into_iter().collect(),
     })
 }

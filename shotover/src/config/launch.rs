@@ -1,6 +1,6 @@
 //! Starts the parts of a configuration that can outlive it, or takes them over from the one before.
 
-use crate::cluster::{Memory, Running, Services, Settings};
+use crate::cluster::{ClusterMemory, RunningCluster, Services, Settings};
 use crate::message::SinkFactory;
 use crate::migrate::{Side, Switch, UnfinishedWrites};
 use crate::net::http::Http;
@@ -11,12 +11,12 @@ use std::sync::Arc;
 /// The clusters that a configuration follows, and the switches that it serves.
 #[derive(Clone, Default)]
 pub(crate) struct Launched {
-    pub clusters: Vec<Arc<Running>>,
+    pub clusters: Vec<Arc<RunningCluster>>,
     pub switches: Vec<Switch>,
 }
 
 impl Launched {
-    pub fn memories(&self) -> Vec<Memory> {
+    pub fn memories(&self) -> Vec<ClusterMemory> {
         self.clusters.iter().map(|running| running.cluster.memory()).collect()
     }
 }
@@ -28,7 +28,7 @@ pub(crate) struct Launcher {
     /// Those of the configuration in force.
     pub earlier: Launched,
     /// What is known of the clusters that this process, or the one that it replaces, has followed.
-    pub memories: Vec<Memory>,
+    pub memories: Vec<ClusterMemory>,
     pub launched: Launched,
 }
 
@@ -40,7 +40,7 @@ impl Launcher {
             return shared.into_sink();
         }
         let kept = find(&self.earlier);
-        let running = kept.unwrap_or_else(|| Running::start(settings, self.services.clone(), &self.memories));
+        let running = kept.unwrap_or_else(|| RunningCluster::start(settings, self.services.clone(), &self.memories));
         self.launched.clusters.push(running.clone());
         running.into_sink()
     }

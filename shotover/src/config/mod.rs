@@ -12,7 +12,7 @@ mod topology;
 pub(crate) use builder::Bypass;
 pub(crate) use launch::{Launched, Launcher};
 pub use registry::register;
-pub(crate) use topology::{ChainConfig, SourceConfig, Topology};
+pub(crate) use topology::{ChainConfig, SourceConfig, TopologyFile};
 
 use crate::yaml::Document;
 use anyhow::Result;

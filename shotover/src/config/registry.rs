@@ -8,7 +8,7 @@ use crate::transforms::{
     ConsistencyOverride, DebugPrinter, DebugReturner, NullSink, PeersRewrite, QueryCounter, QueryRules,
     QueryTypeFilter, RequestThrottling,
 };
-use crate::yaml::{self, Mistake, Node};
+use crate::yaml::{self, Mistake, YamlNode};
 use parking_lot::{Mutex, MutexGuard};
 use std::sync::LazyLock;
 
@@ -47,7 +47,7 @@ pub fn register<T: Transform>(name: &'static str) {
     registry.push((name, builder::transform::<T>));
 }
 
-pub(super) fn find(heading: &Node) -> Result<(&'static str, Make), Mistake> {
+pub(super) fn find(heading: &YamlNode) -> Result<(&'static str, Make), Mistake> {
     let (registry, name) = (registry(), heading.text().unwrap_or_default());
     registry.iter().find(|(known, _)| *known == name).copied().ok_or_else(|| {
         if compatibility::is_unsupported_transform(name) {

@@ -1,7 +1,7 @@
 //! The two sinks' keys in the topology file.
 
 use super::credentials;
-use crate::cluster::{Home, PrepareOn, Scope, Settings};
+use crate::cluster::{PrepareOn, ProxyLocation, Scope, Settings};
 use crate::net::Address;
 use crate::net::tls::{Connector, SinkTls};
 use anyhow::{Context, Result, ensure};
@@ -68,7 +68,7 @@ impl ClusterSinkConfig {
         .with(self.connect_timeout_ms, self.read_timeout, self.max_pools, self.tls.as_ref())
     }
 
-    fn home(&self) -> Result<Home> {
+    fn home(&self) -> Result<ProxyLocation> {
         let nodes = &self.shotover_nodes;
         for (index, ShotoverNode { address, host_id, .. }) in nodes.iter().enumerate() {
             ensure!(!address.ip().is_unspecified(), "shotover_nodes has {address}, which drivers cannot dial");
@@ -80,7 +80,7 @@ impl ClusterSinkConfig {
         let own = own.with_context(|| format!("local_shotover_host_id {own_id} is no host_id of shotover_nodes"))?;
         let proxy =
             |ShotoverNode { address, data_center, rack, host_id }| Proxy { address, data_center, rack, host_id };
-        Ok(Home::Listed { proxies: nodes.iter().cloned().map(proxy).collect(), own })
+        Ok(ProxyLocation::Listed { proxies: nodes.iter().cloned().map(proxy).collect(), own })
     }
 }
 

@@ -10,7 +10,7 @@ use crate::message::SinkFactory;
 use crate::net::Address;
 use crate::net::tls::SourceTls;
 use crate::source::Limits;
-use crate::yaml::{self, Document, Mistake, Node};
+use crate::yaml::{self, Document, Mistake, YamlNode};
 use anyhow::Result;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -20,7 +20,7 @@ use std::sync::Arc;
 use tracing::{info, warn};
 
 /// A file in which no mistake was found.
-pub(crate) struct Topology {
+pub(crate) struct TopologyFile {
     pub sources: Vec<(SourceConfig, ChainConfig)>,
     /// The certificates, keys and credentials that it names.
     pub files: Vec<PathBuf>,
@@ -46,10 +46,10 @@ pub(crate) struct SourceConfig {
 #[derive(Clone)]
 pub(crate) struct ChainConfig {
     document: Arc<Document>,
-    source: Node,
+    source: YamlNode,
 }
 
-impl Topology {
+impl TopologyFile {
     pub fn load(path: &Path) -> Result<Self> {
         Self::read(Document::open(path)?)
     }
@@ -66,7 +66,7 @@ impl Topology {
             Ok(keys) if keys.sources.is_empty() => check.mistakes.push(root.mistake("there are no sources")),
             keys => check.mistakes.extend(keys.err()),
         }
-        for item in root.get("sources").and_then(Node::items).unwrap_or_default() {
+        for item in root.get("sources").and_then(YamlNode::items).unwrap_or_default() {
             match read_source(item, &sources, &mut check) {
                 Ok((keys, source)) => sources.push((keys, ChainConfig { document: document.clone(), source })),
                 Err(mistake) => check.mistakes.push(mistake),
@@ -80,10 +80,10 @@ impl Topology {
 }
 
 fn read_source(
-    item: &Node,
+    item: &YamlNode,
     earlier: &[(SourceConfig, ChainConfig)],
     check: &mut Builder,
-) -> Result<(SourceConfig, Node), Mistake> {
+) -> Result<(SourceConfig, YamlNode), Mistake> {
     let (heading, source) = item.variant()?;
     match heading.text().unwrap_or_default() {
         "Cassandra" => {}
@@ -131,7 +131,7 @@ impl SourceConfig {
 
 impl ChainConfig {
     fn walk(&self, builder: &mut Builder) -> ChainFactory {
-        builder.chain(&self.source, self.source.get("name").and_then(Node::text).unwrap_or_default(), None)
+        builder.chain(&self.source, self.source.get("name").and_then(YamlNode::text).unwrap_or_default(), None)
     }
 
     /// What it starts ends when the factory and all that was made from it are dropped, or at once on an error.

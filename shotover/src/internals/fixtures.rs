@@ -6,7 +6,7 @@ use uuid::Uuid;
 
 use shotover_cql::protocol::table::{Column, Table};
 use shotover_cql::text::Bound;
-use shotover_ring::routing::{Member, Replication};
+use shotover_ring::routing::{NodeRow, Replication};
 use shotover_ring::system_tables::{Facade, Proxy};
 
 pub(super) const PARTITIONER: &str = "org.apache.cassandra.dht.Murmur3Partitioner";
@@ -30,14 +30,14 @@ fn rack(index: usize) -> String {
 }
 
 /// One data center, with random tokens that are the same on every run.
-pub(super) fn members(nodes: usize, tokens: usize) -> Vec<Member> {
+pub(super) fn node_rows(nodes: usize, tokens: usize) -> Vec<NodeRow> {
     let mut random = fastrand::Rng::with_seed(9042);
-    let member = |index| Member {
+    let node_row = |index| NodeRow {
         data_center: DATA_CENTER.into(),
         rack: rack(index),
         tokens: (0..tokens).map(|_| random.i64(..).to_string()).collect(),
     };
-    (0..nodes).map(member).collect()
+    (0..nodes).map(node_row).collect()
 }
 
 /// `ks0`, `ks1` and so on, which go through both strategies at factors 3, 4, 5, 1 and 2.
@@ -52,7 +52,7 @@ pub(super) fn keyspaces(count: usize) -> BTreeMap<String, Replication> {
 }
 
 /// The view from the first of three proxies, one in each rack.
-pub(super) fn facade(members: &[Member]) -> Facade {
+pub(super) fn facade(node_rows: &[NodeRow]) -> Facade {
     let proxy = |index: usize| Proxy {
         address: ([127, 0, 0, index as u8 + 1], 9042).into(),
         data_center: DATA_CENTER.into(),
@@ -63,7 +63,7 @@ pub(super) fn facade(members: &[Member]) -> Facade {
     let local = node_table(&format!("key broadcast_address cluster_name future_address rpc_address {shared}"));
     let peers = node_table(&format!("peer preferred_ip rpc_address {shared}"));
     let peers_v2 = node_table(&format!("peer peer_port native_address native_port preferred_ip {shared}"));
-    Facade::build(&local, &peers, Some(&peers_v2), members, "5.0.0", &(0..RACKS).map(proxy).collect::<Vec<_>>(), 0)
+    Facade::build(&local, &peers, Some(&peers_v2), node_rows, "5.0.0", &(0..RACKS).map(proxy).collect::<Vec<_>>(), 0)
 }
 
 fn node_table(names: &str) -> Table {

@@ -129,7 +129,7 @@ pub fn results(data: &[u8]) {
 pub fn cql_text(data: &[u8]) {
     const TYPES: &str =
         "text tinyint smallint int bigint varint float double decimal uuid blob boolean timestamp date time inet";
-    static FACADE: LazyLock<Facade> = LazyLock::new(|| fixtures::facade(&fixtures::members(3, 2)));
+    static FACADE: LazyLock<Facade> = LazyLock::new(|| fixtures::facade(&fixtures::node_rows(3, 2)));
     let Ok(text) = str::from_utf8(data) else { return };
     let (outline, values) = (Outline::of(text), &Always(&[0, 0, 0, 1]));
     let _ = (outline.keyspace(text), outline.table(text), polls_schema_version(text));

@@ -132,7 +132,7 @@ fn find_key(text: String) -> Step {
 }
 
 fn ring() -> Ring {
-    Ring::build(PARTITIONER, &fixtures::members(12, 256), DATA_CENTER, &fixtures::keyspaces(1))
+    Ring::build(PARTITIONER, &fixtures::node_rows(12, 256), DATA_CENTER, &fixtures::keyspaces(1))
 }
 
 fn token() -> Step {
@@ -151,7 +151,7 @@ fn replicas() -> Step {
 }
 
 fn peers() -> Step {
-    let facade = fixtures::facade(&fixtures::members(12, 16));
+    let facade = fixtures::facade(&fixtures::node_rows(12, 16));
     Box::new(move || {
         match facade.select(SystemTable::PeersV2, black_box("SELECT * FROM system.peers_v2"), &Always(&[])) {
             Answer::Rows(table) => drop(black_box(Reply::rows(&table, false))),

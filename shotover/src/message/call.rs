@@ -1,6 +1,6 @@
 //! The duty to answer a request exactly once.
 
-use super::Request;
+use super::CheckedRequest;
 use crate::net::Signal;
 use shotover_cql::protocol::error::ErrorCode;
 use shotover_cql::protocol::reply::Reply;
@@ -13,7 +13,7 @@ use std::task::Poll;
 /// Whoever waits for a reply. Being held by `Rc`, it can never come to mean a newer client.
 pub(crate) trait Recipient {
     /// Must only append and wake: it runs inside a node's read loop.
-    fn receive(&self, request: &Request, reply: Reply<'_>);
+    fn receive(&self, request: &CheckedRequest, reply: Reply<'_>);
 
     /// Where it connected from, if it is a client.
     fn address(&self) -> Option<SocketAddr> {
@@ -28,19 +28,19 @@ pub(crate) trait Recipient {
 
 /// A request and its recipient. Answering consumes it, and dropping it answers with an error.
 pub(crate) struct Call {
-    pub request: Request,
+    pub request: CheckedRequest,
     recipient: Option<Rc<dyn Recipient>>,
 }
 
 impl Call {
     #[inline]
-    pub fn new(request: Request, recipient: Rc<dyn Recipient>) -> Self {
+    pub fn new(request: CheckedRequest, recipient: Rc<dyn Recipient>) -> Self {
         Self { request, recipient: Some(recipient) }
     }
 
     /// A call whose reply can be awaited. Without a `client`, it is one of the proxy's own.
     pub fn awaited(
-        request: Request,
+        request: CheckedRequest,
         client: Option<Weak<dyn Recipient>>,
     ) -> (Self, impl Future<Output = Reply<'static>> + use<>) {
         let awaiter = Rc::new(Awaiter { client, ..Awaiter::default() });
@@ -98,7 +98,7 @@ struct Awaiter {
 }
 
 impl Recipient for Awaiter {
-    fn receive(&self, _: &Request, reply: Reply<'_>) {
+    fn receive(&self, _: &CheckedRequest, reply: Reply<'_>) {
         self.reply.set(Some(reply.into_owned()));
         self.signal.wake();
     }

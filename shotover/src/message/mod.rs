@@ -10,7 +10,7 @@ mod statement;
 
 pub(crate) use budget::{Account, Budget, Charge};
 pub(crate) use call::{Call, Recipient};
-pub(crate) use request::{Rejection, Request};
-pub(crate) use session::{Identity, Login, Session};
+pub(crate) use request::{CheckedRequest, Rejection};
+pub(crate) use session::{Login, Session, SessionIdentity};
 pub(crate) use sink::{Notice, Sink, SinkFactory, Undiscovered, WorkerSinks};
-pub(crate) use statement::Statement;
+pub(crate) use statement::StatementRef;

@@ -1,13 +1,13 @@
 //! Whether a request may have run, and how its client is told so.
 
-use super::{Request, Statement};
+use super::{CheckedRequest, StatementRef};
 use shotover_cql::protocol::envelope::Opcode;
 use shotover_cql::protocol::error::{ErrorCode, WriteType};
 use shotover_cql::protocol::reply::Reply;
-use shotover_cql::text::{BatchType, Bound, Class, Cursor, Kind, Term};
+use shotover_cql::text::{BatchType, Bound, Class, Cursor, StatementKind, Term};
 use std::fmt::Display;
 
-impl Request {
+impl CheckedRequest {
     /// Whether any of it may have taken effect, given its reply.
     pub fn may_have_run(&self, reply: &Reply) -> bool {
         let Some(error) = reply.as_error() else { return true };
@@ -42,7 +42,7 @@ impl Request {
 
     pub fn batch_type(&self) -> Option<BatchType> {
         if self.header().opcode != Opcode::BATCH {
-            return self.executed().filter(|it| it.kind() == Kind::Batch).map(|it| BatchType::of(it.text()));
+            return self.executed().filter(|it| it.kind() == StatementKind::Batch).map(|it| BatchType::of(it.text()));
         }
         [BatchType::Logged, BatchType::Unlogged, BatchType::Counter].get(usize::from(self.layout().batch_type)).copied()
     }
@@ -50,10 +50,10 @@ impl Request {
     /// A node looks for live replicas before each round of Paxos and before each partition's mutation, so it can
     /// find too few after it has applied some. A logged batch is checked as a whole.
     fn runs_in_steps(&self) -> bool {
-        let names_several_rows = |statement: Statement| {
+        let names_several_rows = |statement: StatementRef| {
             let mut cursor = Cursor::new(statement.text());
             cursor.skip_past("in");
-            matches!(statement.kind(), Kind::Update | Kind::Delete) && !cursor.at_end()
+            matches!(statement.kind(), StatementKind::Update | StatementKind::Delete) && !cursor.at_end()
         };
         self.may_write()
             && match self.batch_type() {
@@ -66,10 +66,10 @@ impl Request {
 
 /// Whether it has `c = c + n` or `c += n`, or the same with `-`. Of a bound `n`, only the length tells a
 /// number from a collection.
-fn updates_a_counter(statement: Statement) -> bool {
+fn updates_a_counter(statement: StatementRef) -> bool {
     let text = statement.text();
     let mut cursor = Cursor::new(text);
-    while matches!(statement.kind(), Kind::Update | Kind::Batch) && !cursor.at_end() {
+    while matches!(statement.kind(), StatementKind::Update | StatementKind::Batch) && !cursor.at_end() {
         let lexeme = cursor.advance();
         // `c = c -1` has no minus of its own.
         let subtracts = cursor.current().class == Class::Integer && cursor.current().source(text).starts_with('-');
@@ -83,7 +83,7 @@ fn updates_a_counter(statement: Statement) -> bool {
     false
 }
 
-fn adds_a_number(cursor: &mut Cursor, statement: Statement, column: &str) -> bool {
+fn adds_a_number(cursor: &mut Cursor, statement: StatementRef, column: &str) -> bool {
     if !cursor.take_symbol(b'+') && !cursor.take_symbol(b'-') {
         return false;
     }

@@ -2,13 +2,13 @@
 
 use super::Session;
 use super::budget::Charge;
-use super::statement::{Origin, Statement};
+use super::statement::{Origin, StatementRef};
 use crate::prepared::{Definition, Prepared, PreparedRef};
 use shotover_cql::protocol::envelope::{Header, Opcode, Version, flags};
-use shotover_cql::protocol::parameters::Consistency;
+use shotover_cql::protocol::parameters::ConsistencyCode;
 use shotover_cql::protocol::request::{Layout, prepare_body};
 use shotover_cql::protocol::wire::{self, Malformed, Writer};
-use shotover_cql::text::{Kind, Outline};
+use shotover_cql::text::{Outline, StatementKind};
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -23,7 +23,7 @@ pub(crate) enum Rejection {
 
 /// Its copies share one body.
 #[derive(Clone)]
-pub(crate) struct Request {
+pub(crate) struct CheckedRequest {
     pub session: Rc<Session>,
     /// When its last byte was read.
     pub received: Instant,
@@ -40,7 +40,7 @@ struct Parts {
     body: Vec<u8>,
     layout: Layout,
     /// One for each of the layout's entries.
-    sources: Vec<Source>,
+    sources: Vec<EntrySource>,
     /// The text entries end to end. A `String`, so that they are not checked for UTF-8 at each use.
     texts: String,
     /// Of the text entries. It never shrinks, so that each outline keeps its storage.
@@ -50,12 +50,12 @@ struct Parts {
 }
 
 #[derive(Clone)]
-enum Source {
+enum EntrySource {
     Text { start: usize, outline: usize },
     Prepared(PreparedRef),
 }
 
-impl Request {
+impl CheckedRequest {
     #[inline]
     pub fn read(
         header: Header,
@@ -88,7 +88,7 @@ impl Request {
         sibling.outlives_client = self.outlives_client;
         // What the cluster learns from a PREPARE must reach the statement that the client is given.
         if let Some((own, new)) = self.being_prepared().zip(sibling.being_prepared()) {
-            let source = Source::Prepared(own.with_text(&new.definition.text));
+            let source = EntrySource::Prepared(own.with_text(&new.definition.text));
             sibling.parts_mut().sources[0] = source;
         }
         Ok(sibling)
@@ -139,29 +139,29 @@ impl Request {
     }
 
     #[inline]
-    pub fn consistency(&self) -> Consistency {
+    pub fn consistency(&self) -> ConsistencyCode {
         self.layout().consistency
     }
 
     #[inline]
-    pub fn statements(&self) -> impl Iterator<Item = Statement<'_>> {
+    pub fn statements(&self) -> impl Iterator<Item = StatementRef<'_>> {
         let parts = self.parts();
         parts.layout.entries.iter().zip(&parts.sources).map(|(entry, source)| {
             let origin = match source {
-                Source::Prepared(prepared) => Origin::Prepared(prepared),
-                Source::Text { start, outline } => Origin::Text {
+                EntrySource::Prepared(prepared) => Origin::Prepared(prepared),
+                EntrySource::Text { start, outline } => Origin::Text {
                     text: &parts.texts[*start..start + entry.source.len()],
                     outline: &parts.outlines[*outline],
                     current_keyspace: parts.own_keyspace().or(self.session.identity.keyspace()),
                 },
             };
-            Statement { entry, body: &parts.body, origin }
+            StatementRef { entry, body: &parts.body, origin }
         })
     }
 
     /// The statement that a QUERY or EXECUTE runs. A PREPARE runs none, and a BATCH only writes.
     #[inline]
-    pub fn executed(&self) -> Option<Statement<'_>> {
+    pub fn executed(&self) -> Option<StatementRef<'_>> {
         matches!(self.header().opcode, Opcode::QUERY | Opcode::EXECUTE).then(|| self.statements().next())?
     }
 
@@ -173,22 +173,27 @@ impl Request {
 
     /// Of the first statement. Quicker than asking that statement.
     #[inline]
-    pub fn first_kind(&self) -> Option<Kind> {
+    pub fn first_kind(&self) -> Option<StatementKind> {
         let parts = self.parts();
         Some(match parts.sources.first()? {
-            Source::Prepared(prepared) => prepared.definition.outline.kind(),
-            Source::Text { outline, .. } => parts.outlines[*outline].kind(),
+            EntrySource::Prepared(prepared) => prepared.definition.outline.kind(),
+            EntrySource::Text { outline, .. } => parts.outlines[*outline].kind(),
         })
     }
 
     #[inline]
     pub fn is_use(&self) -> bool {
-        self.first_kind() == Some(Kind::Use) && self.executed().is_some()
+        self.first_kind() == Some(StatementKind::Use) && self.executed().is_some()
     }
 
     /// Whether running it could change data or schema. What the lexer does not recognise could.
     pub fn may_write(&self) -> bool {
-        let reads = |it: Statement| matches!(it.kind(), Kind::Select | Kind::Use | Kind::Describe | Kind::List);
+        let reads = |it: StatementRef| {
+            matches!(
+                it.kind(),
+                StatementKind::Select | StatementKind::Use | StatementKind::Describe | StatementKind::List
+            )
+        };
         self.being_prepared().is_none() && !self.executed().is_some_and(reads)
     }
 
@@ -220,7 +225,7 @@ impl Request {
     }
 }
 
-impl Drop for Request {
+impl Drop for CheckedRequest {
     #[inline]
     fn drop(&mut self) {
         if let Some(parts) = self.parts.take() {
@@ -230,8 +235,8 @@ impl Drop for Request {
 }
 
 /// Beyond these bounds the parts of a finished request are freed.
-const MOST_SPARE_BYTES: usize = 4 << 20;
-const LARGEST_SPARE: usize = 256 << 10;
+const MAX_SPARE_BYTES: usize = 4 << 20;
+const MAX_BYTES_PER_SPARE: usize = 256 << 10;
 
 struct Spares {
     parts: Vec<Rc<Parts>>,
@@ -268,7 +273,7 @@ impl Parts {
         parts.charge = None;
         let size = parts.size();
         SPARES.with_borrow_mut(|spares| {
-            if size <= LARGEST_SPARE && spares.bytes + size <= MOST_SPARE_BYTES {
+            if size <= MAX_BYTES_PER_SPARE && spares.bytes + size <= MAX_SPARE_BYTES {
                 spares.bytes += size;
                 spares.parts.push(shared);
             }
@@ -300,13 +305,14 @@ impl Parts {
         for entry in &self.layout.entries {
             let bytes = &self.body[entry.source.clone()];
             if entry.is_prepared {
-                self.sources.push(Source::Prepared(look_up(bytes).ok_or_else(|| Rejection::UnknownId(bytes.into()))?));
+                self.sources
+                    .push(EntrySource::Prepared(look_up(bytes).ok_or_else(|| Rejection::UnknownId(bytes.into()))?));
                 continue;
             }
             let text = wire::text(bytes).map_err(Rejection::Malformed)?;
             if self.header.opcode == Opcode::PREPARE {
                 let definition = Definition::new(text, self.own_keyspace().or(session_keyspace));
-                self.sources.push(Source::Prepared(Arc::new(Prepared::new(definition)).into()));
+                self.sources.push(EntrySource::Prepared(Arc::new(Prepared::new(definition)).into()));
                 continue;
             }
             if outlines_used == self.outlines.len() {
@@ -314,7 +320,7 @@ impl Parts {
                 self.outlines.push(Outline::default());
             }
             self.outlines[outlines_used].read(text);
-            self.sources.push(Source::Text { start: self.texts.len(), outline: outlines_used });
+            self.sources.push(EntrySource::Text { start: self.texts.len(), outline: outlines_used });
             self.texts.push_str(text);
             outlines_used += 1;
         }

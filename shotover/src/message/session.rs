@@ -45,7 +45,7 @@ impl fmt::Debug for Login {
 
 /// Clients with equal identities share a pool of connections.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Identity {
+pub(crate) struct SessionIdentity {
     /// Of the other fields, since every request looks its pool up.
     digest: u64,
     version: Version,
@@ -53,7 +53,7 @@ pub(crate) struct Identity {
     keyspace: Option<Arc<str>>,
 }
 
-impl Identity {
+impl SessionIdentity {
     pub fn new(version: Version, login: Option<Login>, keyspace: Option<Arc<str>>) -> Self {
         static HASHER: LazyLock<HashSeed> = LazyLock::new(HashSeed::default);
         Self { digest: HASHER.hash_one((version, &login, &keyspace)), version, login, keyspace }
@@ -78,7 +78,7 @@ impl Identity {
     }
 }
 
-impl Hash for Identity {
+impl Hash for SessionIdentity {
     fn hash<H: Hasher>(&self, state: &mut H) {
         state.write_u64(self.digest);
     }
@@ -87,7 +87,7 @@ impl Hash for Identity {
 /// A client as its requests know it. USE makes a new one, so requests in flight keep the old.
 #[derive(Debug)]
 pub(crate) struct Session {
-    pub identity: Identity,
+    pub identity: SessionIdentity,
     /// What its requests are charged to.
     pub account: Rc<Account>,
     /// How many more replies must be light before the client counts as light again.
@@ -95,11 +95,11 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub fn new(identity: Identity, account: Rc<Account>) -> Rc<Self> {
+    pub fn new(identity: SessionIdentity, account: Rc<Account>) -> Rc<Self> {
         Rc::new(Self { identity, account, heavy_for: Cell::new(0) })
     }
 
-    pub fn with_identity(&self, identity: Identity) -> Rc<Self> {
+    pub fn with_identity(&self, identity: SessionIdentity) -> Rc<Self> {
         Self::new(identity, self.account.clone())
     }
 

@@ -5,11 +5,11 @@ use shotover_cql::protocol::envelope::Version;
 use shotover_cql::protocol::parameters::NamedValue;
 use shotover_cql::protocol::request::Entry;
 use shotover_cql::protocol::wire;
-use shotover_cql::text::{Bound, Fingerprint, Kind, Outline};
+use shotover_cql::text::{Bound, Fingerprint, Outline, StatementKind};
 use std::borrow::Cow;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Statement<'a> {
+pub(crate) struct StatementRef<'a> {
     pub(super) entry: &'a Entry,
     pub(super) body: &'a [u8],
     pub(super) origin: Origin<'a>,
@@ -21,7 +21,7 @@ pub(super) enum Origin<'a> {
     Prepared(&'a PreparedRef),
 }
 
-impl<'a> Statement<'a> {
+impl<'a> StatementRef<'a> {
     #[inline]
     pub fn text(&self) -> &'a str {
         match self.origin {
@@ -39,7 +39,7 @@ impl<'a> Statement<'a> {
     }
 
     #[inline]
-    pub fn kind(&self) -> Kind {
+    pub fn kind(&self) -> StatementKind {
         self.outline().kind()
     }
 
@@ -97,7 +97,7 @@ impl<'a> Statement<'a> {
     }
 }
 
-impl Bound for Statement<'_> {
+impl Bound for StatementRef<'_> {
     #[inline]
     fn value(&self, position: usize, name: &str) -> Option<&[u8]> {
         self.entry.value(self.body, position, name)

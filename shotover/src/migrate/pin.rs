@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use uuid::Uuid;
 
 const MICROS_PER_DAY: i64 = 86_400_000_000;
-const MOST_MICROS_AHEAD: i64 = 100_000;
+const MAX_MICROS_AHEAD: i64 = 100_000;
 
 #[derive(Clone, Copy)]
 enum Function {
@@ -24,7 +24,7 @@ enum Function {
     Time,
 }
 
-struct Call {
+struct FunctionCall {
     function: Function,
     span: Range<usize>,
     /// Where Cassandra allows no marker.
@@ -67,7 +67,7 @@ pub(super) fn unique_micros() -> i64 {
 /// A clock that is set back by more than a moment was wrong before. Staying ahead of it would make each write
 /// hide the later ones of every other writer.
 fn next_micros(last: i64, now: i64) -> i64 {
-    if (now..now + MOST_MICROS_AHEAD).contains(&last) { last + 1 } else { now }
+    if (now..now + MAX_MICROS_AHEAD).contains(&last) { last + 1 } else { now }
 }
 
 impl Function {
@@ -119,7 +119,7 @@ fn timeuuid(micros: i64) -> Uuid {
     uuid::Builder::from_gregorian_timestamp(ticks, u16::from_be_bytes([high, low]), &node).into_uuid()
 }
 
-fn calls(text: &str) -> Vec<Call> {
+fn calls(text: &str) -> Vec<FunctionCall> {
     let (mut cursor, mut calls, mut collections) = (Cursor::new(text), Vec::new(), 0_usize);
     while !cursor.at_end() {
         let first = cursor.advance();
@@ -136,14 +136,14 @@ fn calls(text: &str) -> Vec<Call> {
             && cursor.at_symbol(b')')
         {
             let span = first.span().start..cursor.advance().span().end;
-            calls.push(Call { function, span, is_in_collection: collections > 0 });
+            calls.push(FunctionCall { function, span, is_in_collection: collections > 0 });
         }
     }
     calls
 }
 
 /// The text with each call replaced by a hinted term, and where each term starts in it.
-fn replace(text: &str, calls: &[Call], term: impl Fn(usize, &Call) -> String) -> (String, Vec<usize>) {
+fn replace(text: &str, calls: &[FunctionCall], term: impl Fn(usize, &FunctionCall) -> String) -> (String, Vec<usize>) {
     let (mut out, mut starts, mut copied) = (String::new(), Vec::new(), 0);
     for (number, call) in calls.iter().enumerate() {
         out.extend([&text[copied..call.span.start], "(", call.function.type_name(), ")"]);
@@ -155,10 +155,10 @@ fn replace(text: &str, calls: &[Call], term: impl Fn(usize, &Call) -> String) ->
 }
 
 /// The text is the same for every execution, so the statement stays prepared.
-fn bind(statement: &mut DraftStatement, calls: &[Call]) {
+fn bind(statement: &mut DraftStatement, calls: &[FunctionCall]) {
     let is_by_name = !statement.names.is_empty();
     let name = |number| format!("shotover_pinned_{number}");
-    let marker = |number, _: &Call| if is_by_name { format!(":{}", name(number)) } else { "?".into() };
+    let marker = |number, _: &FunctionCall| if is_by_name { format!(":{}", name(number)) } else { "?".into() };
     let (text, starts) = replace(&statement.text, calls, marker);
     let mut cursor = Cursor::new(&text);
     for (number, (call, start)) in calls.iter().zip(starts).enumerate() {

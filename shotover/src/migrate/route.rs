@@ -1,7 +1,7 @@
 //! How a Tee reaches one of its two sides.
 
-use crate::chain::Onward;
-use crate::message::{Identity, Login, Sink};
+use crate::chain::ChainTail;
+use crate::message::{Login, SessionIdentity, Sink};
 use crate::{Kind, Request, Response};
 use shotover_cql::protocol::envelope::Opcode;
 use std::cell::Cell;
@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 #[derive(Clone)]
 pub(super) struct SideRoute {
-    pub chain: Onward,
+    pub chain: ChainTail,
     /// Requests run under this login instead of their client's.
     pub login: Option<Login>,
     /// Set until the side's sink has been shown a login, which its discovery may need to borrow.
@@ -21,7 +21,8 @@ impl SideRoute {
     pub async fn answer(&self, mut request: Request) -> Response {
         let identity = &request.inner.session.identity;
         if let Some(login) = &self.login {
-            let identity = Identity::new(identity.version(), Some(login.clone()), identity.keyspace().map(Arc::from));
+            let identity =
+                SessionIdentity::new(identity.version(), Some(login.clone()), identity.keyspace().map(Arc::from));
             request.inner.session = request.inner.session.with_identity(identity);
         } else if let Some((needed, login)) =
             self.needs_introduction.as_ref().filter(|it| it.get()).zip(identity.login())

@@ -5,12 +5,12 @@
 //! (`backlog`) once the leader has; otherwise both are awaited and their answers compared (`outcome`).
 //! A conditional write is the leader's alone to judge (`effect`).
 
-use super::backlog::{Backlog, Loss, UnfinishedWrites};
 use super::outcome::{self, Outcome};
+use super::queue::{Loss, MirrorQueue, UnfinishedWrites};
 use super::route::SideRoute;
 use super::switch::{Side, Switch};
 use super::{effect, pin};
-use crate::chain::{ChainFactory, Onward, Stage, StageFactory, relay};
+use crate::chain::{ChainFactory, ChainTail, Stage, StageFactory, relay};
 use crate::message::{Login, Notice, Sink};
 use crate::{Counter, Error, Kind, Next, Request, Response};
 use futures_util::future::{LocalBoxFuture, join};
@@ -48,7 +48,7 @@ impl TeeSettings<'_> {
             writes_only,
             login,
             switch,
-            backlog: Arc::new(Backlog::new(label, max_queued_bytes, unfinished_writes)),
+            queue: Arc::new(MirrorQueue::new(label, max_queued_bytes, unfinished_writes)),
             mismatches: Counter::new("shotover_tee_mismatches_total", help, &[("chain", label)]),
             conditional_writes: inexact("conditional"),
             counter_writes: inexact("counter"),
@@ -72,7 +72,7 @@ struct Shared {
     /// The mirror's own. It may do more than the client's, so it only repeats what the regular chain has accepted.
     login: Option<Login>,
     switch: Switch,
-    backlog: Arc<Backlog>,
+    queue: Arc<MirrorQueue>,
     mismatches: Counter,
     conditional_writes: Counter,
     counter_writes: Counter,
@@ -88,7 +88,7 @@ struct Tee {
     shared: Arc<Shared>,
     mirror: SideRoute,
     /// `None` under `Ignore`.
-    on_mismatch: Option<OnMismatch<Onward>>,
+    on_mismatch: Option<OnMismatch<ChainTail>>,
 }
 
 impl Stage for Tee {
@@ -113,7 +113,7 @@ impl Stage for Tee {
     fn call<'a>(&'a self, request: Request, next: Next<'a>) -> LocalBoxFuture<'a, Result<Response, Error>> {
         Box::pin(async move {
             let request = self.made_repeatable(request)?;
-            let regular = SideRoute { chain: next.into_onward(), login: None, needs_introduction: None };
+            let regular = SideRoute { chain: next.into_tail(), login: None, needs_introduction: None };
             Ok(self.answer(&request, &regular).await)
         })
     }
@@ -200,7 +200,7 @@ impl Tee {
         match Outcome::of(request, &response) {
             // It goes no further, so the clusters stay alike and a resend is safe.
             Outcome::Refused => return response,
-            Outcome::Unknown => self.shared.backlog.note_loss(request, Loss::Unconfirmed, &response),
+            Outcome::Unknown => self.shared.queue.note_loss(request, Loss::Unconfirmed, &response),
             Outcome::Took => {}
         }
         if needs_consent && response.error().is_some() {
@@ -214,12 +214,12 @@ impl Tee {
             let other = follower.follow(copy.clone()).await;
             return self.settle(request, response, &copy, other).await;
         }
-        self.shared.backlog.push(&copy, follower);
+        self.shared.queue.push(&copy, follower);
         outcome::without_inviting_a_resend(request, response)
     }
 
     fn effect(&self, request: &Request, verdict: &Response, asked_at: i64) -> Option<Request> {
-        let note_loss = |cause: &Error| self.shared.backlog.note_loss(request, Loss::Unconfirmed, cause);
+        let note_loss = |cause: &Error| self.shared.queue.note_loss(request, Loss::Unconfirmed, cause);
         let effect = effect::of(request, verdict, asked_at).inspect_err(note_loss).ok()??;
         self.shared.conditional_writes.increment();
         Some(effect)
@@ -231,9 +231,9 @@ impl Tee {
         let may_have_run = outcomes != [Outcome::Refused; 2];
         match outcomes {
             [Outcome::Took, Outcome::Took] | [Outcome::Refused, Outcome::Refused] => {}
-            [Outcome::Unknown, _] => self.shared.backlog.note_loss(request, Loss::Unconfirmed, &response),
-            [Outcome::Refused, _] => self.shared.backlog.note_loss(request, Loss::Failed, &response),
-            [Outcome::Took, _] => self.shared.backlog.note_loss(request, Loss::Failed, &other),
+            [Outcome::Unknown, _] => self.shared.queue.note_loss(request, Loss::Unconfirmed, &response),
+            [Outcome::Refused, _] => self.shared.queue.note_loss(request, Loss::Failed, &response),
+            [Outcome::Took, _] => self.shared.queue.note_loss(request, Loss::Failed, &other),
         }
         let difference = match effect::needs_judging(request) {
             true => outcome::difference(&Response::void(), &other),

@@ -21,9 +21,9 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 /// Past this the oldest is closed, so that idle ones can neither use up descriptors nor keep a health check out.
-const MOST_CONNECTIONS: usize = 128;
+const MAX_CONNECTIONS: usize = 128;
 /// How long a stopped endpoint waits for the clients that it has accepted.
-const LAST_REQUESTS: Duration = Duration::from_secs(5);
+const LAST_REQUESTS_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Starts the server's HTTP endpoints, and stops them all at its end.
 #[derive(Clone)]
@@ -90,7 +90,7 @@ async fn accept(port: Port, routes: Router, mut stop: Stop) {
         match accepted {
             Ok((socket, _)) => {
                 connections.retain(|connection| !connection.is_finished());
-                if connections.len() == MOST_CONNECTIONS {
+                if connections.len() == MAX_CONNECTIONS {
                     connections.pop_front().inspect(|oldest| oldest.abort());
                 }
                 connections.push_back(tokio::spawn(answer(socket, routes.clone(), stop.clone())));
@@ -124,5 +124,5 @@ async fn answer(socket: TcpStream, routes: Router, mut stop: Stop) {
         }
         drop(connection.await);
     };
-    drop(timeout(LAST_REQUESTS, finishing).await);
+    drop(timeout(LAST_REQUESTS_TIMEOUT, finishing).await);
 }

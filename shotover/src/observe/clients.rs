@@ -10,19 +10,19 @@ use shotover_cql::protocol::wire::Reader;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-const LONGEST_NAME: usize = 96;
+const MAX_NAME_BYTES: usize = 96;
 /// With this many on a thread, groups that have no connection left may be dropped unread.
-const MOST_UNREAD: usize = 1024;
+const MAX_UNREAD: usize = 1024;
 
 /// What a client says of itself in STARTUP. Nothing vouches for it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub(crate) struct Introduction {
+pub(crate) struct DriverInfo {
     pub driver: Option<Box<str>>,
     pub driver_version: Option<Box<str>>,
     pub application: Option<Box<str>>,
 }
 
-impl Introduction {
+impl DriverInfo {
     pub fn from_startup(body: &[u8]) -> Self {
         let (mut reader, mut found) = (Reader::new(body), Self::default());
         for _ in 0..reader.short().unwrap_or(0) {
@@ -33,25 +33,25 @@ impl Introduction {
                 "APPLICATION_NAME" => &mut found.application,
                 _ => continue,
             };
-            *field = Some(shortened(value, LONGEST_NAME).into());
+            *field = Some(shortened(value, MAX_NAME_BYTES).into());
         }
         found
     }
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-pub(crate) struct Who {
+pub(crate) struct ClientLabel {
     pub source: Box<str>,
     pub address: IpAddr,
     pub role: Option<Box<str>>,
     pub protocol_version: u8,
     #[serde(flatten)]
-    pub introduction: Introduction,
+    pub introduction: DriverInfo,
 }
 
 /// A client's connections on one thread. Each of them holds it.
 pub(super) struct Group {
-    pub who: Arc<Who>,
+    pub who: Arc<ClientLabel>,
     pub requests: Tally,
     pub errors: Tally,
 }
@@ -69,7 +69,7 @@ impl Listed {
 }
 
 #[derive(Default)]
-pub(crate) struct ClientGroups(PerThread<Mutex<HashMap<Arc<Who>, Listed>>>);
+pub(crate) struct ClientGroups(PerThread<Mutex<HashMap<Arc<ClientLabel>, Listed>>>);
 
 pub(crate) struct Activity {
     pub connections: usize,
@@ -85,12 +85,18 @@ impl ClientGroups {
         address: IpAddr,
         role: Option<&str>,
         version: Version,
-        introduction: Introduction,
+        introduction: DriverInfo,
     ) -> Arc<Group> {
-        let role = role.map(|role| shortened(role, LONGEST_NAME).into());
-        let who = Arc::new(Who { source: source.into(), address, role, protocol_version: version as u8, introduction });
+        let role = role.map(|role| shortened(role, MAX_NAME_BYTES).into());
+        let who = Arc::new(ClientLabel {
+            source: source.into(),
+            address,
+            role,
+            protocol_version: version as u8,
+            introduction,
+        });
         let mut groups = self.0.own().lock();
-        if groups.len() >= MOST_UNREAD.max(groups.capacity()) {
+        if groups.len() >= MAX_UNREAD.max(groups.capacity()) {
             groups.retain(|_, listed| listed.connections() > 0);
         }
         let group = || Arc::new(Group { who: who.clone(), requests: Tally::default(), errors: Tally::default() });
@@ -98,7 +104,7 @@ impl ClientGroups {
     }
 
     /// Hands over what each client has done since the last call, once for each thread that serves it.
-    pub fn collect(&self, mut take: impl FnMut(&Arc<Who>, Activity)) {
+    pub fn collect(&self, mut take: impl FnMut(&Arc<ClientLabel>, Activity)) {
         for groups in self.0.iter() {
             groups.lock().retain(|who, listed| {
                 let connections = listed.connections();

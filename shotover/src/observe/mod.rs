@@ -18,14 +18,14 @@ mod source;
 pub(crate) mod statements;
 mod tally;
 
-pub(crate) use clients::Introduction;
+pub(crate) use clients::DriverInfo;
 pub(crate) use histogram::Histogram;
 pub(crate) use limit::Limit;
 pub(crate) use meters::Meters;
-pub(crate) use moment::Moment;
+pub(crate) use moment::SharedNow;
 pub use registry::{Counter, Gauge};
 pub(crate) use samples::Samples;
-pub(crate) use sink::{NodeMeter, PeerMeter, SinkMeter, TransformMeter};
+pub(crate) use sink::{NodeMeter, NodeViewMeter, SinkMeter, TransformMeter};
 pub(crate) use source::{ClientMeter, SourceMeter};
 
 use serde::Deserialize;

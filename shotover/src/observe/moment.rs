@@ -9,9 +9,9 @@ thread_local! {
 
 /// While this lives, requests that this thread answers count as answered at its time.
 #[must_use]
-pub(crate) struct Moment(());
+pub(crate) struct SharedNow(());
 
-impl Moment {
+impl SharedNow {
     #[inline]
     pub fn of(now: Instant) -> Self {
         READ_AT.set(Some(now));
@@ -24,7 +24,7 @@ impl Moment {
     }
 }
 
-impl Drop for Moment {
+impl Drop for SharedNow {
     #[inline]
     fn drop(&mut self) {
         READ_AT.set(None);

@@ -4,7 +4,7 @@
 //! on from there, so any partition with more than one slot's share of the requests ends up holding one.
 
 use super::tally::PerThread;
-use crate::message::Statement;
+use crate::message::StatementRef;
 use crate::seam::HashMap;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
@@ -14,8 +14,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 const SLOTS: usize = 64;
 /// Per thread and period. Further ones go unseen until the next.
-const MOST_TABLES: usize = 128;
-const LONGEST_KEY: usize = 256;
+const MAX_TABLES: usize = 128;
+const MAX_KEY_BYTES: usize = 256;
 
 #[derive(Default)]
 pub(crate) struct PartitionSamples {
@@ -66,13 +66,13 @@ impl PartitionSamples {
     }
 
     #[cold]
-    pub(super) fn record(&self, statement: Statement, key: &[u8], token: i64, weight: u64) {
+    pub(super) fn record(&self, statement: StatementRef, key: &[u8], token: i64, weight: u64) {
         let (Some(keyspace), Some(table)) = (statement.keyspace(), statement.table()) else { return };
         let mut tables = self.tables.own().lock();
         let name = tables.hasher().hash_one((&keyspace, &table));
-        if tables.len() < MOST_TABLES || tables.contains_key(&name) {
+        if tables.len() < MAX_TABLES || tables.contains_key(&name) {
             let new_sketch = || Sketch { keyspace: keyspace.into(), table: table.into(), ..Sketch::default() };
-            let key = if self.keeps_keys() && key.len() <= LONGEST_KEY { key } else { &[] };
+            let key = if self.keeps_keys() && key.len() <= MAX_KEY_BYTES { key } else { &[] };
             tables.entry(name).or_insert_with(new_sketch).record(token, key, weight);
         }
     }
@@ -81,7 +81,7 @@ impl PartitionSamples {
     pub fn collect(&self, mut take: impl FnMut(&Sketch)) {
         for tables in self.tables.iter() {
             let mut tables = tables.lock();
-            let was_crowded = tables.len() >= MOST_TABLES;
+            let was_crowded = tables.len() >= MAX_TABLES;
             tables.retain(|_, sketch| {
                 let was_used = sketch.requests > 0;
                 if was_used {

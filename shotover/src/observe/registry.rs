@@ -11,8 +11,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 /// Of one name. Further ones are counted together, with every label set to `other`.
-const MOST_SERIES: usize = 1000;
-const LONGEST_LABEL_VALUE: usize = 200;
+const MAX_SERIES: usize = 1000;
+const MAX_LABEL_BYTES: usize = 200;
 
 pub(crate) type Labels = Vec<(String, String)>;
 
@@ -108,12 +108,12 @@ struct Family<T> {
 
 impl<T: Clone + Default> Registry<T> {
     fn series(&self, name: &str, help: &str, labels: &[(&str, &str)]) -> T {
-        let label = |(name, value): &(&str, &str)| (legal(name), shortened(value, LONGEST_LABEL_VALUE).to_owned());
+        let label = |(name, value): &(&str, &str)| (legal(name), shortened(value, MAX_LABEL_BYTES).to_owned());
         let mut labels: Labels = labels.iter().map(label).collect::<BTreeMap<_, _>>().into_iter().collect();
         let mut families = self.0.lock();
         let new_family = || Family { help: help.into(), series: BTreeMap::new() };
         let series = &mut families.entry(legal(name)).or_insert_with(new_family).series;
-        if series.len() >= MOST_SERIES && !series.contains_key(&labels) {
+        if series.len() >= MAX_SERIES && !series.contains_key(&labels) {
             labels.iter_mut().for_each(|(_, value)| *value = "other".into());
         }
         series.entry(labels).or_default().clone()
@@ -157,11 +157,11 @@ mod tests {
 
     #[test]
     fn series_beyond_the_bound_are_counted_as_other() {
-        for key in 0..MOST_SERIES + 50 {
+        for key in 0..MAX_SERIES + 50 {
             Counter::new("test bounded", "", &[("key", &key.to_string())]).increment();
         }
         let series = COUNTERS.named("test_bounded");
-        assert_eq!(series.len(), MOST_SERIES + 1);
+        assert_eq!(series.len(), MAX_SERIES + 1);
         assert_eq!(series[&vec![("key".into(), "other".into())]].get(), 50);
     }
 }

@@ -6,7 +6,7 @@ use super::partitions::PartitionSamples;
 use super::sampler::{Sampler, Stratum};
 use super::slow_log::SlowLog;
 use super::statements::{StatementSamples, likeness};
-use crate::message::Statement;
+use crate::message::StatementRef;
 use std::time::Duration;
 
 #[derive(Default)]
@@ -27,7 +27,7 @@ impl Samples {
 
     /// `key` is the statement's serialized partition key.
     #[inline]
-    pub fn note_partition(&self, statement: Statement, key: &[u8], token: i64) {
+    pub fn note_partition(&self, statement: StatementRef, key: &[u8], token: i64) {
         if let Some(weight) = self.sampler.take(Stratum::Partition(likeness(statement))) {
             self.partitions.record(statement, key, token, weight);
         }

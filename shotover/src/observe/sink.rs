@@ -8,7 +8,7 @@ use super::{Counter, Gauge, Samples};
 use crate::net::Address;
 use shotover_cql::protocol::error::ErrorCode;
 use shotover_cql::protocol::reply::Reply;
-use shotover_ring::routing::Wish;
+use shotover_ring::routing::RoutePreference;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
@@ -47,7 +47,7 @@ pub(crate) struct SinkMeter {
     routes: [Counter; 5],
     out_of_rack: Counter,
     pub retries: Counter,
-    pub repairs: Counter,
+    pub reprepares: Counter,
     pub pools: Gauge,
 }
 
@@ -60,7 +60,7 @@ impl SinkMeter {
         let route = |route| Counter::new(Self::ROUTES, "Nodes chosen, by reason.", &[labels[0], ("route", route)]);
         let sending = "From reading a request to encoding it for a node. Sampled.";
         let out_of_rack = "Requests with a partition key that left the proxy's rack.";
-        let repairs = "Times that a node had forgotten a statement, and the proxy prepared it again.";
+        let reprepares = "Times that a node had forgotten a statement, and the proxy prepared it again.";
         Self {
             passes: TransformMeter::new(transform),
             sending: Timing::new("shotover_source_to_sink_latency_seconds", sending, &[("sink", transform)]),
@@ -72,29 +72,29 @@ impl SinkMeter {
                 &[labels[0], ("transform", transform)],
             ),
             retries: Counter::new(Self::RETRIES, "Times that a request left one node to try another.", labels),
-            repairs: Counter::new("shotover_repairs_total", repairs, labels),
+            reprepares: Counter::new("shotover_repairs_total", reprepares, labels),
             pools: Gauge::new("shotover_pools", "Connection pools, summed over the workers.", labels),
         }
     }
 
     #[inline]
-    pub fn routed(&self, wish: Wish, chosen: u16, in_rack: bool) {
+    pub fn routed(&self, preference: RoutePreference, chosen: u16, in_rack: bool) {
         let [replica_in_rack, replica_in_other_rack, no_live_replica, any_node, agreed_node] = &self.routes;
-        let route = match wish {
-            Wish::Replica(replicas) if !replicas.contains(&chosen) => no_live_replica,
-            Wish::Replica(_) if in_rack => replica_in_rack,
-            Wish::Replica(_) => replica_in_other_rack,
-            Wish::AnyNode => any_node,
-            Wish::FirstOf(_) => agreed_node,
+        let route = match preference {
+            RoutePreference::Replica(replicas) if !replicas.contains(&chosen) => no_live_replica,
+            RoutePreference::Replica(_) if in_rack => replica_in_rack,
+            RoutePreference::Replica(_) => replica_in_other_rack,
+            RoutePreference::AnyNode => any_node,
+            RoutePreference::FirstOf(_) => agreed_node,
         };
         route.increment();
-        if !in_rack && matches!(wish, Wish::Replica(_)) {
+        if !in_rack && matches!(preference, RoutePreference::Replica(_)) {
             self.out_of_rack.increment();
         }
     }
 
-    pub fn peer(&self, node: Arc<NodeMeter>, samples: Arc<Samples>) -> PeerMeter {
-        PeerMeter { node, samples, passes: self.passes.clone(), sending: self.sending.clone() }
+    pub fn node_view(&self, node: Arc<NodeMeter>, samples: Arc<Samples>) -> NodeViewMeter {
+        NodeViewMeter { node, samples, passes: self.passes.clone(), sending: self.sending.clone() }
     }
 }
 
@@ -147,14 +147,14 @@ impl NodeMeter {
 }
 
 /// One sink's dealings with one node. Whatever is `sent` is later `answered`, `lost`, `timed_out` or `withdrawn`.
-pub(crate) struct PeerMeter {
+pub(crate) struct NodeViewMeter {
     node: Arc<NodeMeter>,
     samples: Arc<Samples>,
     passes: TransformMeter,
     sending: Timing,
 }
 
-impl PeerMeter {
+impl NodeViewMeter {
     #[inline]
     pub fn sent(&self, received: Instant) {
         let cells = self.node.cells.own();

@@ -1,7 +1,7 @@
 //! Logs slow requests, without their values.
 
 use super::statements::{self, Sample};
-use crate::message::Statement;
+use crate::message::StatementRef;
 use parking_lot::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -31,7 +31,7 @@ impl SlowLog {
         took.as_millis() as u64 >= self.threshold_ms.load(Relaxed)
     }
 
-    pub fn consider(&self, statement: Statement, sample: &Sample, now: Instant) {
+    pub fn consider(&self, statement: StatementRef, sample: &Sample, now: Instant) {
         let Some(left_out) = self.wants(sample.took).then(|| self.allowance.lock().take(now)).flatten() else { return };
         let (who, outcome) = (sample.who, sample.error.map_or("ok", |code| code.name()));
         // Quoting keeps a client's line breaks and escape codes out of the log.

@@ -1,13 +1,13 @@
 //! What happens between a source and its clients.
 
-use super::clients::{Group, Introduction};
+use super::clients::{DriverInfo, Group};
 use super::histogram::{Buckets, Histogram};
 use super::registry::Timing;
 use super::sampler::Stratum;
 use super::statements::{self, Sample};
 use super::tally::{PerThread, Tally};
-use super::{Counter, Gauge, Moment, Samples};
-use crate::message::{Identity, Login, Request};
+use super::{Counter, Gauge, Samples, SharedNow};
+use crate::message::{CheckedRequest, Login, SessionIdentity};
 use shotover_cql::protocol::envelope::Version;
 use shotover_cql::protocol::error::ErrorCode;
 use shotover_cql::protocol::reply::Reply;
@@ -91,7 +91,7 @@ pub(crate) struct ClientMeter {
     source: Arc<SourceMeter>,
     ip: IpAddr,
     /// Until it is ready. After that its group has it.
-    introduction: RefCell<Option<Box<Introduction>>>,
+    introduction: RefCell<Option<Box<DriverInfo>>>,
     group: OnceCell<Arc<Group>>,
 }
 
@@ -102,25 +102,25 @@ impl ClientMeter {
         Self { source, ip: address.ip().to_canonical(), introduction: RefCell::default(), group: OnceCell::new() }
     }
 
-    pub fn started(&self, version: Version, introduction: Introduction) {
+    pub fn started(&self, version: Version, introduction: DriverInfo) {
         let labels = [("version", &*format!("v{}", version as u8))];
         Counter::new("shotover_client_protocol_version_count", "STARTUP messages from clients.", &labels).increment();
         self.introduction.replace(Some(introduction.into()));
     }
 
     /// What to give `started` in a process that takes the connection over.
-    pub fn introduction(&self) -> Introduction {
+    pub fn introduction(&self) -> DriverInfo {
         let in_group = self.group.get().map(|group| &group.who.introduction);
         in_group.or(self.introduction.borrow().as_deref()).cloned().unwrap_or_default()
     }
 
     /// Puts it on the status page.
-    pub fn ready(&self, identity: &Identity) {
+    pub fn ready(&self, identity: &SessionIdentity) {
         self.group(identity);
     }
 
     #[inline]
-    fn group(&self, identity: &Identity) -> &Group {
+    fn group(&self, identity: &SessionIdentity) -> &Group {
         self.group.get_or_init(|| {
             let role = identity.login().and_then(Login::role);
             let introduction = *self.introduction.take().unwrap_or_default();
@@ -137,8 +137,8 @@ impl ClientMeter {
     }
 
     #[inline]
-    pub fn answered(&self, request: &Request, reply: &Reply) {
-        let (cells, group, now) = (self.source.cells.own(), self.group(&request.session.identity), Moment::now());
+    pub fn answered(&self, request: &CheckedRequest, reply: &Reply) {
+        let (cells, group, now) = (self.source.cells.own(), self.group(&request.session.identity), SharedNow::now());
         let (took, error) = (now.duration_since(request.received), reply.as_error().map(|error| error.code));
         let bytes = request.body().len() + reply.body.len();
         cells.latency.record(took, 1);
@@ -159,7 +159,7 @@ impl ClientMeter {
     }
 
     #[cold]
-    fn look_closely(&self, request: &Request, sample: &Sample, now: Instant) {
+    fn look_closely(&self, request: &CheckedRequest, sample: &Sample, now: Instant) {
         self.source.replying.record(now.elapsed(), sample.weight);
         // A batch counts as its first statement.
         if let Some(statement) = request.statements().next().filter(|_| request.being_prepared().is_none()) {
@@ -176,6 +176,6 @@ impl Drop for ClientMeter {
 }
 
 #[inline]
-fn likeness(request: &Request) -> usize {
+fn likeness(request: &CheckedRequest) -> usize {
     request.statements().next().map_or(0, statements::likeness)
 }

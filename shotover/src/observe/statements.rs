@@ -1,9 +1,9 @@
 //! What the sampled requests of one period add up to, by fingerprint.
 
 use super::Histogram;
-use super::clients::Who;
+use super::clients::ClientLabel;
 use super::tally::PerThread;
-use crate::message::Statement;
+use crate::message::StatementRef;
 use crate::seam::HashMap;
 use parking_lot::Mutex;
 use shotover_cql::protocol::error::ErrorCode;
@@ -12,11 +12,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 /// Per thread and period. Further ones count as unlisted, but a notable request takes the cheapest one's place.
-const MOST_STATEMENTS: usize = 256;
-const MOST_SENDERS: usize = 8;
+const MAX_STATEMENTS: usize = 256;
+const MAX_SENDERS: usize = 8;
 
 pub(super) struct Sample<'a> {
-    pub who: &'a Arc<Who>,
+    pub who: &'a Arc<ClientLabel>,
     pub took: Duration,
     pub bytes: usize,
     pub error: Option<ErrorCode>,
@@ -39,7 +39,7 @@ pub(crate) struct Usage {
     /// Of requests and replies.
     pub bytes: f64,
     /// Those who send it most, with their requests.
-    pub senders: Vec<(Arc<Who>, f64)>,
+    pub senders: Vec<(Arc<ClientLabel>, f64)>,
 }
 
 impl Usage {
@@ -67,10 +67,10 @@ impl Usage {
         self.senders.iter_mut().for_each(|(_, requests)| *requests *= factor);
     }
 
-    fn credit(&mut self, who: &Arc<Who>, requests: f64) {
+    fn credit(&mut self, who: &Arc<ClientLabel>, requests: f64) {
         if let Some((_, known)) = self.senders.iter_mut().find(|(known, _)| known == who) {
             *known += requests;
-        } else if self.senders.len() < MOST_SENDERS {
+        } else if self.senders.len() < MAX_SENDERS {
             self.senders.push((who.clone(), requests));
         } else if let Some(least) = self.senders.iter_mut().min_by(|a, b| a.1.total_cmp(&b.1)) {
             // Newcomers wear the least one down, so a frequent sender gets in however late it comes.
@@ -97,20 +97,20 @@ pub(crate) struct StatementSamples(PerThread<Mutex<Period>>);
 
 /// A number that is cheap to get, and mostly differs between statements.
 #[inline]
-pub(super) fn likeness(statement: Statement) -> usize {
+pub(super) fn likeness(statement: StatementRef) -> usize {
     statement.prepared().map_or_else(|| statement.text().len(), |prepared| Arc::as_ptr(prepared).addr())
 }
 
-pub(super) fn describe(statement: Statement) -> Description {
+pub(super) fn describe(statement: StatementRef) -> Description {
     let keyspace = statement.keyspace().map(|name| super::shortened(&name, 256).into());
     Description { text: without_values(statement.text(), statement.kind()), keyspace }
 }
 
 impl StatementSamples {
-    pub(super) fn record(&self, statement: Statement, sample: &Sample) {
+    pub(super) fn record(&self, statement: StatementRef, sample: &Sample) {
         let fingerprint = statement.fingerprint();
         let Period { listed, unlisted } = &mut *self.0.own().lock();
-        if listed.len() >= MOST_STATEMENTS && !listed.contains_key(&fingerprint) {
+        if listed.len() >= MAX_STATEMENTS && !listed.contains_key(&fingerprint) {
             if !sample.is_notable {
                 return unlisted.record(sample);
             }
@@ -130,7 +130,7 @@ impl StatementSamples {
             let Period { listed, unlisted } = &mut *period.lock();
             take(None, unlisted);
             unlisted.clear();
-            let was_crowded = listed.len() >= MOST_STATEMENTS;
+            let was_crowded = listed.len() >= MAX_STATEMENTS;
             listed.retain(|fingerprint, entry| {
                 let (description, usage) = &mut **entry;
                 let was_used = !usage.senders.is_empty();

@@ -7,7 +7,7 @@ use super::{ClusterId, Prepared, PreparedRef};
 use crate::seam::{HashMap, HashSet};
 use crate::throttle::warn_throttled;
 use parking_lot::RwLock;
-use shotover_cql::text::Kind;
+use shotover_cql::text::StatementKind;
 use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -114,7 +114,7 @@ impl Cache {
             let definition = &statement.definition;
             let keyspace = definition.keyspace.as_deref().unwrap_or_default();
             let is_named = [None, definition.table.as_deref()].iter().any(|&table| tables.contains(&(keyspace, table)));
-            if is_named || definition.outline.kind() == Kind::Batch {
+            if is_named || definition.outline.kind() == StatementKind::Batch {
                 statement.forget_form(cluster);
             }
         }

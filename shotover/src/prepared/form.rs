@@ -17,7 +17,7 @@ pub(crate) struct ClusterId(pub u32);
 pub(crate) struct NodeId(pub u32);
 
 /// When the statement was last prepared again on one node. Whoever holds the lock is doing so now.
-pub(crate) type RepairTurn = Arc<tokio::sync::Mutex<Option<Instant>>>;
+pub(crate) type ReprepareTurn = Arc<tokio::sync::Mutex<Option<Instant>>>;
 
 #[derive(Debug)]
 pub(crate) struct Form {
@@ -28,7 +28,7 @@ pub(crate) struct Form {
     pub shape: Shape,
     pub markers_digest: Option<u64>,
     key_plan: OnceLock<Option<KeyPlan>>,
-    repairs: Mutex<HashMap<NodeId, RepairTurn>>,
+    reprepares: Mutex<HashMap<NodeId, ReprepareTurn>>,
 }
 
 impl Form {
@@ -41,7 +41,7 @@ impl Form {
             shape: result.shape,
             markers_digest: result.markers_digest,
             key_plan: key_plan.map_or_else(OnceLock::new, |plan| Some(plan).into()),
-            repairs: Mutex::default(),
+            reprepares: Mutex::default(),
         })
     }
 
@@ -60,7 +60,7 @@ impl Form {
         self.key_plan.get_or_init(|| KeyPlan::from_outline(outline, text, columns)).as_ref()
     }
 
-    pub fn repair_turn(&self, node: NodeId) -> RepairTurn {
-        self.repairs.lock().entry(node).or_default().clone()
+    pub fn reprepare_turn(&self, node: NodeId) -> ReprepareTurn {
+        self.reprepares.lock().entry(node).or_default().clone()
     }
 }

@@ -192,7 +192,7 @@ impl PreparedRef {
     /// The statement that has this text instead, in the same keyspace.
     pub fn with_text(&self, text: &str) -> Self {
         /// One that is dropped only has to be prepared again.
-        const MOST_REWRITES: usize = 8;
+        const MAX_REWRITES: usize = 8;
         if self.definition.text == text {
             return self.clone();
         }
@@ -203,7 +203,7 @@ impl PreparedRef {
         let definition = Definition::new(text, self.definition.prepared_in.as_deref());
         let new = Arc::new(Prepared { origin, ..Prepared::new(definition) });
         self.rewrites.rcu(|known| {
-            let kept = &known[known.len().saturating_sub(MOST_REWRITES - 1)..];
+            let kept = &known[known.len().saturating_sub(MAX_REWRITES - 1)..];
             kept.iter().chain([&new]).cloned().collect::<Vec<_>>()
         });
         new.into()

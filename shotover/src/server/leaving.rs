@@ -1,7 +1,7 @@
 //! Sends drivers to the other proxies before this one stops.
 
 use super::workers::Workers;
-use crate::cluster::Running;
+use crate::cluster::RunningCluster;
 use crate::source::Source;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,8 +14,8 @@ const SIBLINGS_NOTICE: Duration = Duration::from_millis(600);
 const DRIVERS_NOTICE: Duration = Duration::from_millis(200);
 
 /// Does nothing if there is no live sibling: drivers must never be told that their only node is gone.
-pub(super) async fn leave(workers: &Workers, clusters: &[Arc<Running>], patience: Duration) {
-    if patience.is_zero() || !clusters.iter().any(|running| running.cluster.has_live_sibling()) {
+pub(super) async fn leave(workers: &Workers, clusters: &[Arc<RunningCluster>], max_wait: Duration) {
+    if max_wait.is_zero() || !clusters.iter().any(|running| running.cluster.has_live_sibling()) {
         return;
     }
     info!("Sending drivers to the other proxies");
@@ -23,14 +23,14 @@ pub(super) async fn leave(workers: &Workers, clusters: &[Arc<Running>], patience
     let steps = async {
         // The Python driver answers a removal by dropping what is in flight and sending it again
         // elsewhere. So by then nothing that is in flight may have run.
-        drop(timeout(patience / 2, workers.await_each_source(Source::turn_clients_away)).await);
+        drop(timeout(max_wait / 2, workers.await_each_source(Source::turn_clients_away)).await);
         workers.each_source(Source::admit_leaving).await;
         sleep(SIBLINGS_NOTICE).await;
         clusters.iter().for_each(|running| running.cluster.announce_own_removal());
         sleep(DRIVERS_NOTICE).await;
         workers.await_each_source(Source::see_clients_off).await;
     };
-    if timeout(patience, steps).await.is_err() {
-        info!("Some clients were still connected after {} s", patience.as_secs());
+    if timeout(max_wait, steps).await.is_err() {
+        info!("Some clients were still connected after {} s", max_wait.as_secs());
     }
 }

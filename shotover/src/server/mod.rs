@@ -5,13 +5,13 @@
 
 mod cli;
 mod commands;
-mod handover;
 mod leaving;
 mod logging;
 mod plan;
 mod process;
 mod run;
 mod sources;
+mod upgrade;
 mod watch;
 mod workers;
 
@@ -21,14 +21,14 @@ pub(crate) use run::run_with;
 pub use run::{run, run_as_version};
 
 use crate::admin::{self, Admin, Log, Overview};
-use crate::cluster::{Memory, Services};
+use crate::cluster::{ClusterMemory, Services};
 use crate::config::{Config, Launched, Launcher, ProcessLimits};
 use crate::message::Budget;
 use crate::migrate::UnfinishedWrites;
 use crate::net::http::Http;
 use crate::net::ports::Ports;
 use crate::prepared::{Cache, CacheLimits};
-use crate::source::{Blueprint, Listener, Source};
+use crate::source::{Listener, Source, SourceSettings};
 use crate::supervisor::Dead;
 use anyhow::{Context, Result};
 use plan::SourcePlan;
@@ -69,7 +69,7 @@ pub(crate) struct Server {
 /// A configuration that is ready to serve. Dropping it leaves the server as it was.
 pub(crate) struct Built {
     config: Config,
-    sources: Vec<(Listener, Blueprint)>,
+    sources: Vec<(Listener, SourceSettings)>,
     launched: Launched,
 }
 
@@ -95,7 +95,7 @@ impl Server {
     }
 
     /// Does everything that can fail. `inherited` is what the process that this one replaces knew.
-    pub fn build(&self, plan: &Plan, inherited: &[Memory]) -> Result<Built> {
+    pub fn build(&self, plan: &Plan, inherited: &[ClusterMemory]) -> Result<Built> {
         let mut launcher = Launcher {
             services: self.services.clone(),
             http: self.http.clone(),
@@ -106,10 +106,10 @@ impl Server {
         };
         let mut build = |source: &SourcePlan| {
             let SourcePlan { name, address, connection_limit, is_hard_limit, .. } = source;
-            let blueprint = source.build(&mut launcher)?;
+            let settings = source.build(&mut launcher)?;
             let listener =
                 Listener::bind(&self.ports, &self.services.meters, name, *address, *connection_limit, *is_hard_limit)?;
-            anyhow::Ok((listener, blueprint))
+            anyhow::Ok((listener, settings))
         };
         let sources = plan.sources.iter().map(|it| build(it).with_context(|| format!("source {:?}", it.name)));
         Ok(Built { config: plan.config.clone(), sources: sources.collect::<Result<_>>()?, launched: launcher.launched })

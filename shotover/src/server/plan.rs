@@ -1,11 +1,11 @@
 //! Turns flags or files into sources that are ready to serve.
 
 use super::cli::{Cli, Direct};
-use crate::cluster::{Home, Scope, Settings};
-use crate::config::{Bypass, ChainConfig, Config, Launcher, SourceConfig, Topology, credentials};
+use crate::cluster::{ProxyLocation, Scope, Settings};
+use crate::config::{Bypass, ChainConfig, Config, Launcher, SourceConfig, TopologyFile, credentials};
 use crate::net::Address;
 
-use crate::source::Blueprint;
+use crate::source::SourceSettings;
 
 use anyhow::{Context, Result, ensure};
 use std::net::SocketAddr;
@@ -53,7 +53,7 @@ impl Plan {
         config.observability_interface = cli.admin.or(config.observability_interface);
         let mut plan = if cli.direct.contact_points.is_empty() {
             let path = cli.topology_file.as_deref().unwrap_or(Path::new("config/topology.yaml"));
-            let mut plan = Self::of(config, Topology::load(path)?).await?;
+            let mut plan = Self::of(config, TopologyFile::load(path)?).await?;
             plan.files.push(path.into());
             plan
         } else {
@@ -65,7 +65,7 @@ impl Plan {
         Ok(plan)
     }
 
-    pub async fn of(config: Config, topology: Topology) -> Result<Self> {
+    pub async fn of(config: Config, topology: TopologyFile) -> Result<Self> {
         let mut sources = Vec::new();
         for (keys, chain) in topology.sources {
             sources.push(SourcePlan::new(keys, Chain::FromFile(chain)).await?);
@@ -88,8 +88,8 @@ impl SourcePlan {
 
     /// Starts a new chain on the current runtime, with the certificates as they are now. It runs until the
     /// blueprint and all that was made from it are dropped.
-    pub fn build(&self, launcher: &mut Launcher) -> Result<Blueprint> {
-        Ok(Blueprint {
+    pub fn build(&self, launcher: &mut Launcher) -> Result<SourceSettings> {
+        Ok(SourceSettings {
             limits: self.keys.limits,
             idle_timeout: self.keys.timeout.map(|seconds| Duration::from_secs(seconds.get())),
             tls: self.keys.tls.as_ref().map(|tls| tls.load()).transpose()?,
@@ -157,7 +157,7 @@ impl FlagSink {
 
     fn settings(&self) -> Result<Settings> {
         let (data_center, rack) = (self.data_center.clone(), self.rack.clone());
-        let home = Home::Discovered { address: self.advertised, data_center, rack };
+        let home = ProxyLocation::Discovered { address: self.advertised, data_center, rack };
         let scope = Scope::Cluster { contact_points: self.contact_points.clone(), home };
         Ok(Settings::new(scope, credentials::load(self.credentials_file.as_deref())?))
     }

@@ -1,13 +1,13 @@
 //! The life of the process: start, perhaps in another's place; reload; and stop, perhaps for another.
 
 use super::cli::Cli;
-use super::handover::{self, Channel, Door, Predecessor};
 use super::logging::Logging;
 use super::plan::Plan;
+use super::upgrade::{self, Channel, Predecessor, UpgradeListener};
 use super::watch::Watch;
 use super::{Server, ServerSettings};
 use crate::admin;
-use crate::cluster::Memory;
+use crate::cluster::ClusterMemory;
 use crate::throttle::warn_throttled;
 use anyhow::{Context, Result};
 use futures_util::future::OptionFuture;
@@ -25,7 +25,7 @@ pub(super) struct Process {
     logging: Logging,
     server: Server,
     watch: Option<Watch>,
-    door: Option<Door>,
+    upgrade_listener: Option<UpgradeListener>,
 }
 
 struct StopSignals {
@@ -50,7 +50,7 @@ impl Process {
         let (mut stop, mut hangup) = (StopSignals { interrupt, terminate }, signal(SignalKind::hangup())?);
         let mut process = Self::start(cli, logging).await.context("Failed to start shotover")?;
         loop {
-            let (watch, door) = (process.watch.as_ref(), process.door.as_ref());
+            let (watch, upgrade_listener) = (process.watch.as_ref(), process.upgrade_listener.as_ref());
             tokio::select! {
                 biased;
                 () = stop.next() => break process.shut_down().await,
@@ -61,8 +61,8 @@ impl Process {
                 _ = hangup.recv() => process.reload().await,
                 Some(()) = OptionFuture::from(watch.map(Watch::until_changed)) => process.reload().await,
                 // A signal waits for the answer: a client that is in transit must not be closed under the successor.
-                Some(knock) = OptionFuture::from(door.map(Door::accept)) => {
-                    if let Some(deadline) = process.answer_successor(knock).await {
+                Some(accepted) = OptionFuture::from(upgrade_listener.map(UpgradeListener::accept)) => {
+                    if let Some(deadline) = process.answer_successor(accepted).await {
                         break process.make_way(deadline, &mut stop).await;
                     }
                 }
@@ -86,23 +86,29 @@ impl Process {
         let (socket, duration) =
             (cli.hotreload_socket.clone(), Duration::from_secs(cli.hotreload_gradual_shutdown_seconds));
         let at = |path: &Path| format!("--hotreload-socket {}", path.display());
-        let mut process =
-            Self { watch: cli.watch.then(|| Watch::of(plan.files.clone())), door: None, cli, logging, server };
+        let mut process = Self {
+            watch: cli.watch.then(|| Watch::of(plan.files.clone())),
+            upgrade_listener: None,
+            cli,
+            logging,
+            server,
+        };
         let (mut predecessor, ports) = (None, process.server.ports.clone());
         if let Some(path) = &socket {
             predecessor = Predecessor::find(path, duration, &ports).await.with_context(|| at(path))?.zip(Some(path));
         }
         process.apply(&plan, predecessor.as_ref().map_or(&[], |(it, _)| it.memories())).await?;
         ports.inherit(Vec::new());
-        let mut takeover = None;
+        let mut upgrade = None;
         if let Some((predecessor, path)) = predecessor {
-            takeover = predecessor.replace(&process.server).await.with_context(|| at(path))?;
+            upgrade = predecessor.replace(&process.server).await.with_context(|| at(path))?;
             ports.set_accepting(true);
         }
-        process.door = socket.map(|path| Door::open(&path).with_context(|| at(&path))).transpose()?;
+        process.upgrade_listener =
+            socket.map(|path| UpgradeListener::open(&path).with_context(|| at(&path))).transpose()?;
         info!("Shotover is now accepting inbound connections");
-        if let Some(takeover) = takeover
-            && let Err(failure) = takeover.adopt_clients(&process.server).await
+        if let Some(upgrade) = upgrade
+            && let Err(failure) = upgrade.adopt_clients(&process.server).await
         {
             warn!("Could not take over all of the old process's clients: {failure:#}");
         }
@@ -110,7 +116,7 @@ impl Process {
     }
 
     /// Whatever can fail comes before anything changes.
-    async fn apply(&mut self, plan: &Plan, inherited: &[Memory]) -> Result<()> {
+    async fn apply(&mut self, plan: &Plan, inherited: &[ClusterMemory]) -> Result<()> {
         let built = self.server.build(plan, inherited)?;
         self.logging.set_level(&plan.config.main_log_level)?;
         self.server.commit(built).await;
@@ -137,8 +143,8 @@ impl Process {
     }
 
     /// If this process has been replaced, returns by when its last clients must be closed.
-    async fn answer_successor(&mut self, knock: Result<Channel>) -> Option<Instant> {
-        let channel = match knock {
+    async fn answer_successor(&mut self, accepted: Result<Channel>) -> Option<Instant> {
+        let channel = match accepted {
             Ok(channel) => channel,
             Err(failure) => {
                 warn_throttled!("Turned a process away from the hot reload socket: {failure:#}");
@@ -146,11 +152,16 @@ impl Process {
                 return None;
             }
         };
-        handover::answer(channel, &self.server).await.unwrap_or_else(|failure| {
+        upgrade::answer(channel, &self.server).await.unwrap_or_else(|failure| {
             warn!("The upgrade failed, and this process goes on serving: {failure:#}");
             // The other process may have put its own socket in the place of ours.
-            match self.door.as_ref().map(|door| Door::open(door.path())).transpose() {
-                Ok(door) => self.door = door,
+            match self
+                .upgrade_listener
+                .as_ref()
+                .map(|upgrade_listener| UpgradeListener::open(upgrade_listener.path()))
+                .transpose()
+            {
+                Ok(upgrade_listener) => self.upgrade_listener = upgrade_listener,
                 Err(failure) => error!("Cannot open the hot reload socket again: {failure:#}"),
             }
             None
@@ -159,13 +170,13 @@ impl Process {
 
     /// A signal ends the wait for the last clients.
     async fn make_way(&mut self, deadline: Instant, stop: &mut StopSignals) {
-        self.door = None;
+        self.upgrade_listener = None;
         self.server.make_way(deadline, stop.next()).await;
     }
 
     async fn shut_down(&mut self) {
-        if let Some(door) = self.door.take() {
-            drop(std::fs::remove_file(door.path()));
+        if let Some(upgrade_listener) = self.upgrade_listener.take() {
+            drop(std::fs::remove_file(upgrade_listener.path()));
         }
         self.server.leave(Duration::from_secs(self.cli.leave_seconds)).await;
     }

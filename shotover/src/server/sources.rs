@@ -2,7 +2,7 @@
 
 use super::workers::Workers;
 use crate::seam;
-use crate::source::{Baggage, Blueprint, Listener, Reception};
+use crate::source::{ClientCounter, ClientSnapshot, Listener, SourceSettings};
 use crate::supervisor::Supervisor;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
@@ -19,7 +19,7 @@ pub(super) struct Sources {
 struct Listening {
     address: SocketAddr,
     has_tls: bool,
-    reception: Reception,
+    counter: ClientCounter,
 }
 
 impl Sources {
@@ -28,23 +28,19 @@ impl Sources {
     }
 
     /// A source is known by its address: one that keeps it keeps its port open and its clients connected.
-    pub async fn replace(&mut self, sources: Vec<(Listener, Blueprint)>) {
+    pub async fn replace(&mut self, sources: Vec<(Listener, SourceSettings)>) {
         self.stop_accepting().await;
-        let blueprints: Vec<_> = sources.iter().map(|(listener, it)| (listener.address(), it.clone())).collect();
-        self.workers.configure(&blueprints).await;
+        let all_settings: Vec<_> = sources.iter().map(|(listener, it)| (listener.address(), it.clone())).collect();
+        self.workers.configure(&all_settings).await;
 
         let before = std::mem::take(&mut self.listening);
-        for (mut listener, blueprint) in sources {
+        for (mut listener, settings) in sources {
             let address = listener.address();
             match before.iter().find(|source| source.address == address) {
-                Some(kept) => listener.succeed(&kept.reception),
+                Some(kept) => listener.succeed(&kept.counter),
                 None => info!("{listener}"),
             }
-            self.listening.push(Listening {
-                address,
-                has_tls: blueprint.tls.is_some(),
-                reception: listener.reception(),
-            });
+            self.listening.push(Listening { address, has_tls: settings.tls.is_some(), counter: listener.counter() });
             let (workers, supervisor) = (self.workers.clone(), self.supervisor.clone());
             self.acceptors.spawn_local(async move {
                 let accept = async || loop {
@@ -65,10 +61,10 @@ impl Sources {
     }
 
     /// Serves a predecessor's client, and says whether there was a source for it.
-    pub fn adopt(&self, source: SocketAddr, socket: OwnedFd, baggage: Baggage) -> bool {
+    pub fn adopt(&self, source: SocketAddr, socket: OwnedFd, snapshot: ClientSnapshot) -> bool {
         let (Some(adopter), Ok(stream)) = (self.adopter(source), seam::inherit_stream(socket)) else { return false };
-        let client = adopter.reception.admit(stream, baggage.address);
-        self.workers.deal(source, client, Some(Box::new(baggage)));
+        let client = adopter.counter.admit(stream, snapshot.address);
+        self.workers.deal(source, client, Some(Box::new(snapshot)));
         true
     }
 

@@ -2,7 +2,7 @@
 
 use crate::message::{Account, Budget, WorkerSinks};
 use crate::seam;
-use crate::source::{Accepted, Baggage, Blueprint, Source};
+use crate::source::{Accepted, ClientSnapshot, Source, SourceSettings};
 use crate::supervisor::Supervisor;
 use anyhow::{Context, Result};
 use futures_util::future::{FutureExt, LocalBoxFuture, join_all};
@@ -34,7 +34,7 @@ struct Worker {
 type Task = Box<dyn FnOnce(&mut Worker) -> LocalBoxFuture<'static, ()> + Send>;
 
 enum Command {
-    Serve { source: SocketAddr, client: Accepted, baggage: Option<Box<Baggage>>, ticket: Arc<()> },
+    Serve { source: SocketAddr, client: Accepted, snapshot: Option<Box<ClientSnapshot>>, ticket: Arc<()> },
     Run { task: Task, done: oneshot::Sender<()> },
 }
 
@@ -61,19 +61,19 @@ impl Workers {
     }
 
     /// Gives the client to the live worker that has the fewest.
-    pub fn deal(&self, source: SocketAddr, client: Accepted, baggage: Option<Box<Baggage>>) {
+    pub fn deal(&self, source: SocketAddr, client: Accepted, snapshot: Option<Box<ClientSnapshot>>) {
         let live = self.0.iter().filter(|inbox| !inbox.commands.is_closed());
         if let Some(inbox) = live.min_by_key(|inbox| Arc::strong_count(&inbox.ticket)) {
-            drop(inbox.commands.send(Command::Serve { source, client, baggage, ticket: inbox.ticket.clone() }));
+            drop(inbox.commands.send(Command::Serve { source, client, snapshot, ticket: inbox.ticket.clone() }));
         }
     }
 
     /// Makes these the sources. One that is already there keeps its clients; one that is not listed drains.
-    pub async fn configure(&self, blueprints: &[(SocketAddr, Blueprint)]) {
+    pub async fn configure(&self, all_settings: &[(SocketAddr, SourceSettings)]) {
         self.run(|| {
-            let blueprints = blueprints.to_vec();
+            let all_settings = all_settings.to_vec();
             Box::new(move |worker| {
-                worker.configure(blueprints);
+                worker.configure(all_settings);
                 async {}.boxed_local()
             })
         })
@@ -124,9 +124,9 @@ impl Worker {
     async fn run(mut self, mut commands: mpsc::UnboundedReceiver<Command>) {
         while let Some(command) = commands.recv().await {
             match command {
-                Command::Serve { source, client, baggage, ticket } => {
+                Command::Serve { source, client, snapshot, ticket } => {
                     let Some(source) = self.sources().find(|it| it.address() == source) else { continue };
-                    tokio::task::spawn_local(source.serve(client, baggage).map(|()| drop(ticket)));
+                    tokio::task::spawn_local(source.serve(client, snapshot).map(|()| drop(ticket)));
                 }
                 Command::Run { task, mut done } => {
                     let task = task(&mut self);
@@ -146,18 +146,18 @@ impl Worker {
         self.sources.iter().filter_map(Weak::upgrade)
     }
 
-    fn configure(&mut self, blueprints: Vec<(SocketAddr, Blueprint)>) {
+    fn configure(&mut self, all_settings: Vec<(SocketAddr, SourceSettings)>) {
         let mut sources = Vec::from_iter(self.sources());
-        for removed in sources.iter().filter(|source| blueprints.iter().all(|it| it.0 != source.address())) {
+        for removed in sources.iter().filter(|source| all_settings.iter().all(|it| it.0 != source.address())) {
             removed.retire();
         }
         self.sinks.renew(|sinks| {
-            for (address, blueprint) in blueprints {
+            for (address, settings) in all_settings {
                 match sources.iter().find(|source| source.address() == address) {
-                    Some(source) => source.reconfigure(blueprint, sinks),
+                    Some(source) => source.reconfigure(settings, sinks),
                     None => sources.push(Source::start(
                         address,
-                        blueprint,
+                        settings,
                         sinks,
                         self.account.clone(),
                         self.supervisor.clone(),

@@ -2,7 +2,7 @@
 
 use super::history;
 use crate::admin::Log;
-use crate::config::Topology;
+use crate::config::TopologyFile;
 use crate::server::{Plan, Server, ServerSettings};
 use crate::yaml::Document;
 use anyhow::Result;
@@ -25,7 +25,7 @@ pub(super) struct SimulatedProxy {
 
 async fn plan(builder: &ProxyBuilder) -> Result<Plan> {
     let config = Document::new("config.yaml", &builder.config().to_string()).read()?;
-    Plan::of(config, Topology::read(Document::new("topology.yaml", &builder.topology().to_string()))?).await
+    Plan::of(config, TopologyFile::read(Document::new("topology.yaml", &builder.topology().to_string()))?).await
 }
 
 /// A simulation's history has every line.

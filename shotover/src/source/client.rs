@@ -5,14 +5,14 @@
 use super::context::SourceContext;
 use super::departure::Departure;
 use super::shapes::Shapes;
-use super::state::{Phase, Stage, State};
-use super::timers::{Conditions, Timeout, Timers};
-use super::transfer::{Baggage, Restored};
-use crate::message::{Charge, Identity, Login, Request, Session};
+use super::snapshot::{ClientSnapshot, Restored};
+use super::state::{HandshakeStage, Phase, State};
+use super::timers::{SweepState, Timeout, Timers};
+use crate::message::{Charge, CheckedRequest, Login, Session, SessionIdentity};
 use crate::net::{Signal, Socket};
-use crate::observe::{ClientMeter, Introduction, Limit};
+use crate::observe::{ClientMeter, DriverInfo, Limit};
 use crate::throttle::warn_throttled;
-use shotover_cql::protocol::decoder::Backlog;
+use shotover_cql::protocol::decoder::UnhandledInput;
 use shotover_cql::protocol::encoder::Encoder;
 use shotover_cql::protocol::envelope::{EVENT_STREAM, Framing, Header, Version};
 use shotover_cql::protocol::event::{Event, Registrations};
@@ -30,11 +30,11 @@ use tracing::debug;
 const WATERMARK: usize = 1 << 20;
 
 /// Time spent waiting for a node does not count against a handshake, so guesses must be counted instead.
-const MOST_FAILED_LOGINS: u8 = 10;
+const MAX_FAILED_LOGINS: u8 = 10;
 
 /// A client that has sent nothing for this long is idle, or waiting for the replies that are held back.
 const LULL: Duration = Duration::from_millis(40);
-const MOST_LULLS: usize = 10;
+const MAX_LULLS: usize = 10;
 
 pub(super) struct Client {
     source: Rc<SourceContext>,
@@ -124,7 +124,7 @@ impl Client {
 
     /// For the log.
     fn role(&self) -> Option<String> {
-        let Stage::Ready(session) = &self.state().stage else { return None };
+        let HandshakeStage::Ready(session) = &self.state().stage else { return None };
         session.identity.login()?.role().map(String::from)
     }
 
@@ -148,27 +148,27 @@ impl Client {
     }
 
     /// Call it once STARTUP is answered: what follows is in the new framing.
-    pub fn start(&self, version: Version, framing: Framing, introduction: Introduction, follows_redirects: bool) {
+    pub fn start(&self, version: Version, framing: Framing, introduction: DriverInfo, follows_redirects: bool) {
         self.meter.started(version, introduction);
         self.out.borrow_mut().set_framing(framing);
         let mut state = self.state.borrow_mut();
         (state.stage, state.framing, state.follows_redirects) =
-            (Stage::AwaitingLogin(version), framing, follows_redirects);
+            (HandshakeStage::AwaitingLogin(version), framing, follows_redirects);
     }
 
     /// Its later requests run as `identity`.
-    pub fn become_ready(&self, identity: Identity) {
+    pub fn become_ready(&self, identity: SessionIdentity) {
         self.meter.ready(&identity);
         self.state.borrow_mut().stage = self.ready_as(identity);
     }
 
-    fn ready_as(&self, identity: Identity) -> Stage {
-        Stage::Ready(Session::new(identity, self.source.account.clone()))
+    fn ready_as(&self, identity: SessionIdentity) -> HandshakeStage {
+        HandshakeStage::Ready(Session::new(identity, self.source.account.clone()))
     }
 
     pub fn note_failed_login(&self) {
         self.failed_logins.update(|count| count + 1);
-        if self.failed_logins.get() >= MOST_FAILED_LOGINS {
+        if self.failed_logins.get() >= MAX_FAILED_LOGINS {
             self.stop_reading();
         }
     }
@@ -216,7 +216,7 @@ impl Client {
 
     /// Sends a reply that came out of the chain.
     #[inline]
-    pub fn deliver(&self, request: &Request, reply: &Reply) {
+    pub fn deliver(&self, request: &CheckedRequest, reply: &Reply) {
         self.meter.answered(request, reply);
         self.send(reply.header(request.version(), request.header().stream), &reply.body);
     }
@@ -259,7 +259,7 @@ impl Client {
     /// Writes as much as `socket` takes, and says whether that was everything.
     #[inline]
     pub fn flush(&self, cx: &mut Context, socket: &mut Socket) -> io::Result<bool> {
-        if self.phase() < Phase::Draining && matches!(*self.departure.borrow(), Departure::Cornered) {
+        if self.phase() < Phase::Draining && matches!(*self.departure.borrow(), Departure::HoldingReplies) {
             return Ok(false);
         }
         // Otherwise a driver has time to send another request between its last reply and the close.
@@ -288,13 +288,13 @@ impl Client {
     }
 
     pub fn drain_if_logged_in_as(&self, login: Option<&Login>) {
-        if matches!(&self.state().stage, Stage::Ready(session) if session.identity.login() == login) {
+        if matches!(&self.state().stage, HandshakeStage::Ready(session) if session.identity.login() == login) {
             self.drain();
         }
     }
 
     pub fn stop_reading(&self) {
-        self.advance_to(Phase::Deaf);
+        self.advance_to(Phase::ReadClosed);
     }
 
     /// Closes it at once. Replies still to come are dropped.
@@ -307,10 +307,10 @@ impl Client {
     /// A busy client has no quiet moment to be closed in, so one is made: with its replies held back, it soon has
     /// nothing more to send.
     pub fn close_at_lull(self: &Rc<Self>) {
-        self.depart(Departure::Cornered);
+        self.depart(Departure::HoldingReplies);
         let client = self.clone();
         tokio::task::spawn_local(async move {
-            for _ in 0..MOST_LULLS {
+            for _ in 0..MAX_LULLS {
                 let unsent = client.unsent();
                 sleep(LULL).await;
                 if client.in_flight() == 0 && client.unsent() == unsent {
@@ -325,8 +325,8 @@ impl Client {
     pub fn sweep(self: &Rc<Self>, elapsed: Duration) {
         let (settings, client) = (&self.source.active().settings, self.address);
         let seconds = settings.limits.handshake_timeout.get();
-        let conditions = Conditions {
-            is_ready: matches!(self.state().stage, Stage::Ready(_)),
+        let conditions = SweepState {
+            is_ready: matches!(self.state().stage, HandshakeStage::Ready(_)),
             is_closing: self.phase() >= Phase::Draining,
             has_requests_in_flight: self.in_flight() > 0,
             is_memory_tight: self.source.account.is_tight(),
@@ -413,17 +413,23 @@ impl Client {
     }
 
     /// It leaves the client as it is, in case the other process does not take it.
-    pub fn snapshot(&self, input: Backlog) -> Baggage {
-        Baggage::of(self.address, &self.state(), self.meter.introduction(), input, self.out.borrow_mut().copy_unsent())
+    pub fn snapshot(&self, input: UnhandledInput) -> ClientSnapshot {
+        ClientSnapshot::of(
+            self.address,
+            &self.state(),
+            self.meter.introduction(),
+            input,
+            self.out.borrow_mut().copy_unsent(),
+        )
     }
 
     /// Returns what its decoder is to start from.
-    pub fn restore(&self, baggage: Baggage) -> Backlog {
-        let Restored { state, introduction, input, unsent } = baggage.restore(|identity| self.ready_as(identity));
+    pub fn restore(&self, snapshot: ClientSnapshot) -> UnhandledInput {
+        let Restored { state, introduction, input, unsent } = snapshot.restore(|identity| self.ready_as(identity));
         if let Some(version) = state.stage.version() {
             self.meter.started(version, introduction);
         }
-        if let Stage::Ready(session) = &state.stage {
+        if let HandshakeStage::Ready(session) = &state.stage {
             self.meter.ready(&session.identity);
         }
         let mut out = self.out.borrow_mut();

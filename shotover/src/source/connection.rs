@@ -4,11 +4,11 @@ use super::client::Client;
 use super::departure::Departure;
 use super::input::Input;
 use super::opening::open;
+use super::snapshot::{MoveOutcome, MovingClient};
 use super::state::Phase;
-use super::transfer::{Parcel, Verdict};
 use crate::net::{Socket, tls};
 use crate::seam::DetachedStream;
-use shotover_cql::protocol::decoder::Backlog;
+use shotover_cql::protocol::decoder::UnhandledInput;
 use std::future::poll_fn;
 use std::io;
 use std::rc::Rc;
@@ -20,16 +20,17 @@ use tracing::debug;
 /// How much of a client's input is handled before the worker's other sockets get their turn.
 const TURN: usize = 64 << 10;
 /// The unsent replies that a client may take with it to a successor.
-const MOST_CARRIED: usize = 16 << 20;
+const MAX_CARRIED_BYTES: usize = 16 << 20;
 const LINGER: Duration = Duration::from_secs(1);
 
 /// The rare steps are boxed, so that an open connection does not carry their state around.
-pub(super) async fn run(client: &Rc<Client>, stream: DetachedStream, backlog: Option<Box<Backlog>>) {
+pub(super) async fn run(client: &Rc<Client>, stream: DetachedStream, backlog: Option<Box<UnhandledInput>>) {
     let Some((socket, welcome)) = Box::pin(open(client, stream)).await else { return };
-    let mut connection = Connection { socket, input: Input::new(client, welcome, backlog.map(|backlog| *backlog)) };
+    let mut connection =
+        ClientConnection { socket, input: Input::new(client, welcome, backlog.map(|backlog| *backlog)) };
     loop {
         match poll_fn(|cx| connection.poll_turn(cx)).await {
-            Ok(Stop::AtRest) if Box::pin(connection.offer_to_successor()).await != Some(Verdict::Taken) => {}
+            Ok(Stop::AtRest) if Box::pin(connection.offer_to_successor()).await != Some(MoveOutcome::Taken) => {}
             Ok(Stop::AtRest | Stop::CutOff) => return,
             Ok(Stop::Drained) => return Box::pin(connection.linger()).await,
             Err(error) => {
@@ -47,12 +48,12 @@ enum Stop {
     CutOff,
 }
 
-struct Connection<'a> {
+struct ClientConnection<'a> {
     socket: Socket,
     input: Input<'a>,
 }
 
-impl Connection<'_> {
+impl ClientConnection<'_> {
     /// Writes and reads.
     fn poll_turn(&mut self, cx: &mut Context) -> Poll<io::Result<Stop>> {
         let client = self.input.client;
@@ -76,8 +77,8 @@ impl Connection<'_> {
 
         let stop = match client.phase() {
             Phase::Closed => Stop::CutOff,
-            Phase::Draining | Phase::Deaf if is_answered && is_flushed => Stop::Drained,
-            Phase::Open if is_answered && client.is_moving() && client.unsent() <= MOST_CARRIED => Stop::AtRest,
+            Phase::Draining | Phase::ReadClosed if is_answered && is_flushed => Stop::Drained,
+            Phase::Open if is_answered && client.is_moving() && client.unsent() <= MAX_CARRIED_BYTES => Stop::AtRest,
             _ => {
                 client.signal().register(cx);
                 return Poll::Pending;
@@ -104,7 +105,7 @@ impl Connection<'_> {
     }
 
     /// Unless it is taken, the client is served on as if nothing had happened.
-    async fn offer_to_successor(&mut self) -> Option<Verdict> {
+    async fn offer_to_successor(&mut self) -> Option<MoveOutcome> {
         let client = self.input.client;
         let Departure::Moving { to, .. } = client.depart(Departure::Stays) else { return None };
         let (verdict, decided) = oneshot::channel();
@@ -112,8 +113,8 @@ impl Connection<'_> {
             .socket
             .duplicate()
             .inspect_err(|error| debug!(client = %client.address(), "Cannot move {}: {error}", client.address()));
-        let (source, baggage) = (client.source().address, client.snapshot(self.input.backlog()));
-        to.send(Parcel { source, baggage, socket: socket.ok()?, verdict }).ok()?;
+        let (source, snapshot) = (client.source().address, client.snapshot(self.input.backlog()));
+        to.send(MovingClient { source, snapshot, socket: socket.ok()?, verdict }).ok()?;
         drop(to);
         decided.await.ok()
     }

@@ -13,7 +13,7 @@ use tokio_rustls::TlsAcceptor;
 
 /// What each worker makes its own source from.
 #[derive(Clone)]
-pub(crate) struct Blueprint {
+pub(crate) struct SourceSettings {
     pub limits: Limits,
     pub idle_timeout: Option<Duration>,
     pub tls: Option<TlsAcceptor>,
@@ -23,7 +23,7 @@ pub(crate) struct Blueprint {
 
 /// All that a reload replaces.
 pub(super) struct Active {
-    pub settings: Blueprint,
+    pub settings: SourceSettings,
     pub sink: Rc<dyn Sink>,
 }
 

@@ -4,7 +4,7 @@
 //! tell whether a request that it lost has run. So a client is moved to a successor if it can be, and else
 //! sent to a sibling if its driver will go. Only the rest are closed, at the safest moment to be had.
 
-use super::transfer::Parcel;
+use super::snapshot::MovingClient;
 use std::time::Duration;
 use tokio::sync::mpsc;
 
@@ -13,11 +13,11 @@ pub(super) enum Departure {
     #[default]
     Stays,
     /// To a successor, once nothing is in flight. It has been trying for this many sweeps.
-    Moving { to: mpsc::UnboundedSender<Parcel>, sweeps: u32 },
+    Moving { to: mpsc::UnboundedSender<MovingClient>, sweeps: u32 },
     /// It will be closed when this has passed.
     Dismissed { within: Duration },
     /// It is being closed, and gets its last replies together with the end of the stream.
-    Cornered,
+    HoldingReplies,
 }
 
 impl Departure {
@@ -32,7 +32,7 @@ impl Departure {
         match self {
             Self::Moving { sweeps, .. } => *sweeps += 1,
             Self::Dismissed { within } => *within = within.saturating_sub(elapsed),
-            Self::Stays | Self::Cornered => {}
+            Self::Stays | Self::HoldingReplies => {}
         }
         matches!(self, Self::Dismissed { within } if within.is_zero())
     }

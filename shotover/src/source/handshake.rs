@@ -4,9 +4,9 @@
 
 use super::client::Client;
 use super::departure::follows_redirects;
-use super::state::Stage;
-use crate::message::{Identity, Login, Undiscovered};
-use crate::observe::{Introduction, Limit};
+use super::state::HandshakeStage;
+use crate::message::{Login, SessionIdentity, Undiscovered};
+use crate::observe::{DriverInfo, Limit};
 use shotover_cql::protocol::decoder::{Body, Flow, Unreadable};
 use shotover_cql::protocol::envelope::{Framing, FramingError, Header, Opcode, Version, flags};
 use shotover_cql::protocol::error::ErrorCode;
@@ -30,7 +30,7 @@ impl Client {
         let is_in_order =
             !header.is_response && header.stream >= 0 && stage.version().is_none_or(|it| it == header.version);
         match (stage, body) {
-            (Stage::Ready(session), Ok(body)) if is_in_order && header.opcode.carries_statements() => {
+            (HandshakeStage::Ready(session), Ok(body)) if is_in_order && header.opcode.carries_statements() => {
                 self.submit(header, body, session, now)
             }
             (stage, Ok(body)) if is_in_order => {
@@ -46,10 +46,10 @@ impl Client {
         self: &Rc<Self>,
         header: Header,
         body: &[u8],
-        stage: Stage,
+        stage: HandshakeStage,
         welcome: &Welcome,
     ) -> Result<Flow, Malformed> {
-        if matches!(stage, Stage::AwaitingStartup) && (header == PROBE || self.is_sibling()) {
+        if matches!(stage, HandshakeStage::AwaitingStartup) && (header == PROBE || self.is_sibling()) {
             return Ok(self.answer_sibling(header, welcome));
         }
         let greeting = match welcome {
@@ -71,21 +71,25 @@ impl Client {
             reader.skip_custom_payload()?;
         }
         match (stage, header.opcode) {
-            (Stage::AwaitingStartup, Opcode::STARTUP) => return self.answer_startup(header, reader.rest(), greeting),
-            (Stage::AwaitingStartup | Stage::Ready(_), Opcode::OPTIONS) => self.answer(header, &greeting.supported()),
-            (Stage::AwaitingLogin(_), Opcode::AUTH_RESPONSE) => {
+            (HandshakeStage::AwaitingStartup, Opcode::STARTUP) => {
+                return self.answer_startup(header, reader.rest(), greeting);
+            }
+            (HandshakeStage::AwaitingStartup | HandshakeStage::Ready(_), Opcode::OPTIONS) => {
+                self.answer(header, &greeting.supported())
+            }
+            (HandshakeStage::AwaitingLogin(_), Opcode::AUTH_RESPONSE) => {
                 return Ok(self.log_in(header, Login::from_token(reader.bytes()?.unwrap_or_default())));
             }
-            (Stage::Ready(_), Opcode::REGISTER) => {
+            (HandshakeStage::Ready(_), Opcode::REGISTER) => {
                 let registrations = self.state().registrations.with(reader.rest())?;
                 self.register(registrations);
                 self.answer(header, &Reply::new(Opcode::READY, Vec::new()));
             }
             (stage, opcode) => {
                 let expected = match stage {
-                    Stage::AwaitingStartup => "STARTUP or OPTIONS",
-                    Stage::AwaitingLogin(_) => "AUTH_RESPONSE",
-                    Stage::Ready(_) => "QUERY, PREPARE, EXECUTE, BATCH, REGISTER or OPTIONS",
+                    HandshakeStage::AwaitingStartup => "STARTUP or OPTIONS",
+                    HandshakeStage::AwaitingLogin(_) => "AUTH_RESPONSE",
+                    HandshakeStage::Ready(_) => "QUERY, PREPARE, EXECUTE, BATCH, REGISTER or OPTIONS",
                 };
                 self.refuse(header, format_args!("Unexpected message with {opcode}, expecting {expected}"));
             }
@@ -111,9 +115,9 @@ impl Client {
         let Startup { compression, driver_name } = Startup::read(header.version, body)?;
         let framing = Framing::after_startup(header.version, compression);
         self.answer(header, &greeting.answer_to_startup());
-        self.start(header.version, framing, Introduction::from_startup(body), follows_redirects(driver_name));
+        self.start(header.version, framing, DriverInfo::from_startup(body), follows_redirects(driver_name));
         if greeting.authenticator.is_none() {
-            self.become_ready(Identity::new(header.version, None, None));
+            self.become_ready(SessionIdentity::new(header.version, None, None));
         }
         Ok(Flow::Pause)
     }
@@ -124,7 +128,7 @@ impl Client {
         tokio::task::spawn_local(async move {
             let verdict = verdict.await;
             if verdict.opcode == Opcode::AUTH_SUCCESS {
-                client.become_ready(Identity::new(header.version, Some(login), None));
+                client.become_ready(SessionIdentity::new(header.version, Some(login), None));
             } else {
                 client.note_failed_login();
             }
@@ -144,11 +148,11 @@ impl Client {
     }
 
     #[cold]
-    fn refuse_envelope(&self, header: Header, body: Body, stage: &Stage) -> Flow {
+    fn refuse_envelope(&self, header: Header, body: Body, stage: &HandshakeStage) -> Flow {
         match (body, stage) {
             _ if header.is_response => self.refuse(header, "The envelope is marked as a response"),
             _ if header.stream < 0 => self.refuse(header, "A request's stream id must not be negative"),
-            (Err(Unreadable::TooLarge(length)), Stage::Ready(_)) => {
+            (Err(Unreadable::TooLarge(length)), HandshakeStage::Ready(_)) => {
                 Limit::RequestBytes.note_refusal();
                 let (length, limit) = (length + Header::LENGTH, self.source().limits().max_request_bytes);
                 let why =

@@ -2,18 +2,18 @@
 
 use super::client::Client;
 use super::handshake::Welcome;
-use super::state::Stage;
+use super::state::HandshakeStage;
 use crate::message::Charge;
-use shotover_cql::protocol::decoder::{Backlog, Decoder, Flow};
+use shotover_cql::protocol::decoder::{Decoder, Flow, UnhandledInput};
 use shotover_cql::protocol::envelope::Header;
 use std::ops::ControlFlow;
 use std::rc::Rc;
 use tokio::time::Instant;
 
 /// A client that has not logged in cannot make the proxy hold more than this.
-const LARGEST_HANDSHAKE_BODY: usize = 128 << 10;
+const MAX_HANDSHAKE_BYTES: usize = 128 << 10;
 /// When memory is tight, a request that has piled up more than this is refused before the rest arrives.
-const LARGEST_PARTIAL_WHEN_TIGHT: usize = 256 << 10;
+const MAX_PARTIAL_BYTES_WHEN_TIGHT: usize = 256 << 10;
 
 pub(super) struct Input<'a> {
     pub client: &'a Rc<Client>,
@@ -25,8 +25,8 @@ pub(super) struct Input<'a> {
 }
 
 impl<'a> Input<'a> {
-    pub fn new(client: &'a Rc<Client>, welcome: Welcome, backlog: Option<Backlog>) -> Self {
-        let mut decoder = Decoder::new(LARGEST_HANDSHAKE_BODY);
+    pub fn new(client: &'a Rc<Client>, welcome: Welcome, backlog: Option<UnhandledInput>) -> Self {
+        let mut decoder = Decoder::new(MAX_HANDSHAKE_BYTES);
         decoder.set_framing(client.state().framing);
         let is_interrupted = backlog.map(|backlog| decoder.restore(&backlog)).is_some();
         Self { client, welcome, decoder, is_interrupted, held: client.source().account.charge(0) }
@@ -40,7 +40,7 @@ impl<'a> Input<'a> {
         self.is_interrupted = flow != Ok(Flow::Continue);
         if let Err(error) = flow {
             client.refuse_framing(error, welcome);
-        } else if self.decoder.held() > LARGEST_PARTIAL_WHEN_TIGHT
+        } else if self.decoder.held() > MAX_PARTIAL_BYTES_WHEN_TIGHT
             && client.source().account.is_tight()
             && let Some(header) = self.decoder.abandon()
         {
@@ -56,7 +56,7 @@ impl<'a> Input<'a> {
         self.decoder.shrink();
     }
 
-    pub fn backlog(&mut self) -> Backlog {
+    pub fn backlog(&mut self) -> UnhandledInput {
         self.follow_state();
         self.decoder.backlog()
     }
@@ -66,7 +66,7 @@ impl<'a> Input<'a> {
     fn follow_state(&mut self) {
         let state = self.client.state();
         self.decoder.set_framing(state.framing);
-        if let Stage::Ready(_) = state.stage {
+        if let HandshakeStage::Ready(_) = state.stage {
             let limit = self.client.source().limits().max_request_bytes.get();
             self.decoder.set_max_body(limit.saturating_sub(Header::LENGTH));
         }

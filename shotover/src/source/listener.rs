@@ -22,17 +22,17 @@ pub(crate) struct Listener {
     port: Option<Port>,
     limit: usize,
     is_hard_limit: bool,
-    reception: Reception,
+    counter: ClientCounter,
 }
 
 /// Counts a source's clients in and out.
 #[derive(Clone)]
-pub(crate) struct Reception {
+pub(crate) struct ClientCounter {
     clients: Arc<Watched<usize>>,
     meter: Arc<SourceMeter>,
 }
 
-impl Reception {
+impl ClientCounter {
     /// Whatever the limit says.
     pub fn admit(&self, stream: DetachedStream, address: SocketAddr) -> Accepted {
         self.clients.modify(|count| *count += 1);
@@ -69,8 +69,8 @@ impl Listener {
         let port = ports.open(address).with_context(|| format!("cannot listen on {address}"))?;
         let meter = meters.source(source);
         meter.connection_limit.set(limit.try_into().unwrap_or(i64::MAX));
-        let reception = Reception { clients: Arc::default(), meter };
-        Ok(Self { address, ports: ports.clone(), port: Some(port), limit, is_hard_limit, reception })
+        let counter = ClientCounter { clients: Arc::default(), meter };
+        Ok(Self { address, ports: ports.clone(), port: Some(port), limit, is_hard_limit, counter })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -78,16 +78,16 @@ impl Listener {
     }
 
     fn name(&self) -> &str {
-        &self.reception.meter.name
+        &self.counter.meter.name
     }
 
     /// Counts the clients of an earlier listener as its own.
-    pub fn succeed(&mut self, earlier: &Reception) {
-        self.reception.clients = earlier.clients.clone();
+    pub fn succeed(&mut self, earlier: &ClientCounter) {
+        self.counter.clients = earlier.clients.clone();
     }
 
-    pub fn reception(&self) -> Reception {
-        self.reception.clone()
+    pub fn counter(&self) -> ClientCounter {
+        self.counter.clone()
     }
 
     /// Outlasts any failure, running out of descriptors included.
@@ -96,11 +96,11 @@ impl Listener {
         loop {
             match self.try_accept().await {
                 Ok((stream, address)) => {
-                    return self.reception.admit(stream, address);
+                    return self.counter.admit(stream, address);
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => debug!("A client left early"),
                 Err(error) => {
-                    self.reception.meter.accept_failures.increment();
+                    self.counter.meter.accept_failures.increment();
                     let hint = if is_out_of_resources(&error) { "; out of file descriptors or memory" } else { "" };
                     warn_throttled!(
                         "Source {:?} cannot accept clients on {}: {error}{hint}",
@@ -114,21 +114,20 @@ impl Listener {
     }
 
     async fn until_slot_is_free(&mut self) {
-        if *self.reception.clients.borrow() >= self.limit {
+        if *self.counter.clients.borrow() >= self.limit {
             Limit::Connections.note_refusal();
             let fate = if self.is_hard_limit { "are refused" } else { "wait" };
             self.port.take_if(|_| self.is_hard_limit);
             warn_throttled!("Source {:?} is at its connection_limit ({}); new clients {fate}", self.name(), self.limit);
-            self.reception.clients.wait_for(|&used| used < self.limit).await;
+            self.counter.clients.wait_for(|&used| used < self.limit).await;
         }
     }
 
     async fn try_accept(&mut self) -> io::Result<(DetachedStream, SocketAddr)> {
         let port = match &mut self.port {
             Some(port) => port,
-            closed => closed.insert(
-                self.ports.open(self.address).inspect_err(|_| self.reception.meter.listen_failures.increment())?,
-            ),
+            closed => closed
+                .insert(self.ports.open(self.address).inspect_err(|_| self.counter.meter.listen_failures.increment())?),
         };
         let (stream, address) = port.accept().await?;
         Ok((seam::detach(stream)?, address))

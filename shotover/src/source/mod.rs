@@ -12,15 +12,15 @@ mod opening;
 mod requests;
 mod shapes;
 mod shutdown;
+mod snapshot;
 mod state;
 mod timers;
-mod transfer;
 
-pub(crate) use context::Blueprint;
+pub(crate) use context::SourceSettings;
 
 pub(crate) use limits::Limits;
-pub(crate) use listener::{Accepted, Listener, Reception};
-pub(crate) use transfer::{Baggage, Parcel, Verdict};
+pub(crate) use listener::{Accepted, ClientCounter, Listener};
+pub(crate) use snapshot::{ClientSnapshot, MoveOutcome, MovingClient};
 
 use crate::message::{Account, Notice, WorkerSinks};
 use crate::observe::ClientMeter;
@@ -46,7 +46,7 @@ use tracing::warn;
 const SWEEP: Duration = Duration::from_millis(500);
 /// An adopted client is told the events of this long ago, which is longer than it can have been in transit.
 const REPLAY_FOR: Duration = Duration::from_secs(10);
-const MOST_REPLAYED: usize = 1024;
+const MAX_REPLAYED: usize = 1024;
 
 /// One source's clients on one worker. It lives until it is retired and its last client has gone.
 pub(crate) struct Source {
@@ -62,7 +62,7 @@ pub(crate) struct Source {
 impl Source {
     pub fn start(
         address: SocketAddr,
-        settings: Blueprint,
+        settings: SourceSettings,
         sinks: &mut WorkerSinks,
         account: Rc<Account>,
         supervisor: Supervisor,
@@ -85,7 +85,7 @@ impl Source {
     }
 
     /// Each client's next request takes the new chain. Those in flight hold on to the old one.
-    pub fn reconfigure(&self, settings: Blueprint, sinks: &mut WorkerSinks) {
+    pub fn reconfigure(&self, settings: SourceSettings, sinks: &mut WorkerSinks) {
         let active = Active { sink: (settings.sink)(sinks), settings };
         drop(self.resubscriptions.send(active.sink.notices()));
         self.context.activate(active);
@@ -100,12 +100,12 @@ impl Source {
     pub fn serve(
         self: &Rc<Self>,
         accepted: Accepted,
-        baggage: Option<Box<Baggage>>,
+        snapshot: Option<Box<ClientSnapshot>>,
     ) -> impl Future<Output = ()> + use<> {
         let Accepted { stream, address, slot, meter } = accepted;
-        let has_tls = baggage.is_none() && self.context.active().settings.tls.is_some();
+        let has_tls = snapshot.is_none() && self.context.active().settings.tls.is_some();
         let client = Rc::new(Client::new(self.context.clone(), address, has_tls, ClientMeter::new(meter, address)));
-        let backlog = baggage.map(|baggage| Box::new(client.restore(*baggage)));
+        let backlog = snapshot.map(|snapshot| Box::new(client.restore(*snapshot)));
         if backlog.is_some() {
             let recent = self.recent_events.borrow();
             recent
@@ -113,10 +113,10 @@ impl Source {
                 .filter(|(heard, _)| heard.elapsed() < REPLAY_FOR)
                 .for_each(|(_, event)| client.send_event(event));
         }
-        let membership = Membership { source: self.clone(), key: self.clients.borrow_mut().insert(client.clone()) };
+        let listing = ClientListing { source: self.clone(), key: self.clients.borrow_mut().insert(client.clone()) };
         async move {
             connection::run(&client, stream, backlog).await;
-            drop((membership, slot));
+            drop((listing, slot));
         }
     }
 
@@ -163,7 +163,7 @@ impl Source {
             Notice::Event(event) => {
                 self.each_client(|client| client.send_event(&event));
                 let mut recent = self.recent_events.borrow_mut();
-                if recent.len() == MOST_REPLAYED {
+                if recent.len() == MAX_REPLAYED {
                     recent.pop_front();
                 }
                 recent.push_back((Instant::now(), event));
@@ -186,12 +186,12 @@ impl Source {
 }
 
 /// Takes a client off the list, however its task ends.
-struct Membership {
+struct ClientListing {
     source: Rc<Source>,
     key: usize,
 }
 
-impl Drop for Membership {
+impl Drop for ClientListing {
     fn drop(&mut self) {
         let client = self.source.clients.borrow_mut().remove(self.key);
         client.close();

@@ -3,7 +3,7 @@
 use super::client::Client;
 use super::limits::Limits;
 use super::state::Phase;
-use crate::message::{Call, Recipient, Rejection, Request, Session};
+use crate::message::{Call, CheckedRequest, Recipient, Rejection, Session};
 use crate::observe::Limit;
 use crate::prepared::PreparedRef;
 use crate::throttle::warn_throttled;
@@ -48,7 +48,7 @@ impl Client {
         session: Rc<Session>,
         now: Instant,
         limits: &Limits,
-    ) -> Result<Request, Reply<'static>> {
+    ) -> Result<CheckedRequest, Reply<'static>> {
         let statements = &self.source().statements;
         if self.phase() != Phase::Open {
             // Drivers take this one to mean "not run, go elsewhere".
@@ -64,7 +64,7 @@ impl Client {
             return Err(self.out_of_memory());
         }
         let mut request =
-            Request::read(header, body, session, now, |id| statements.get(id)).map_err(|why| match why {
+            CheckedRequest::read(header, body, session, now, |id| statements.get(id)).map_err(|why| match why {
                 Rejection::Malformed(why) => {
                     Reply::error(ErrorCode::PROTOCOL, format_args!("Malformed request: {why}"))
                 }
@@ -108,7 +108,7 @@ impl Client {
 
     /// Returns a reply to send instead, if the client is to hold another id than the node's.
     #[cold]
-    fn note_prepared(&self, request: &Request, prepared: &PreparedRef, reply: &Reply) -> Option<Reply<'static>> {
+    fn note_prepared(&self, request: &CheckedRequest, prepared: &PreparedRef, reply: &Reply) -> Option<Reply<'static>> {
         let result = reply.as_prepared(request.version()).ok()?;
         prepared.settle_markers(result.markers_digest);
         let (id, prepared) = self.source().statements.shared.insert(&result.id, prepared);
@@ -117,7 +117,7 @@ impl Client {
     }
 
     #[cold]
-    fn note_use(&self, request: &Request, reply: &Reply) {
+    fn note_use(&self, request: &CheckedRequest, reply: &Reply) {
         if let Some(keyspace) = reply.as_set_keyspace() {
             self.become_ready(request.session.identity.in_keyspace(Some(keyspace.into())));
         }
@@ -134,7 +134,7 @@ impl Recipient for Client {
         self.phase() == Phase::Closed
     }
 
-    fn receive(&self, request: &Request, reply: Reply) {
+    fn receive(&self, request: &CheckedRequest, reply: Reply) {
         self.end_request();
         request.session.note_weight(reply.body.len() >= HEAVY_REPLY);
         let substitute = if let Some(prepared) = request.being_prepared() {

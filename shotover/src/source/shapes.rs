@@ -8,31 +8,31 @@
 //! The types of a statement's markers can change too, and no version guards those. A client that has not been told
 //! the new ones gets UNPREPARED before anything is sent.
 
-use crate::message::{Request, Statement};
+use crate::message::{CheckedRequest, StatementRef};
 use crate::prepared::Prepared;
 use crate::seam::HashMap;
 use serde::{Deserialize, Serialize};
 use shotover_cql::protocol::envelope::Version;
 use shotover_cql::protocol::reply::Reply;
 use shotover_cql::protocol::result::{PreparedResult, Shape};
-use shotover_cql::text::Kind;
+use shotover_cql::text::StatementKind;
 
 /// Beyond this all are forgotten, which costs the client one more PREPARE of each.
-const MOST_REMEMBERED: usize = 1024;
+const MAX_REMEMBERED: usize = 1024;
 
 /// What this client was last told, by id, for the statements that have changed shape.
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
 #[serde(from = "Pairs", into = "Pairs")]
-pub(super) struct Shapes(HashMap<Vec<u8>, Told>);
+pub(super) struct Shapes(HashMap<Vec<u8>, ToldShape>);
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-struct Told {
+struct ToldShape {
     shape: Shape,
     markers: Option<u64>,
 }
 
 /// JSON has no maps with bytes for keys.
-type Pairs = Vec<(Vec<u8>, Told)>;
+type Pairs = Vec<(Vec<u8>, ToldShape)>;
 
 impl From<Pairs> for Shapes {
     fn from(pairs: Pairs) -> Self {
@@ -50,23 +50,23 @@ impl Shapes {
     pub fn note_prepared(&mut self, id: &[u8], prepared: &Prepared, result: &PreparedResult) {
         prepared.set_shape(result.shape);
         if prepared.is_reshaped() {
-            if self.0.len() >= MOST_REMEMBERED {
+            if self.0.len() >= MAX_REMEMBERED {
                 self.0.clear();
             }
-            self.0.insert(id.into(), Told { shape: result.shape, markers: result.markers_digest });
+            self.0.insert(id.into(), ToldShape { shape: result.shape, markers: result.markers_digest });
         }
     }
 
     /// For a statement whose types have changed: its id, if this client's values may be encoded for the old ones.
     #[cold]
-    pub fn outdated<'a>(&self, statement: Statement<'a>) -> Option<&'a [u8]> {
+    pub fn outdated<'a>(&self, statement: StatementRef<'a>) -> Option<&'a [u8]> {
         let markers = statement.prepared()?.markers();
         statement.id().filter(|&id| self.0.get(id).map(|told| told.markers) != markers)
     }
 
     /// UNPREPARED, if the client would misread `reply`. Only a read is ever refused, so resending is safe.
     #[inline]
-    pub fn vet(&self, request: &Request, reply: &Reply) -> Option<Reply<'static>> {
+    pub fn vet(&self, request: &CheckedRequest, reply: &Reply) -> Option<Reply<'static>> {
         let statement = relies_on_memory(request)?;
         let (id, prepared, shape) = (statement.id()?, statement.prepared()?, reply.rows_shape()?);
         if !prepared.is_reshaped() {
@@ -82,14 +82,14 @@ impl Shapes {
 
 /// Makes sure that `vet` will have the reply's columns to go by.
 #[inline]
-pub(super) fn make_checkable(request: &mut Request) {
+pub(super) fn make_checkable(request: &mut CheckedRequest) {
     if relies_on_memory(request).and_then(|statement| statement.prepared()).is_some_and(|it| it.is_reshaped()) {
         request.ask_for_metadata();
     }
 }
 
 #[inline]
-fn relies_on_memory(request: &Request) -> Option<Statement<'_>> {
+fn relies_on_memory(request: &CheckedRequest) -> Option<StatementRef<'_>> {
     let skips = request.layout().skips_metadata() && request.version() < Version::V5;
-    skips.then(|| request.executed())?.filter(|statement| statement.kind() == Kind::Select)
+    skips.then(|| request.executed())?.filter(|statement| statement.kind() == StatementKind::Select)
 }

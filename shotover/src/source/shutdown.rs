@@ -3,8 +3,8 @@
 use super::Source;
 use super::client::Client;
 use super::departure::Departure;
+use super::snapshot::MovingClient;
 use super::state::Phase;
-use super::transfer::Parcel;
 use shotover_cql::protocol::presence::Presence;
 use std::rc::Rc;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 
 impl Source {
     /// Sends each client to `successor` as it comes to rest. Those with TLS cannot go: their keys are ours.
-    pub fn move_clients(&self, successor: mpsc::UnboundedSender<Parcel>) {
+    pub fn move_clients(&self, successor: mpsc::UnboundedSender<MovingClient>) {
         self.each_client(|client| {
             if client.can_move() {
                 client.depart(Departure::Moving { to: successor.clone(), sweeps: 0 });

@@ -9,7 +9,7 @@ use std::rc::Rc;
 /// Everything that the client has told the proxy. It owns nothing of any node's.
 #[derive(Default)]
 pub(super) struct State {
-    pub stage: Stage,
+    pub stage: HandshakeStage,
     pub framing: Framing,
     pub registrations: Registrations,
     pub shapes: Shapes,
@@ -18,14 +18,14 @@ pub(super) struct State {
 }
 
 #[derive(Default, Clone)]
-pub(super) enum Stage {
+pub(super) enum HandshakeStage {
     #[default]
     AwaitingStartup,
     AwaitingLogin(Version),
     Ready(Rc<Session>),
 }
 
-impl Stage {
+impl HandshakeStage {
     pub fn version(&self) -> Option<Version> {
         match self {
             Self::AwaitingStartup => None,
@@ -44,6 +44,6 @@ pub(super) enum Phase {
     /// New requests are refused, and the connection closes when those in flight are answered.
     Draining,
     /// The client closed its side or sent an unreadable frame. Pending responses are still written.
-    Deaf,
+    ReadClosed,
     Closed,
 }

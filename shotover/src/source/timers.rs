@@ -24,7 +24,7 @@ pub(super) struct Timers {
 
 /// A client and its limits at a sweep.
 #[derive(Clone, Copy)]
-pub(super) struct Conditions {
+pub(super) struct SweepState {
     pub is_ready: bool,
     pub is_closing: bool,
     pub has_requests_in_flight: bool,
@@ -70,7 +70,7 @@ impl Timers {
     }
 
     /// `elapsed` has passed since the last call.
-    pub fn advance(&self, elapsed: Duration, client: Conditions) -> Option<Timeout> {
+    pub fn advance(&self, elapsed: Duration, client: SweepState) -> Option<Timeout> {
         let Self { idle, stalled, partial, held } = self;
         let is_waiting = client.has_requests_in_flight;
         idle.update(|idle| if is_waiting { Duration::ZERO } else { idle + elapsed });
@@ -96,7 +96,7 @@ mod tests {
     use super::*;
 
     const SECOND: Duration = Duration::from_secs(1);
-    const READY: Conditions = Conditions {
+    const READY: SweepState = SweepState {
         is_ready: true,
         is_closing: false,
         has_requests_in_flight: false,
@@ -106,7 +106,7 @@ mod tests {
     };
 
     /// With the second in which it comes.
-    fn first_timeout(held: usize, client: Conditions) -> Option<(u32, Timeout)> {
+    fn first_timeout(held: usize, client: SweepState) -> Option<(u32, Timeout)> {
         let timers = Timers::default();
         timers.note_input(held);
         (1..100).find_map(|second| Some((second, timers.advance(SECOND, client)?)))
@@ -114,9 +114,9 @@ mod tests {
 
     #[test]
     fn each_timeout_comes_when_its_limit_has_passed() {
-        let tight = Conditions { is_memory_tight: true, ..READY };
-        assert_eq!(first_timeout(0, Conditions { is_closing: true, ..READY }), Some((6, Timeout::LastRead)));
-        assert_eq!(first_timeout(0, Conditions { is_ready: false, ..READY }), Some((31, Timeout::Handshake)));
+        let tight = SweepState { is_memory_tight: true, ..READY };
+        assert_eq!(first_timeout(0, SweepState { is_closing: true, ..READY }), Some((6, Timeout::LastRead)));
+        assert_eq!(first_timeout(0, SweepState { is_ready: false, ..READY }), Some((31, Timeout::Handshake)));
         assert_eq!(first_timeout(1 << 20, tight), Some((3, Timeout::PartialRequest)));
         assert_eq!(first_timeout(1 << 20, READY), Some((61, Timeout::Idle)));
         assert_eq!(first_timeout(100, tight), Some((61, Timeout::Idle)));
@@ -124,8 +124,8 @@ mod tests {
 
     #[test]
     fn none_comes_while_the_client_waits_for_a_node() {
-        let waiting = Conditions { has_requests_in_flight: true, is_memory_tight: true, ..READY };
-        for client in [waiting, Conditions { is_ready: false, ..waiting }, Conditions { is_closing: true, ..waiting }] {
+        let waiting = SweepState { has_requests_in_flight: true, is_memory_tight: true, ..READY };
+        for client in [waiting, SweepState { is_ready: false, ..waiting }, SweepState { is_closing: true, ..waiting }] {
             assert_eq!(first_timeout(1 << 20, client), None);
         }
     }

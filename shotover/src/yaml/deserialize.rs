@@ -1,6 +1,6 @@
 //! Reads typed values from the tree. An unknown key is always a mistake, whatever the type says.
 
-use super::{Content, Mistake, Node, unknown};
+use super::{Content, Mistake, YamlNode, unknown};
 use serde::de::{self, DeserializeSeed, Deserializer, EnumAccess, MapAccess, SeqAccess, VariantAccess, Visitor};
 use std::fmt::Display;
 use std::slice::Iter;
@@ -19,7 +19,7 @@ impl de::Error for Mistake {
     }
 }
 
-impl Node {
+impl YamlNode {
     fn is_not(&self, wanted: &str) -> Mistake {
         let found = match &self.content {
             _ if self.is_null() => "nothing".into(),
@@ -61,7 +61,7 @@ macro_rules! forward {
     )*};
 }
 
-impl<'de> Deserializer<'de> for &Node {
+impl<'de> Deserializer<'de> for &YamlNode {
     type Error = Mistake;
 
     forward!(deserialize_i8 deserialize_i16 deserialize_i32 => deserialize_i64);
@@ -162,7 +162,7 @@ impl<'de> Deserializer<'de> for &Node {
     }
 }
 
-struct Items<'a>(Iter<'a, Node>);
+struct Items<'a>(Iter<'a, YamlNode>);
 
 impl<'de> SeqAccess<'de> for Items<'_> {
     type Error = Mistake;
@@ -173,9 +173,9 @@ impl<'de> SeqAccess<'de> for Items<'_> {
 }
 
 struct Entries<'a> {
-    rest: Iter<'a, (Node, Node)>,
+    rest: Iter<'a, (YamlNode, YamlNode)>,
     /// Of the key last read.
-    value: &'a Node,
+    value: &'a YamlNode,
 }
 
 impl<'de> MapAccess<'de> for Entries<'_> {
@@ -192,17 +192,17 @@ impl<'de> MapAccess<'de> for Entries<'_> {
     }
 }
 
-impl<'de> EnumAccess<'de> for &Node {
+impl<'de> EnumAccess<'de> for &YamlNode {
     type Error = Mistake;
-    type Variant = Node;
+    type Variant = YamlNode;
 
-    fn variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<(S::Value, Node), Mistake> {
+    fn variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<(S::Value, YamlNode), Mistake> {
         let (name, value) = self.variant()?;
         Ok((name.seed(seed)?, value))
     }
 }
 
-impl<'de> VariantAccess<'de> for Node {
+impl<'de> VariantAccess<'de> for YamlNode {
     type Error = Mistake;
 
     fn unit_variant(self) -> Result<(), Mistake> {

@@ -24,7 +24,7 @@ struct Position {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Node {
+pub(crate) struct YamlNode {
     at: Position,
     content: Content,
 }
@@ -36,11 +36,11 @@ enum Content {
         text: Arc<str>,
         is_plain: bool,
     },
-    List(Arc<[Node]>),
-    Map(Arc<[(Node, Node)]>),
+    List(Arc<[YamlNode]>),
+    Map(Arc<[(YamlNode, YamlNode)]>),
 }
 
-impl Node {
+impl YamlNode {
     pub fn read<T: DeserializeOwned>(&self) -> Result<T, Mistake> {
         T::deserialize(self).map_err(|mistake| mistake.or_at(self))
     }
@@ -53,29 +53,29 @@ impl Node {
         if let Content::Scalar { text, .. } = &self.content { Some(text) } else { None }
     }
 
-    pub fn items(&self) -> Option<&[Node]> {
+    pub fn items(&self) -> Option<&[YamlNode]> {
         if let Content::List(items) = &self.content { Some(items) } else { None }
     }
 
-    pub fn entries(&self) -> &[(Node, Node)] {
+    pub fn entries(&self) -> &[(YamlNode, YamlNode)] {
         if let Content::Map(entries) = &self.content { entries } else { &[] }
     }
 
-    pub fn get(&self, key: &str) -> Option<&Node> {
+    pub fn get(&self, key: &str) -> Option<&YamlNode> {
         self.entries().iter().find(|(name, _)| name.text() == Some(key)).map(|(_, value)| value)
     }
 
-    pub fn without(&self, key: &str) -> Node {
+    pub fn without(&self, key: &str) -> YamlNode {
         let Content::Map(entries) = &self.content else { return self.clone() };
         let kept = entries.iter().filter(|(name, _)| name.text() != Some(key)).cloned().collect();
-        Node { at: self.at, content: Content::Map(kept) }
+        YamlNode { at: self.at, content: Content::Map(kept) }
     }
 
     /// Reads `Name` or `Name: value`. The value is placed at the name, where a missing key is best shown.
-    pub fn variant(&self) -> Result<(&Node, Node), Mistake> {
+    pub fn variant(&self) -> Result<(&YamlNode, YamlNode), Mistake> {
         match (&self.content, self.entries()) {
-            (Content::Scalar { .. }, _) => Ok((self, Node { at: self.at, content: Content::null() })),
-            (_, [(name, value)]) => Ok((name, Node { at: name.at, ..value.clone() })),
+            (Content::Scalar { .. }, _) => Ok((self, YamlNode { at: self.at, content: Content::null() })),
+            (_, [(name, value)]) => Ok((name, YamlNode { at: name.at, ..value.clone() })),
             (_, [(first, _), (second, _), ..]) => {
                 let (first, name) = (first.text().unwrap_or_default(), second.text().unwrap_or_default());
                 Err(second.mistake(format_args!("`{name}` cannot stand beside `{first}`; check its indentation")))
@@ -86,10 +86,11 @@ impl Node {
 
     /// The values of every key that ends in `_path` or `_file`.
     pub fn files(&self) -> Vec<&str> {
-        let names_a_file = |key: &Node| key.text().is_some_and(|key| key.ends_with("_path") || key.ends_with("_file"));
+        let names_a_file =
+            |key: &YamlNode| key.text().is_some_and(|key| key.ends_with("_path") || key.ends_with("_file"));
         let named = self.entries().iter().filter(|(key, value)| names_a_file(key) && !value.is_null());
         let children = self.items().unwrap_or_default().iter().chain(self.entries().iter().map(|(_, value)| value));
-        named.filter_map(|(_, value)| value.text()).chain(children.flat_map(Node::files)).collect()
+        named.filter_map(|(_, value)| value.text()).chain(children.flat_map(YamlNode::files)).collect()
     }
 
     fn is_null(&self) -> bool {
@@ -111,7 +112,7 @@ pub(crate) struct Mistake {
 }
 
 impl Mistake {
-    fn or_at(self, node: &Node) -> Self {
+    fn or_at(self, node: &YamlNode) -> Self {
         Self { at: self.at.or(Some(node.at)), ..self }
     }
 }
@@ -153,7 +154,7 @@ impl Document {
     }
 
     /// With `${NAME}` filled in from the environment.
-    pub fn parse(&self) -> Result<Node> {
+    pub fn parse(&self) -> Result<YamlNode> {
         let look_up = |name: &str| std::env::var(name).ok();
         parse::tree(&self.text, |text| variables::fill_in(text, look_up)).map_err(|mistakes| self.explain(mistakes))
     }

@@ -1,16 +1,19 @@
 //! Builds the tree from the parser's events, following aliases and merge keys.
 
 use super::variables::VariableError;
-use super::{Content, Mistake, Node, Position};
+use super::{Content, Mistake, Position, YamlNode};
 use crate::seam::HashMap;
 use saphyr_parser::{Event, Marker, Parser, ScalarStyle, StrInput};
 
-const DEEPEST: usize = 64;
+const MAX_DEPTH: usize = 64;
 /// With aliases expanded. A few lines of them can stand for billions of values.
-const MOST_NODES: usize = 200_000;
+const MAX_NODES: usize = 200_000;
 
 /// `fill_in` is applied to every value, and to no key.
-pub(super) fn tree(text: &str, fill_in: impl Fn(&str) -> Result<String, VariableError>) -> Result<Node, Vec<Mistake>> {
+pub(super) fn tree(
+    text: &str,
+    fill_in: impl Fn(&str) -> Result<String, VariableError>,
+) -> Result<YamlNode, Vec<Mistake>> {
     let events = Parser::new_from_str(text);
     let mut reader = Reader { events, fill_in, anchors: HashMap::default(), nodes: 0, mistakes: Vec::new() };
     match reader.document() {
@@ -23,7 +26,7 @@ struct Reader<'t, F> {
     events: Parser<'t, StrInput<'t>>,
     fill_in: F,
     /// Each with the number of nodes in it.
-    anchors: HashMap<usize, (Node, usize)>,
+    anchors: HashMap<usize, (YamlNode, usize)>,
     nodes: usize,
     /// Those after which reading can go on.
     mistakes: Vec<Mistake>,
@@ -46,8 +49,8 @@ impl<'t, F: Fn(&str) -> Result<String, VariableError>> Reader<'t, F> {
         }
     }
 
-    fn document(&mut self) -> Result<Node, Mistake> {
-        let mut root = Node { at: Position { line: 1, column: 1 }, content: Content::null() };
+    fn document(&mut self) -> Result<YamlNode, Mistake> {
+        let mut root = YamlNode { at: Position { line: 1, column: 1 }, content: Content::null() };
         loop {
             match self.next()? {
                 (Event::StreamEnd, _) => return Ok(root),
@@ -61,11 +64,11 @@ impl<'t, F: Fn(&str) -> Result<String, VariableError>> Reader<'t, F> {
         }
     }
 
-    fn node(&mut self, event: Event<'t>, at: Position, depth: usize) -> Result<Node, Mistake> {
+    fn node(&mut self, event: Event<'t>, at: Position, depth: usize) -> Result<YamlNode, Mistake> {
         let before = self.nodes;
         self.nodes += 1;
-        if depth > DEEPEST || self.nodes > MOST_NODES {
-            return Err(mistake(at, format!("more than {DEEPEST} levels or {MOST_NODES} values, counting aliases")));
+        if depth > MAX_DEPTH || self.nodes > MAX_NODES {
+            return Err(mistake(at, format!("more than {MAX_DEPTH} levels or {MAX_NODES} values, counting aliases")));
         }
         let (content, anchor, tag) = match event {
             Event::Alias(anchor) => {
@@ -88,7 +91,7 @@ impl<'t, F: Fn(&str) -> Result<String, VariableError>> Reader<'t, F> {
         if let Some(tag) = tag.filter(|tag| !tag.is_yaml_core_schema() && !tag.suffix.is_empty() && tag.suffix != "!") {
             self.mistakes.push(mistake(at, format!("tags are not used; write `{0}:` for `!{0}`", tag.suffix)));
         }
-        let node = Node { at, content };
+        let node = YamlNode { at, content };
         if anchor != 0 {
             self.anchors.insert(anchor, (node.clone(), self.nodes - before));
         }
@@ -106,27 +109,29 @@ impl<'t, F: Fn(&str) -> Result<String, VariableError>> Reader<'t, F> {
     }
 
     fn map(&mut self, depth: usize) -> Result<Content, Mistake> {
-        let (mut entries, mut merged) = (Vec::<(Node, Node)>::new(), Vec::new());
-        let has = |entries: &[(Node, Node)], key: &Node| entries.iter().any(|(other, _)| other.text() == key.text());
+        let (mut entries, mut merged) = (Vec::<(YamlNode, YamlNode)>::new(), Vec::new());
+        let has = |entries: &[(YamlNode, YamlNode)], key: &YamlNode| {
+            entries.iter().any(|(other, _)| other.text() == key.text())
+        };
         loop {
             let key = match self.next()? {
                 (Event::MappingEnd, _) => break,
                 (Event::Scalar(text, ..), at) => {
-                    Node { at, content: Content::Scalar { text: text.into(), is_plain: false } }
+                    YamlNode { at, content: Content::Scalar { text: text.into(), is_plain: false } }
                 }
                 (_, at) => return Err(mistake(at, "a key must be a name")),
             };
             let (event, at) = self.next()?;
             let value = self.node(event, at, depth)?;
             // The parser places a missing value at whatever comes next.
-            let value = if value.is_null() { Node { at: key.at, ..value } } else { value };
+            let value = if value.is_null() { YamlNode { at: key.at, ..value } } else { value };
             match key.text().unwrap_or_default() {
                 "<<" => {
                     let maps = value.items().unwrap_or(std::slice::from_ref(&value));
                     if maps.iter().any(|map| !matches!(map.content, Content::Map(_))) {
                         self.mistakes.push(key.mistake("`<<` merges a map, or a list of maps"));
                     }
-                    merged.extend(maps.iter().flat_map(Node::entries).cloned());
+                    merged.extend(maps.iter().flat_map(YamlNode::entries).cloned());
                 }
                 name if has(&entries, &key) => self.mistakes.push(key.mistake(format_args!("`{name}` is given twice"))),
                 _ => entries.push((key, value)),

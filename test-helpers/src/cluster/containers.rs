@@ -5,7 +5,7 @@
 
 use super::config::NodeHome;
 use super::host::{Action, Host};
-use super::{START_PATIENCE, Version, image};
+use super::{START_TIMEOUT, Version, image};
 use crate::janitor::Janitor;
 use crate::tools::{run, try_run};
 use docker_compose_runner::{DockerCompose, Image};
@@ -105,7 +105,7 @@ impl Host for Containers {
             run(docker(&["compose", "--file", path, "up", "--detach"]).args(added));
         } else {
             // The runner polls without pause, so it only waits for a first line and leaves the rest to us.
-            let waiter = Image { name: self.image, log_regex_to_wait_for: "INFO", timeout: START_PATIENCE };
+            let waiter = Image { name: self.image, log_regex_to_wait_for: "INFO", timeout: START_TIMEOUT };
             *compose = Some(DockerCompose::new(Vec::leak(vec![waiter]), |_| {}, path));
         }
     }

@@ -37,7 +37,7 @@ pub const SUPERUSER: &str = "cassandra";
 pub const SUPERUSER_IDENTITY: &str = "spiffe://test/superuser";
 
 /// Several clusters may be starting at once, on two cores.
-const START_PATIENCE: Duration = Duration::from_secs(600);
+const START_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -230,7 +230,7 @@ impl Cluster {
     async fn end(&self, index: usize, action: Action) {
         self.set_state(index, State::Down);
         self.on_host(move |host| host.act(index, action)).await;
-        let mut deadline = Deadline::after(START_PATIENCE);
+        let mut deadline = Deadline::after(START_TIMEOUT);
         while self.on_host(move |host| host.is_running(index)).await {
             assert!(deadline.pause().await, "node {index} survived {action:?}");
         }
@@ -242,7 +242,7 @@ impl Cluster {
     /// Waits until the running nodes serve CQL, see each other as up and agree on the schema.
     async fn wait_until_settled(&self) {
         let running = self.running();
-        let mut deadline = Deadline::after(START_PATIENCE);
+        let mut deadline = Deadline::after(START_TIMEOUT);
         for Member { node, home, relay, .. } in &running {
             self.wait_for_log(node.index, home, &mut deadline, NodeLog::serves_cql).await;
             relay.iter().for_each(Relay::open);

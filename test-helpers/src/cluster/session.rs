@@ -17,7 +17,7 @@ impl Cluster {
     pub async fn session(&self) -> Session {
         let nodes: Vec<Node> = self.running().into_iter().map(|member| member.node).collect();
         let builder = self.session_builder(&nodes);
-        let mut deadline = Deadline::after(wait::PATIENCE);
+        let mut deadline = Deadline::after(wait::TIMEOUT);
         loop {
             match builder.build().await {
                 Ok(session) => return session,
@@ -35,7 +35,7 @@ impl Cluster {
 
     /// Drivers and the proxy learn the ring from the peers tables, which lag behind gossip.
     pub(super) async fn wait_until_all_know_the_ring(&self) {
-        let mut deadline = Deadline::after(wait::PATIENCE);
+        let mut deadline = Deadline::after(wait::TIMEOUT);
         for member in self.running() {
             while let Err(error) = self.check_view_of(&member.node).await {
                 assert!(deadline.pause().await, "node {} did not settle: {error}", member.node.index);
@@ -64,7 +64,7 @@ impl Cluster {
             .flat_map(|node| [node.address, node.direct_address].map(|from| (from, node.direct_address)))
             .collect();
         let allowed = nodes.iter().flat_map(|node| [node.address, node.direct_address]);
-        let profile = ExecutionProfile::builder().request_timeout(Some(wait::PATIENCE)).build();
+        let profile = ExecutionProfile::builder().request_timeout(Some(wait::TIMEOUT)).build();
         // A node that starts with an authenticator of its own may go by certificates, and has no role for ours yet.
         let issuer = self.authority.as_ref().filter(|_| !self.spec.settings.contains_key("authenticator"));
         let tls = issuer.map(|issuer| issuer.client_config(Some(&issuer.issue_spiffe(super::SUPERUSER_IDENTITY))));

@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 const CONNECT_TIMEOUT_MS: u32 = 10_000;
 pub(super) const TOPOLOGY_FILE: &str = "topology.yaml";
-pub(super) const HANDOVER_SOCKET: &str = "handover.sock";
+pub(super) const UPGRADE_SOCKET: &str = "upgrade.sock";
 
 /// One entry of `shotover_nodes`.
 #[derive(Clone, Debug, Serialize)]
@@ -203,7 +203,7 @@ impl ProxyBuilder {
             None => {}
         }
         if self.upgradable {
-            command.arg("--hotreload-socket").arg(janitor.folder().join(HANDOVER_SOCKET));
+            command.arg("--hotreload-socket").arg(janitor.folder().join(UPGRADE_SOCKET));
         }
         for inherited in ["RUST_LOG", "SHOTOVER_USERNAME", "SHOTOVER_PASSWORD"] {
             command.env_remove(inherited);

@@ -1,6 +1,6 @@
 //! Changing a proxy while it runs: reloading its files, and replacing its process.
 
-use super::builder::{HANDOVER_SOCKET, TOPOLOGY_FILE};
+use super::builder::{TOPOLOGY_FILE, UPGRADE_SOCKET};
 use super::{LogLine, Proxy, ProxyBuilder, Signal};
 use crate::wait;
 use std::path::PathBuf;
@@ -13,8 +13,8 @@ impl Proxy {
         self.janitor.folder().join(TOPOLOGY_FILE)
     }
 
-    pub fn handover_socket(&self) -> PathBuf {
-        self.janitor.folder().join(HANDOVER_SOCKET)
+    pub fn upgrade_socket(&self) -> PathBuf {
+        self.janitor.folder().join(UPGRADE_SOCKET)
     }
 
     /// Changes its files, and tells it nothing.

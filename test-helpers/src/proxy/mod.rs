@@ -83,7 +83,7 @@ impl Proxy {
 
     async fn wait_for_line(&self, text: &str, qualifies: fn(&LogLine) -> bool) -> LogLine {
         self.allow(text);
-        let mut deadline = Deadline::after(wait::PATIENCE);
+        let mut deadline = Deadline::after(wait::TIMEOUT);
         loop {
             let had_exited = self.has_exited();
             if let Some(line) = self.log().into_iter().find(|line| qualifies(line) && line.message.contains(text)) {

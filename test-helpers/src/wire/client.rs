@@ -30,7 +30,7 @@ pub struct Connector {
     driver_name: Option<&'static str>,
     tls: Option<Arc<ClientConfig>>,
     resets: bool,
-    patience: Duration,
+    max_wait: Duration,
 }
 
 impl Connector {
@@ -66,8 +66,8 @@ impl Connector {
     }
 
     /// How long any one read or write may take: a minute unless set.
-    pub fn patience(self, patience: Duration) -> Connector {
-        Connector { patience, ..self }
+    pub fn max_wait(self, max_wait: Duration) -> Connector {
+        Connector { max_wait, ..self }
     }
 
     /// Connects and completes the handshake.
@@ -85,12 +85,12 @@ impl Connector {
 
     /// Connects, with TLS if asked for, and sends no CQL.
     pub async fn open(&self) -> Result<Client> {
-        let socket = timeout(self.patience, self.dial()).await.context("connecting timed out")?;
+        let socket = timeout(self.max_wait, self.dial()).await.context("connecting timed out")?;
         Ok(Client {
             socket: socket.with_context(|| format!("connecting to {}", self.address))?,
             version: self.version,
             driver_name: self.driver_name,
-            patience: self.patience,
+            max_wait: self.max_wait,
             encoder: Encoder::default(),
             decoder: Decoder::default(),
             last_stream: 0,
@@ -123,7 +123,7 @@ pub struct Client {
     socket: Box<dyn Socket>,
     version: Version,
     driver_name: Option<&'static str>,
-    patience: Duration,
+    max_wait: Duration,
     encoder: Encoder,
     decoder: Decoder,
     last_stream: i16,
@@ -142,7 +142,7 @@ impl Client {
             driver_name: None,
             tls: None,
             resets: false,
-            patience: Duration::from_secs(60),
+            max_wait: Duration::from_secs(60),
         }
     }
 
@@ -230,7 +230,7 @@ impl Client {
             self.socket.write_all(&bytes).await?;
             self.socket.flush().await
         };
-        Ok(timeout(self.patience, write).await.context("the server stopped reading")??)
+        Ok(timeout(self.max_wait, write).await.context("the server stopped reading")??)
     }
 
     /// Ends the client's half of the connection. Replies can still be read.
@@ -288,8 +288,8 @@ impl Client {
             if let Some(envelope) = self.decoder.next_envelope()? {
                 return Reply::parse(envelope.into_owned()).map(Some);
             }
-            let read = timeout(self.patience, self.socket.read_buf(self.decoder.input())).await;
-            match read.with_context(|| format!("no reply within {:?}", self.patience))? {
+            let read = timeout(self.max_wait, self.socket.read_buf(self.decoder.input())).await;
+            match read.with_context(|| format!("no reply within {:?}", self.max_wait))? {
                 Ok(0) => return Ok(None),
                 Ok(_) => {}
                 Err(error) => match error.kind() {

@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 
 /// Beyond these bounds a returned buffer is freed.
-const MOST_SPARE_BYTES: usize = 8 << 20;
-const LARGEST_SPARE: usize = 1 << 20;
+const MAX_SPARE_BYTES: usize = 8 << 20;
+const MAX_BYTES_PER_SPARE: usize = 1 << 20;
 
 struct Spares {
     buffers: Vec<Vec<u8>>,
@@ -40,7 +40,7 @@ impl Buffer {
         }
         let mut buffer = std::mem::take(&mut self.0);
         SPARES.with_borrow_mut(|spares| {
-            if capacity <= LARGEST_SPARE && spares.bytes + capacity <= MOST_SPARE_BYTES {
+            if capacity <= MAX_BYTES_PER_SPARE && spares.bytes + capacity <= MAX_SPARE_BYTES {
                 buffer.clear();
                 spares.bytes += capacity;
                 spares.buffers.push(buffer);

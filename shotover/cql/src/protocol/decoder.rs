@@ -36,7 +36,7 @@ pub struct Decoder {
 
 /// What a decoder holds, for another with the same framing to carry on from.
 #[derive(serde::Serialize, serde::Deserialize)]
-pub struct Backlog {
+pub struct UnhandledInput {
     #[serde(with = "crate::as_base64")]
     segments: Vec<u8>,
     #[serde(with = "crate::as_base64")]
@@ -44,7 +44,7 @@ pub struct Backlog {
     to_skip: usize,
 }
 
-impl Backlog {
+impl UnhandledInput {
     pub fn size(&self) -> usize {
         self.segments.len() + self.envelopes.len()
     }
@@ -74,12 +74,12 @@ impl Decoder {
         self.segments.0.len() + self.envelopes.remainder.0.len()
     }
 
-    pub fn backlog(&self) -> Backlog {
+    pub fn backlog(&self) -> UnhandledInput {
         let Envelopes { remainder, to_skip, .. } = &self.envelopes;
-        Backlog { segments: self.segments.0.to_vec(), envelopes: remainder.0.to_vec(), to_skip: *to_skip }
+        UnhandledInput { segments: self.segments.0.to_vec(), envelopes: remainder.0.to_vec(), to_skip: *to_skip }
     }
 
-    pub fn restore(&mut self, backlog: &Backlog) {
+    pub fn restore(&mut self, backlog: &UnhandledInput) {
         self.segments.keep(&backlog.segments);
         self.envelopes.remainder.keep(&backlog.envelopes);
         self.envelopes.to_skip = backlog.to_skip;

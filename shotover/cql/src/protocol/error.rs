@@ -5,7 +5,7 @@
 mod names;
 
 use super::envelope::{Opcode, Version};
-use super::parameters::Consistency;
+use super::parameters::ConsistencyCode;
 use super::reply::Reply;
 use super::wire::Writer;
 use std::fmt;
@@ -120,14 +120,14 @@ impl Reply<'_> {
     }
 
     /// Invites a driver to resend anything, so it is only for requests that have not run.
-    pub fn unavailable(consistency: Consistency, message: impl fmt::Display) -> Self {
+    pub fn unavailable(consistency: ConsistencyCode, message: impl fmt::Display) -> Self {
         let (required, alive) = (1, 0);
         let details = Writer::default().short(consistency.0).int(required).int(alive).finish();
         Self::error_with(ErrorCode::UNAVAILABLE, message, &details).unrun()
     }
 
     /// With no replica having answered, no driver retries it by default.
-    pub fn read_timeout(consistency: Consistency, message: impl fmt::Display) -> Self {
+    pub fn read_timeout(consistency: ConsistencyCode, message: impl fmt::Display) -> Self {
         let (received, required, data_present) = (0, 1, 0);
         let details = Writer::default().short(consistency.0).int(received).int(required).raw(&[data_present]).finish();
         Self::error_with(ErrorCode::READ_TIMEOUT, message, &details)
@@ -136,7 +136,7 @@ impl Reply<'_> {
     /// For a write that may have run. A server error would not do: the Python driver resends on it.
     pub fn write_timeout(
         version: Version,
-        consistency: Consistency,
+        consistency: ConsistencyCode,
         write_type: WriteType,
         message: impl fmt::Display,
     ) -> Self {

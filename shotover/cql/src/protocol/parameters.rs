@@ -18,9 +18,9 @@ pub(super) mod flag {
 const UNSET_LENGTH: i32 = -2;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Consistency(pub u16);
+pub struct ConsistencyCode(pub u16);
 
-impl Consistency {
+impl ConsistencyCode {
     pub(super) const ONE: Self = Self(0x01);
     const SERIAL: Self = Self(0x08);
     const LOCAL_SERIAL: Self = Self(0x09);
@@ -86,7 +86,7 @@ pub fn write_values(out: &mut Writer, values: &[NamedValue]) {
 pub struct Options<'a> {
     pub page_size: Option<i32>,
     pub paging_state: Option<&'a [u8]>,
-    pub serial_consistency: Option<Consistency>,
+    pub serial_consistency: Option<ConsistencyCode>,
     pub timestamp: Option<i64>,
     /// Overrides the connection's keyspace. Only v5 defines it, but nodes act on it in every version.
     pub keyspace: Option<&'a str>,
@@ -107,7 +107,7 @@ impl<'a> Options<'a> {
             }
         }
         if has(flag::SERIAL_CONSISTENCY) {
-            options.serial_consistency = Some(Consistency::read(reader)?);
+            options.serial_consistency = Some(ConsistencyCode::read(reader)?);
         }
         if has(flag::TIMESTAMP) {
             options.timestamp = Some(reader.long()?);
@@ -126,7 +126,7 @@ impl<'a> Options<'a> {
 }
 
 pub struct Parameters<'a> {
-    pub consistency: Consistency,
+    pub consistency: ConsistencyCode,
     /// Either all have names, or none has.
     pub values: &'a [NamedValue<'a>],
     pub skips_metadata: bool,

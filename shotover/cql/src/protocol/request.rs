@@ -5,7 +5,7 @@
 //! allocates whatever length a value declares.
 
 use super::envelope::{Header, Opcode, Version, flags};
-use super::parameters::{Consistency, NamedValue, Options, Parameters, flag, read_values};
+use super::parameters::{ConsistencyCode, NamedValue, Options, Parameters, flag, read_values};
 use super::wire::{Malformed, Reader, Result, Writer};
 use std::ops::Range;
 
@@ -56,7 +56,7 @@ impl Entry {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Layout {
     pub entries: Vec<Entry>,
-    pub consistency: Consistency,
+    pub consistency: ConsistencyCode,
     /// Only of a BATCH: 0 for logged, 1 for unlogged and 2 for counters.
     pub batch_type: u8,
     flags: u32,
@@ -68,7 +68,7 @@ pub struct Layout {
 impl Layout {
     pub fn read(&mut self, header: Header, body: &[u8]) -> Result<()> {
         self.entries.clear();
-        (self.consistency, self.flags, self.options_at) = (Consistency::ONE, 0, 0);
+        (self.consistency, self.flags, self.options_at) = (ConsistencyCode::ONE, 0, 0);
         let (reader, version) = (&mut Reader::new(body), header.version);
         if header.flags & flags::CUSTOM_PAYLOAD != 0 {
             if version == Version::V3 {
@@ -163,7 +163,7 @@ impl Layout {
     /// Returns where the values are, if there are any.
     #[inline]
     fn read_parameters(&mut self, reader: &mut Reader, version: Version) -> Result<Option<usize>> {
-        self.consistency = Consistency::read(reader)?;
+        self.consistency = ConsistencyCode::read(reader)?;
         let flags = if version == Version::V5 { reader.int()? as u32 } else { reader.byte()?.into() };
         (self.flags, self.flags_at) = (flags, reader.position() - 1);
         let values_at = (flags & flag::VALUES != 0).then(|| reader.position());
@@ -179,8 +179,12 @@ impl Layout {
 /// The body of an unpaged QUERY with no values.
 pub fn query_body(version: Version, text: &str) -> Vec<u8> {
     let mut out = Writer::default();
-    let plain =
-        Parameters { consistency: Consistency::ONE, values: &[], skips_metadata: false, options: Options::default() };
+    let plain = Parameters {
+        consistency: ConsistencyCode::ONE,
+        values: &[],
+        skips_metadata: false,
+        options: Options::default(),
+    };
     plain.write(out.long_string(text), version);
     out.finish()
 }

@@ -4,12 +4,12 @@
 
 use super::cursor::Cursor;
 use super::lexer::{Class, Lexeme};
-use super::outline::Kind;
+use super::outline::StatementKind;
 use std::fmt;
 use std::str::FromStr;
 
 /// Statements that agree this far count as one.
-const MOST_PIECES: usize = 2000;
+const MAX_PIECES: usize = 2000;
 
 /// Names a statement whatever its values, spacing, comments and letter case, the same in every proxy.
 ///
@@ -19,7 +19,7 @@ const MOST_PIECES: usize = 2000;
 pub struct Fingerprint(u64);
 
 /// `keyspace` is the one that the statement acts on. It is no method, since those are part of `shotover`'s API.
-pub fn fingerprint(text: &str, kind: Kind, keyspace: Option<&str>) -> Fingerprint {
+pub fn fingerprint(text: &str, kind: StatementKind, keyspace: Option<&str>) -> Fingerprint {
     // FNV-1a, which no release of a library can change.
     let mut hash = 0xCBF2_9CE4_8422_2325_u64;
     let mut absorb = |piece: &str, folds_case: bool| {
@@ -65,19 +65,20 @@ impl TryFrom<String> for Fingerprint {
 }
 
 /// The lexemes that make a statement what it is, and `None` for each value.
-pub(super) fn pieces(text: &str, kind: Kind) -> impl Iterator<Item = Option<Lexeme>> {
-    let (mut cursor, mut previous, mut is_secret) = (Cursor::new(text), Lexeme::default(), kind == Kind::Unknown);
+pub(super) fn pieces(text: &str, kind: StatementKind) -> impl Iterator<Item = Option<Lexeme>> {
+    let (mut cursor, mut previous, mut is_secret) =
+        (Cursor::new(text), Lexeme::default(), kind == StatementKind::Unknown);
     let next = move || {
         // A password that was quoted wrongly, or not at all, would pass for a name.
         if is_secret || cursor.at_end() || cursor.at_symbol(b';') && cursor.clone().take_end() {
             return None;
         }
-        is_secret = kind == Kind::Ddl && cursor.at("password");
+        is_secret = kind == StatementKind::Ddl && cursor.at("password");
         let piece = if take_value(&mut cursor, previous, text) { None } else { Some(cursor.advance()) };
         previous = piece.unwrap_or_default();
         Some(piece)
     };
-    std::iter::from_fn(next).take(MOST_PIECES)
+    std::iter::from_fn(next).take(MAX_PIECES)
 }
 
 /// Moves past a literal or a marker. A collection, a tuple or the list of an IN is one value.
@@ -166,7 +167,7 @@ mod tests {
         let text = "SELECT * FROM t";
         assert_eq!(read(text).0, read("SELECT * FROM \"t\"").0);
         assert_ne!(read(text).0, read("SELECT * FROM \"T\"").0);
-        assert_ne!(read(text).0, fingerprint(text, Kind::Select, Some("other")));
+        assert_ne!(read(text).0, fingerprint(text, StatementKind::Select, Some("other")));
     }
 
     #[test]

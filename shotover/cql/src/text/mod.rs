@@ -25,7 +25,7 @@ pub use fingerprint::{Fingerprint, fingerprint};
 pub use key::{Bound, KeyColumn, KeyPlan};
 pub use lexer::Class;
 pub use literal::KeyType;
-pub use outline::{Kind, Outline};
+pub use outline::{Outline, StatementKind};
 pub use redact::{is_plain_name, without_values};
 pub use system_keyspace::SystemKeyspace;
 pub use target::{Extent, Target, targets};

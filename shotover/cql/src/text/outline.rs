@@ -9,7 +9,7 @@ use super::cursor::{Cursor, Term};
 use super::lexer::{Class, Lexeme};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub enum Kind {
+pub enum StatementKind {
     Select,
     Insert,
     Update,
@@ -39,7 +39,7 @@ struct Binding {
 /// Methods that take a text expect the one that was read.
 #[derive(Debug, Clone, Default)]
 pub struct Outline {
-    kind: Kind,
+    kind: StatementKind,
     keyspace: Option<Lexeme>,
     table: Option<Lexeme>,
     conditional: bool,
@@ -62,7 +62,10 @@ impl Outline {
 
         let cursor = &mut Cursor::new(text);
         self.kind = self.read_data_statement(cursor).unwrap_or_else(|| self.read_other(cursor, text));
-        let writes = matches!(self.kind, Kind::Insert | Kind::Update | Kind::Delete | Kind::Batch);
+        let writes = matches!(
+            self.kind,
+            StatementKind::Insert | StatementKind::Update | StatementKind::Delete | StatementKind::Batch
+        );
         while !cursor.at_end() {
             // IF is reserved, so it cannot be a name.
             self.conditional |= cursor.advance().is(text, "if") && writes;
@@ -70,7 +73,7 @@ impl Outline {
         self.nesting = cursor.deepest();
     }
 
-    pub fn kind(&self) -> Kind {
+    pub fn kind(&self) -> StatementKind {
         self.kind
     }
 
@@ -106,23 +109,23 @@ impl Outline {
         self.bindings.iter().find(|binding| binding.column.names(text, column))?.value
     }
 
-    fn read_data_statement(&mut self, cursor: &mut Cursor) -> Option<Kind> {
+    fn read_data_statement(&mut self, cursor: &mut Cursor) -> Option<StatementKind> {
         let kind = if cursor.take("select") {
             cursor.skip_past("from");
-            Kind::Select
+            StatementKind::Select
         } else if cursor.take("insert") {
             cursor.take("into");
-            Kind::Insert
+            StatementKind::Insert
         } else if cursor.take("update") {
-            Kind::Update
+            StatementKind::Update
         } else if cursor.take("delete") {
             cursor.skip_past("from");
-            Kind::Delete
+            StatementKind::Delete
         } else {
             return None;
         };
         (self.keyspace, self.table) = cursor.take_qualified_name();
-        if kind == Kind::Insert {
+        if kind == StatementKind::Insert {
             self.read_inserted_values(cursor);
         } else {
             cursor.skip_past("where");
@@ -131,10 +134,10 @@ impl Outline {
         Some(kind)
     }
 
-    fn read_other(&mut self, cursor: &mut Cursor, text: &str) -> Kind {
+    fn read_other(&mut self, cursor: &mut Cursor, text: &str) -> StatementKind {
         if cursor.take("begin") {
             if !cursor.at_any("batch unlogged counter transaction") {
-                return Kind::Unknown;
+                return StatementKind::Unknown;
             }
             if let Some(span) = members(text).next() {
                 let mut first = Cursor::new(&text[..span.end]);
@@ -143,26 +146,26 @@ impl Outline {
                 }
                 self.read_data_statement(&mut first);
             }
-            Kind::Batch
+            StatementKind::Batch
         } else if cursor.take("use") {
             let name = cursor.take_name().filter(|name| !name.is_reserved(text));
             self.keyspace = name.filter(|name| !name.name(text).is_empty() && cursor.take_end());
-            Kind::Use
+            StatementKind::Use
         } else if cursor.take("truncate") {
             let _ = cursor.take("table") || cursor.take("columnfamily");
             (self.keyspace, self.table) = cursor.take_qualified_name();
-            Kind::Truncate
+            StatementKind::Truncate
         } else if cursor.take("create") || cursor.take("alter") || cursor.take("drop") {
             self.read_schema_object(cursor);
-            Kind::Ddl
+            StatementKind::Ddl
         } else if cursor.at_any("grant revoke add comment security") {
-            Kind::Ddl
+            StatementKind::Ddl
         } else if cursor.at_any("describe desc") {
-            Kind::Describe
+            StatementKind::Describe
         } else if cursor.at("list") {
-            Kind::List
+            StatementKind::List
         } else {
-            Kind::Unknown
+            StatementKind::Unknown
         }
     }
 

@@ -5,11 +5,11 @@
 
 use super::fingerprint::pieces;
 use super::lexer::{Class, Lexeme};
-use super::outline::Kind;
+use super::outline::StatementKind;
 
-const LONGEST_TEXT: usize = 1000;
+const MAX_TEXT_BYTES: usize = 1000;
 /// Bounds the cost of looking for a name among the earlier ones.
-const LONGEST_COLUMN: usize = 64;
+const MAX_COLUMN_BYTES: usize = 64;
 
 const ENDS_VALUE: &str = "and where if using order group limit allow per with primary from select insert update \
     delete apply then end commit";
@@ -19,7 +19,7 @@ const AMONG_VALUES: &str = "ascii bigint blob boolean date decimal double durati
 const ROLE_OPTIONS: &str = "password hashed generated superuser nosuperuser login options access all datacenters cidrs";
 
 /// The statement on one line, with `?` for each value. It is cut short if it is long.
-pub fn without_values(text: &str, kind: Kind) -> String {
+pub fn without_values(text: &str, kind: StatementKind) -> String {
     let mut pieces: Vec<_> = pieces(text, kind).collect();
     if let Some(stray) = stray_role_option(&pieces, text).or_else(|| stray_value(&pieces, text, kind)) {
         pieces.splice(stray.., [None]);
@@ -33,24 +33,24 @@ pub fn without_values(text: &str, kind: Kind) -> String {
             | (_, Some(Class::Symbol(b')' | b']' | b',' | b'.' | b';'))) => true,
             (Some(Class::Symbol(b'<' | b'>' | b'!' | b'+' | b'-')), Some(Class::Symbol(b'='))) => true,
             (_, Some(Class::Symbol(b'['))) => follows_name,
-            (_, Some(Class::Symbol(b'('))) => follows_name && kind != Kind::Insert,
+            (_, Some(Class::Symbol(b'('))) => follows_name && kind != StatementKind::Insert,
             _ => shown.is_empty(),
         };
         shown.push_str(if is_attached { "" } else { " " });
         let source = piece.map_or("?", |piece| piece.source(text));
-        let source = &source[..source.floor_char_boundary(LONGEST_TEXT)];
+        let source = &source[..source.floor_char_boundary(MAX_TEXT_BYTES)];
         match piece {
             Some(word) if is_keyword(word) => shown.push_str(&source.to_ascii_uppercase()),
             Some(word) if word.class == Class::Word => shown.push_str(&source.to_ascii_lowercase()),
             _ => shown.push_str(source),
         }
-        if shown.len() > LONGEST_TEXT {
-            shown.truncate(shown.floor_char_boundary(LONGEST_TEXT));
+        if shown.len() > MAX_TEXT_BYTES {
+            shown.truncate(shown.floor_char_boundary(MAX_TEXT_BYTES));
             return shown + "…";
         }
         previous = piece;
     }
-    if kind == Kind::Unknown { "(not CQL that the proxy knows)".into() } else { shown }
+    if kind == StatementKind::Unknown { "(not CQL that the proxy knows)".into() } else { shown }
 }
 
 fn is_keyword(word: Lexeme, text: &str) -> bool {
@@ -75,13 +75,13 @@ fn stray_role_option(pieces: &[Option<Lexeme>], text: &str) -> Option<usize> {
 }
 
 /// The first name where a value belongs, unless it is a function, a type, or a column as in `c = c + 1`.
-fn stray_value(pieces: &[Option<Lexeme>], text: &str, kind: Kind) -> Option<usize> {
+fn stray_value(pieces: &[Option<Lexeme>], text: &str, kind: StatementKind) -> Option<usize> {
     let is_symbol = |index: usize, symbol| {
         pieces.get(index).is_some_and(|piece| piece.is_some_and(|it| it.class == Class::Symbol(symbol)))
     };
     let starts_value = match kind {
-        Kind::Ddl | Kind::List => "",
-        Kind::Select => "in contains like between",
+        StatementKind::Ddl | StatementKind::List => "",
+        StatementKind::Select => "in contains like between",
         _ => "in contains between values json",
     };
     // Few columns have such a name, and many values do.
@@ -95,7 +95,7 @@ fn stray_value(pieces: &[Option<Lexeme>], text: &str, kind: Kind) -> Option<usiz
             Class::Symbol(b'[') => (depth, value) = (depth + 1, value.or(Some(depth + 1))),
             Class::Symbol(b')' | b']') => (depth, value) = (depth - 1, value.filter(|&began| began < depth)),
             Class::Symbol(b',' | b';') => value = value.filter(|&began| began < depth),
-            Class::Symbol(b'<' | b'>') if kind == Kind::Ddl => {}
+            Class::Symbol(b'<' | b'>') if kind == StatementKind::Ddl => {}
             Class::Symbol(b'=' | b'<' | b'>') => value = value.or(Some(depth)),
             _ if lexeme.is_any(text, starts_value) => {
                 (value, is_lower_bound) = (value.or(Some(depth)), lexeme.is(text, "between"));
@@ -106,7 +106,7 @@ fn stray_value(pieces: &[Option<Lexeme>], text: &str, kind: Kind) -> Option<usiz
                     is_symbol(index + 1, b'(') || is_symbol(index + 1, b'.') && is_symbol(index + 3, b'(');
                 let name = lexeme.source(text);
                 let is_column = || {
-                    name.len() <= LONGEST_COLUMN
+                    name.len() <= MAX_COLUMN_BYTES
                         && pieces[..index].iter().flatten().any(|it| it.source(text).eq_ignore_ascii_case(name))
                 };
                 if !(is_function || is_keyword(lexeme, text) || lexeme.is_any(text, AMONG_VALUES) || is_column()) {

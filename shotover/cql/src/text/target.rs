@@ -5,7 +5,7 @@
 use super::batch::members;
 use super::cursor::Cursor;
 use super::lexer::Class;
-use super::outline::{Kind, Outline};
+use super::outline::{Outline, StatementKind};
 use smallvec::{SmallVec, smallvec};
 use std::borrow::Cow;
 
@@ -20,7 +20,7 @@ pub enum Extent {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Target<'t> {
-    pub kind: Kind,
+    pub kind: StatementKind,
     /// `None` for the current one.
     pub keyspace: Option<Cow<'t, str>>,
     pub table: Option<Cow<'t, str>>,
@@ -31,12 +31,12 @@ pub fn targets<'t>(text: &'t str, outline: &Outline) -> SmallVec<[Target<'t>; 1]
     let kind = outline.kind();
     let named = Target { kind, keyspace: outline.keyspace(text), table: outline.table(text), extent: Extent::Named };
     match kind {
-        Kind::Batch => {
+        StatementKind::Batch => {
             let members = members(text).map(|span| &text[span]);
             members.flat_map(|member| targets(member, &Outline::of(member))).collect()
         }
-        Kind::Ddl | Kind::Describe | Kind::List => of_administration(text, named),
-        Kind::Use => smallvec![named],
+        StatementKind::Ddl | StatementKind::Describe | StatementKind::List => of_administration(text, named),
+        StatementKind::Use => smallvec![named],
         _ if named.table.is_some() => smallvec![named],
         _ => smallvec![Target { extent: Extent::Anything, ..named }],
     }
@@ -48,7 +48,7 @@ fn of_administration<'t>(text: &'t str, named: Target<'t>) -> SmallVec<[Target<'
     if verb.is_any(text, "create alter drop add") {
         return of_definition(text, cursor, verb.is(text, "create"), named);
     }
-    if named.kind != Kind::Describe {
+    if named.kind != StatementKind::Describe {
         cursor.skip_past("on");
     }
     let mut phrase = phrase(text, &mut cursor);
@@ -58,7 +58,7 @@ fn of_administration<'t>(text: &'t str, named: Target<'t>) -> SmallVec<[Target<'
     }
     let Some(mut path) = phrase.pop() else { return smallvec![named] };
     // Only a change reaches the tables of a keyspace.
-    let wide = |extent| if named.kind == Kind::Ddl { extent } else { Extent::Named };
+    let wide = |extent| if named.kind == StatementKind::Ddl { extent } else { Extent::Named };
     let noun = phrase.last().map(|words| &*words[0]);
     if matches!(noun, Some("column" | "field")) {
         path.pop();
@@ -66,7 +66,7 @@ fn of_administration<'t>(text: &'t str, named: Target<'t>) -> SmallVec<[Target<'
     let (name, keyspace) = (path.pop(), path.pop());
     let (keyspace, table, extent) = match noun {
         // `DESCRIBE name` takes a keyspace or a table.
-        None if named.kind == Kind::Describe && keyspace.is_none() => {
+        None if named.kind == StatementKind::Describe && keyspace.is_none() => {
             return smallvec![Target { keyspace: name.clone(), ..named.clone() }, Target { table: name, ..named }];
         }
         None | Some("table" | "columnfamily" | "view" | "column") => (keyspace, name, Extent::Named),
@@ -81,9 +81,9 @@ fn of_administration<'t>(text: &'t str, named: Target<'t>) -> SmallVec<[Target<'
 
 /// The names up to the next clause, each split at its dots: `TABLE shop.orders` gives two.
 fn phrase<'t>(text: &'t str, cursor: &mut Cursor) -> Vec<Vec<Cow<'t, str>>> {
-    const LONGEST: usize = 8;
+    const MAX_WORDS: usize = 8;
     let mut phrase = Vec::new();
-    while phrase.len() < LONGEST
+    while phrase.len() < MAX_WORDS
         && !cursor.at_any("to from of norecursive is with")
         && let Some(first) = cursor.take_name()
     {

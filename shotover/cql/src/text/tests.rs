@@ -10,7 +10,7 @@ fn text_key(text: &str) -> Option<String> {
     key(text, &[("k", "text")], &DIGITS).map(|key| String::from_utf8(key).unwrap())
 }
 
-fn summary(text: &str) -> (Kind, String) {
+fn summary(text: &str) -> (StatementKind, String) {
     let outline = Outline::of(text);
     let (keyspace, table) = (outline.keyspace(text), outline.table(text));
     (outline.kind(), format!("{}/{}", keyspace.unwrap_or_default(), table.unwrap_or_default()))
@@ -19,27 +19,27 @@ fn summary(text: &str) -> (Kind, String) {
 #[test]
 fn finds_kind_keyspace_and_table() {
     for (text, kind, names) in [
-        ("SELECT * FROM Ks.Tbl", Kind::Select, "ks/tbl"),
-        (r#"select "from", 'from x' from "K""s" . "T""#, Kind::Select, "K\"s/T"),
-        ("select $$ ' from a $$ /* from b */ -- from c\r from // d\n key.values", Kind::Select, "key/values"),
-        ("INSERT INTO json JSON ?", Kind::Insert, "/json"),
-        ("update ks.t using ttl 1 set a = 1", Kind::Update, "ks/t"),
-        ("DELETE m['from'] FROM t", Kind::Delete, "/t"),
-        ("BEGIN UNLOGGED BATCH USING TIMESTAMP 1 DELETE FROM a.b; UPDATE c.d", Kind::Batch, "a/b"),
-        ("TRUNCATE TABLE ks.t", Kind::Truncate, "ks/t"),
-        ("truncate t", Kind::Truncate, "/t"),
-        ("CREATE KEYSPACE IF NOT EXISTS ks WITH x = 1", Kind::Ddl, "ks/"),
-        ("DROP MATERIALIZED VIEW IF EXISTS ks.v", Kind::Ddl, "ks/v"),
-        ("CREATE CUSTOM INDEX ON ks.t (a)", Kind::Ddl, "ks/t"),
-        ("CREATE INDEX i ON ks.t (a)", Kind::Ddl, "ks/t"),
-        ("CREATE OR REPLACE FUNCTION ks.f ()", Kind::Ddl, "ks/"),
-        ("ALTER ROLE r WITH LOGIN = true", Kind::Ddl, "/"),
-        ("GRANT SELECT ON ks.t TO r", Kind::Ddl, "/"),
-        ("desc cluster", Kind::Describe, "/"),
-        ("LIST ROLES", Kind::List, "/"),
-        ("selected from t", Kind::Unknown, "/"),
-        ("-- use ks", Kind::Unknown, "/"),
-        ("", Kind::Unknown, "/"),
+        ("SELECT * FROM Ks.Tbl", StatementKind::Select, "ks/tbl"),
+        (r#"select "from", 'from x' from "K""s" . "T""#, StatementKind::Select, "K\"s/T"),
+        ("select $$ ' from a $$ /* from b */ -- from c\r from // d\n key.values", StatementKind::Select, "key/values"),
+        ("INSERT INTO json JSON ?", StatementKind::Insert, "/json"),
+        ("update ks.t using ttl 1 set a = 1", StatementKind::Update, "ks/t"),
+        ("DELETE m['from'] FROM t", StatementKind::Delete, "/t"),
+        ("BEGIN UNLOGGED BATCH USING TIMESTAMP 1 DELETE FROM a.b; UPDATE c.d", StatementKind::Batch, "a/b"),
+        ("TRUNCATE TABLE ks.t", StatementKind::Truncate, "ks/t"),
+        ("truncate t", StatementKind::Truncate, "/t"),
+        ("CREATE KEYSPACE IF NOT EXISTS ks WITH x = 1", StatementKind::Ddl, "ks/"),
+        ("DROP MATERIALIZED VIEW IF EXISTS ks.v", StatementKind::Ddl, "ks/v"),
+        ("CREATE CUSTOM INDEX ON ks.t (a)", StatementKind::Ddl, "ks/t"),
+        ("CREATE INDEX i ON ks.t (a)", StatementKind::Ddl, "ks/t"),
+        ("CREATE OR REPLACE FUNCTION ks.f ()", StatementKind::Ddl, "ks/"),
+        ("ALTER ROLE r WITH LOGIN = true", StatementKind::Ddl, "/"),
+        ("GRANT SELECT ON ks.t TO r", StatementKind::Ddl, "/"),
+        ("desc cluster", StatementKind::Describe, "/"),
+        ("LIST ROLES", StatementKind::List, "/"),
+        ("selected from t", StatementKind::Unknown, "/"),
+        ("-- use ks", StatementKind::Unknown, "/"),
+        ("", StatementKind::Unknown, "/"),
     ] {
         assert_eq!(summary(text), (kind, names.into()), "{text}");
     }
@@ -97,12 +97,12 @@ fn use_has_a_keyspace_only_where_cassandra_accepts_the_syntax() {
     for (text, names) in
         [("use k;;", "k/"), ("USE /*/ */ K", "k/"), ("use\"K\"--\n", "K/"), ("use default", "default/")]
     {
-        assert_eq!(summary(text), (Kind::Use, names.into()), "{text}");
+        assert_eq!(summary(text), (StatementKind::Use, names.into()), "{text}");
     }
     for text in
         ["use", "use k -- c", "use \"\"", "use view", "use a b", "use a.b", "use 'a'", "use \"a", "use a; use b"]
     {
-        assert_eq!(summary(text), (Kind::Use, "/".into()), "{text}");
+        assert_eq!(summary(text), (StatementKind::Use, "/".into()), "{text}");
     }
 }
 
@@ -241,7 +241,7 @@ proptest! {
             _ => word.into(),
         };
         let text: String = words.zip(gaps.iter().cycle()).map(|(word, gap)| spell(word) + gap).collect();
-        prop_assert_eq!(summary(&text), (Kind::Update, "ks/t".into()));
+        prop_assert_eq!(summary(&text), (StatementKind::Update, "ks/t".into()));
         prop_assert_eq!(text_key(&text), Some(format!("x{content}")));
         prop_assert!(!Outline::of(&text).is_conditional());
     }

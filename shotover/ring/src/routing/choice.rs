@@ -13,7 +13,7 @@ const SLOWER: f32 = 2.0;
 const FAR_SLOWER: f32 = 4.0;
 
 #[derive(Clone, Copy)]
-pub struct Candidate<'a> {
+pub struct NodeState<'a> {
     pub is_up: bool,
     pub in_rack: bool,
     pub load: &'a Load,
@@ -21,7 +21,7 @@ pub struct Candidate<'a> {
 
 /// What a request asks of the node that gets it. Nodes are indices, as in the ring.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Wish<'a> {
+pub enum RoutePreference<'a> {
     AnyNode,
     /// The quickest of these.
     Replica(&'a [u16]),
@@ -31,7 +31,7 @@ pub enum Wish<'a> {
 
 /// The nodes that may be used at all: those of the data center, and the proxy's rack among them.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Reach {
+pub struct EligibleNodes {
     pub rack: Vec<u16>,
     pub data_center: Vec<u16>,
 }
@@ -51,26 +51,26 @@ impl Chooser {
     #[inline]
     pub fn choose<'a>(
         &mut self,
-        wish: Wish,
-        reach: &Reach,
+        preference: RoutePreference,
+        eligible: &EligibleNodes,
         now: Instant,
-        candidate: impl Fn(u16) -> Option<Candidate<'a>>,
+        state_of: impl Fn(u16) -> Option<NodeState<'a>>,
     ) -> Option<u16> {
-        let live = |node| candidate(node).filter(|candidate| candidate.is_up);
-        let wished = match wish {
-            Wish::AnyNode => None,
-            Wish::Replica(replicas) => self.best_replica(replicas, now, live),
-            Wish::FirstOf(nodes) => nodes.iter().copied().find(|&node| live(node).is_some()),
+        let live = |node| state_of(node).filter(|state_of| state_of.is_up);
+        let preferred = match preference {
+            RoutePreference::AnyNode => None,
+            RoutePreference::Replica(replicas) => self.best_replica(replicas, now, live),
+            RoutePreference::FirstOf(nodes) => nodes.iter().copied().find(|&node| live(node).is_some()),
         };
         // Even with every replica out of our sight, another node may still reach one.
-        wished
-            .or_else(|| self.next_in_turn(&reach.rack, |node| live(node).is_some()))
-            .or_else(|| self.next_in_turn(&reach.data_center, |node| live(node).is_some()))
+        preferred
+            .or_else(|| self.next_in_turn(&eligible.rack, |node| live(node).is_some()))
+            .or_else(|| self.next_in_turn(&eligible.data_center, |node| live(node).is_some()))
     }
 
     /// For when every node is out: one that passes `untried`, in the hope that it is back.
-    pub fn last_resort(&mut self, reach: &Reach, untried: impl Fn(u16) -> bool) -> Option<u16> {
-        self.next_in_turn(&reach.data_center, untried)
+    pub fn last_resort(&mut self, eligible: &EligibleNodes, untried: impl Fn(u16) -> bool) -> Option<u16> {
+        self.next_in_turn(&eligible.data_center, untried)
     }
 
     #[inline]
@@ -78,7 +78,7 @@ impl Chooser {
         &mut self,
         replicas: &[u16],
         now: Instant,
-        live: impl Fn(u16) -> Option<Candidate<'a>>,
+        live: impl Fn(u16) -> Option<NodeState<'a>>,
     ) -> Option<u16> {
         let mut best = |in_rack: bool| {
             let eligible = |&node: &u16| live(node).filter(|it| it.in_rack == in_rack).map(|it| (node, it.load));

@@ -10,7 +10,7 @@ mod ring;
 #[cfg(test)]
 mod tests;
 
-pub use choice::{Candidate, Chooser, Reach, Wish};
+pub use choice::{Chooser, EligibleNodes, NodeState, RoutePreference};
 pub use load::Load;
 pub use replication::Replication;
-pub use ring::{Member, Ring, Token};
+pub use ring::{NodeRow, Ring, Token};

@@ -11,7 +11,7 @@ use super::replication::{Factor, Replication};
 const MAX_LISTED_REPLICAS: usize = 32;
 
 /// What placement needs to know about a member.
-pub(super) struct Site {
+pub(super) struct NodePlace {
     /// In the local data center, and the owner of at least one token.
     pub is_local: bool,
     /// A number below the count of members, shared by the members of one rack.
@@ -44,18 +44,18 @@ pub(super) struct Placement {
 
 impl Placement {
     /// `owners` holds, in ring order, the index in `sites` of each token's owner.
-    pub fn build(rule: Rule, owners: &[u16], sites: &[Site]) -> Placement {
-        let local_nodes = sites.iter().filter(|site| site.is_local).count();
+    pub fn build(rule: Rule, owners: &[u16], places: &[NodePlace]) -> Placement {
+        let local_nodes = places.iter().filter(|place| place.is_local).count();
         let row_length = 1 + rule.factor.full.min(local_nodes).min(MAX_LISTED_REPLICAS);
         let mut rows = vec![0; owners.len() * row_length].into_boxed_slice();
 
-        let mut walker = Walker::new(rule, sites);
+        let mut walker = Walker::new(rule, places);
         let (mut replicas, mut next) = (Vec::new(), Vec::new());
         walker.walk(owners.iter().copied(), &mut next);
         for (owner, row) in owners.iter().zip(rows.chunks_exact_mut(row_length)).rev() {
             walker.walk([*owner].into_iter().chain(next.iter().copied()), &mut replicas);
             let full = replicas.iter().take(rule.factor.full);
-            let listed = full.filter(|node| sites[usize::from(**node)].is_local);
+            let listed = full.filter(|node| places[usize::from(**node)].is_local);
             for (slot, node) in (1..row_length).zip(listed) {
                 row[slot] = *node;
                 row[0] += 1;
@@ -73,7 +73,7 @@ impl Placement {
 
 struct Walker<'s> {
     rule: Rule,
-    sites: &'s [Site],
+    places: &'s [NodePlace],
     /// How many replicas have to share a rack with another.
     repeats: usize,
     node_taken: Vec<bool>,
@@ -81,16 +81,16 @@ struct Walker<'s> {
 }
 
 impl<'s> Walker<'s> {
-    fn new(rule: Rule, sites: &'s [Site]) -> Self {
-        let mut racks: Vec<_> = sites.iter().filter(|s| s.is_local).map(|s| s.rack).collect();
+    fn new(rule: Rule, places: &'s [NodePlace]) -> Self {
+        let mut racks: Vec<_> = places.iter().filter(|s| s.is_local).map(|s| s.rack).collect();
         racks.sort_unstable();
         racks.dedup();
         Walker {
             rule,
-            sites,
+            places,
             repeats: rule.factor.all.saturating_sub(racks.len()),
-            node_taken: vec![false; sites.len()],
-            rack_taken: vec![false; sites.len()],
+            node_taken: vec![false; places.len()],
+            rack_taken: vec![false; places.len()],
         }
     }
 
@@ -102,23 +102,23 @@ impl<'s> Walker<'s> {
             if replicas.len() == self.rule.factor.all {
                 break;
             }
-            let site = &self.sites[usize::from(node)];
-            if self.node_taken[usize::from(node)] || (self.rule.by_rack && !site.is_local) {
+            let place = &self.places[usize::from(node)];
+            if self.node_taken[usize::from(node)] || (self.rule.by_rack && !place.is_local) {
                 continue;
             }
-            if self.rule.by_rack && self.rack_taken[site.rack] {
+            if self.rule.by_rack && self.rack_taken[place.rack] {
                 if repeats == 0 {
                     continue;
                 }
                 repeats -= 1;
             }
             self.node_taken[usize::from(node)] = true;
-            self.rack_taken[site.rack] = true;
+            self.rack_taken[place.rack] = true;
             replicas.push(node);
         }
         for node in replicas.iter().map(|node| usize::from(*node)) {
             self.node_taken[node] = false;
-            self.rack_taken[self.sites[node].rack] = false;
+            self.rack_taken[self.places[node].rack] = false;
         }
     }
 }

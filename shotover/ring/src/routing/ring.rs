@@ -8,13 +8,13 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::murmur3;
-use super::placement::{Placement, Rule, Site};
+use super::placement::{NodePlace, Placement, Rule};
 use super::ranges::Ranges;
 use super::replication::Replication;
 
 /// A node, as the system tables describe it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Member {
+pub struct NodeRow {
     pub data_center: String,
     pub rack: String,
     pub tokens: Vec<String>,
@@ -35,20 +35,20 @@ pub struct Ring {
 impl Ring {
     pub fn build(
         partitioner: &str,
-        members: &[Member],
+        node_rows: &[NodeRow],
         local_data_center: &str,
         keyspaces: &BTreeMap<String, Replication>,
     ) -> Ring {
         let class = partitioner.strip_prefix("org.apache.cassandra.dht.").unwrap_or(partitioner);
-        if class != "Murmur3Partitioner" || members.len() > usize::from(u16::MAX) {
+        if class != "Murmur3Partitioner" || node_rows.len() > usize::from(u16::MAX) {
             return Ring::default();
         }
-        let (tokens, owners) = sorted_tokens(members);
-        let sites = sites(members, &owners, local_data_center);
+        let (tokens, owners) = sorted_tokens(node_rows);
+        let places = places(node_rows, &owners, local_data_center);
         let mut placements = BTreeMap::new();
         let keyspaces = keyspaces.iter().filter_map(|(name, replication)| {
             let rule = Rule::of(replication, local_data_center)?;
-            let build = || Arc::new(Placement::build(rule, &owners, &sites));
+            let build = || Arc::new(Placement::build(rule, &owners, &places));
             Some((name.clone(), placements.entry(rule).or_insert_with(build).clone()))
         });
         Ring { is_murmur3: true, ranges: Ranges::ending_at(tokens), keyspaces: keyspaces.collect() }
@@ -68,25 +68,25 @@ impl Ring {
 }
 
 /// Every token and its owner. While a node is being replaced, two may claim one token.
-fn sorted_tokens(members: &[Member]) -> (Vec<i64>, Vec<u16>) {
+fn sorted_tokens(node_rows: &[NodeRow]) -> (Vec<i64>, Vec<u16>) {
     let mut ring: Vec<(i64, u16)> = Vec::new();
-    for (member, index) in members.iter().zip(0..=u16::MAX) {
-        ring.extend(member.tokens.iter().filter_map(|token| Some((token.parse().ok()?, index))));
+    for (node_row, index) in node_rows.iter().zip(0..=u16::MAX) {
+        ring.extend(node_row.tokens.iter().filter_map(|token| Some((token.parse().ok()?, index))));
     }
     ring.sort_unstable();
     ring.dedup_by_key(|(token, _)| *token);
     ring.into_iter().unzip()
 }
 
-fn sites(members: &[Member], owners: &[u16], local_data_center: &str) -> Vec<Site> {
-    let mut owns_token = vec![false; members.len()];
+fn places(node_rows: &[NodeRow], owners: &[u16], local_data_center: &str) -> Vec<NodePlace> {
+    let mut owns_token = vec![false; node_rows.len()];
     for owner in owners {
         owns_token[usize::from(*owner)] = true;
     }
     let mut racks = BTreeMap::new();
-    let sites = members.iter().enumerate().map(|(index, member)| Site {
-        is_local: owns_token[index] && member.data_center == local_data_center,
-        rack: *racks.entry((&member.data_center, &member.rack)).or_insert(index),
+    let places = node_rows.iter().enumerate().map(|(index, node_row)| NodePlace {
+        is_local: owns_token[index] && node_row.data_center == local_data_center,
+        rack: *racks.entry((&node_row.data_center, &node_row.rack)).or_insert(index),
     });
-    sites.collect()
+    places.collect()
 }

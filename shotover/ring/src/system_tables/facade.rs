@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::query::Query;
 use super::{Proxy, evaluate, tokens, wire};
-use crate::routing::Member;
+use crate::routing::NodeRow;
 use shotover_cql::protocol::table::{Cell, Column, Table};
 use shotover_cql::text::{Bound, Cursor};
 
@@ -44,7 +44,7 @@ pub enum Answer {
 }
 
 /// The columns that show the control node's value. A column that is neither here nor in
-/// [`Identity::cell`] is null, because it might hold an address.
+/// [`ProxyIdentity::cell`] is null, because it might hold an address.
 const UNCHANGED: &[&str] = &[
     "key",
     "bootstrapped",
@@ -74,15 +74,15 @@ impl Facade {
         local: &Table,
         peers: &Table,
         peers_v2: Option<&Table>,
-        members: &[Member],
+        node_rows: &[NodeRow],
         release_version: &str,
         proxies: &[Proxy],
         own: usize,
     ) -> Facade {
         let (mut this, mut siblings) = (Vec::new(), Vec::new());
-        for (index, (proxy, tokens)) in proxies.iter().zip(tokens::deal(members, proxies)).enumerate() {
+        for (index, (proxy, tokens)) in proxies.iter().zip(tokens::deal(node_rows, proxies)).enumerate() {
             let tokens = wire::text_set(tokens.iter().map(String::as_str).collect());
-            let identity = Identity { proxy, tokens, release_version, control_node: local };
+            let identity = ProxyIdentity { proxy, tokens, release_version, control_node: local };
             if index == own { &mut this } else { &mut siblings }.push(identity);
         }
         siblings.sort_by_key(|sibling| sibling.proxy.address);
@@ -132,8 +132,8 @@ impl Facade {
     }
 }
 
-fn table(table: SystemTable, columns: &[Column], identities: &[Identity]) -> Table {
-    let row = |identity: &Identity| columns.iter().map(|c| identity.cell(&c.name)).collect();
+fn table(table: SystemTable, columns: &[Column], identities: &[ProxyIdentity]) -> Table {
+    let row = |identity: &ProxyIdentity| columns.iter().map(|c| identity.cell(&c.name)).collect();
     Table {
         keyspace: "system".into(),
         name: table.name().into(),
@@ -143,14 +143,14 @@ fn table(table: SystemTable, columns: &[Column], identities: &[Identity]) -> Tab
 }
 
 /// Everything that goes into one proxy's row.
-struct Identity<'a> {
+struct ProxyIdentity<'a> {
     proxy: &'a Proxy,
     tokens: Vec<u8>,
     release_version: &'a str,
     control_node: &'a Table,
 }
 
-impl Identity<'_> {
+impl ProxyIdentity<'_> {
     fn cell(&self, column: &str) -> Cell {
         let Proxy { address, data_center, rack, host_id } = self.proxy;
         Some(match column {

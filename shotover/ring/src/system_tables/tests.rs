@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use uuid::Uuid;
 
 use super::*;
-use crate::routing::Member;
+use crate::routing::NodeRow;
 use shotover_cql::protocol::table::{Column, Table};
 use shotover_cql::test_support::{Named, Positional, seeded, token_soup};
 use shotover_cql::text::Bound;
@@ -31,8 +31,8 @@ fn node_table(columns: &str) -> Table {
     Table { columns, rows: vec![row], ..Table::default() }
 }
 
-fn member(rack: &str, tokens: &[i64]) -> Member {
-    Member { data_center: "dc".into(), rack: rack.into(), tokens: tokens.iter().map(i64::to_string).collect() }
+fn node_row(rack: &str, tokens: &[i64]) -> NodeRow {
+    NodeRow { data_center: "dc".into(), rack: rack.into(), tokens: tokens.iter().map(i64::to_string).collect() }
 }
 
 fn proxy(number: u8, rack: &str) -> Proxy {
@@ -46,9 +46,9 @@ fn facade(has_peers_v2: bool) -> Facade {
     );
     let peers = node_table("peer novel preferred_ip rack rpc_address schema_version tokens");
     let peers_v2 = node_table("peer peer_port native_address native_port preferred_ip");
-    let members = [member("a", &[9, 10]), member("b", &[20]), member("c", &[30])];
+    let node_rows = [node_row("a", &[9, 10]), node_row("b", &[20]), node_row("c", &[30])];
     let proxies = [proxy(3, "c"), proxy(1, "a"), proxy(2, "b")];
-    Facade::build(&local, &peers, has_peers_v2.then_some(&peers_v2), &members, "4.1.0", &proxies, 1)
+    Facade::build(&local, &peers, has_peers_v2.then_some(&peers_v2), &node_rows, "4.1.0", &proxies, 1)
 }
 
 fn answer(text: &str, values: &impl Bound) -> Answer {
@@ -165,17 +165,17 @@ fn recognises_the_schema_agreement_poll() {
 
 #[test]
 fn a_rack_without_a_proxy_goes_to_the_next_on_the_ring() {
-    let members = [member("a", &[10, 40]), member("b", &[30]), member("c", &[20, 35, 50])];
+    let node_rows = [node_row("a", &[10, 40]), node_row("b", &[30]), node_row("c", &[20, 35, 50])];
     assert_eq!(
-        tokens::deal(&members, &[proxy(1, "a"), proxy(2, "b")]),
+        tokens::deal(&node_rows, &[proxy(1, "a"), proxy(2, "b")]),
         [vec!["50", "40", "35", "10"], vec!["30", "20"]]
     );
 }
 
 #[test]
 fn proxies_of_one_rack_split_its_only_range() {
-    let members = [member("a", &[10]), member("b", &[30])];
-    assert_eq!(tokens::deal(&members, &[proxy(1, "a"), proxy(2, "b"), proxy(3, "b")]), [["10"], ["20"], ["30"]]);
+    let node_rows = [node_row("a", &[10]), node_row("b", &[30])];
+    assert_eq!(tokens::deal(&node_rows, &[proxy(1, "a"), proxy(2, "b"), proxy(3, "b")]), [["10"], ["20"], ["30"]]);
 }
 
 proptest! {
@@ -186,9 +186,9 @@ proptest! {
         owners in prop::collection::btree_map(prop_oneof![-5..5_i64, any::<i64>()], 0..3_u8, 0..12),
         racks in prop::collection::vec(0..4_u8, 1..6),
     ) {
-        let mut members: Vec<_> = owners.iter().map(|(token, rack)| member(&rack.to_string(), &[*token])).collect();
+        let mut node_rows: Vec<_> = owners.iter().map(|(token, rack)| node_row(&rack.to_string(), &[*token])).collect();
         let mut proxies: Vec<_> = racks.iter().zip(1..).map(|(rack, number)| proxy(number, &rack.to_string())).collect();
-        let dealt = tokens::deal(&members, &proxies);
+        let dealt = tokens::deal(&node_rows, &proxies);
         prop_assert!(dealt.iter().all(|tokens| !tokens.is_empty()));
         let distinct: BTreeSet<i64> = dealt.iter().flatten().map(|token| token.parse().unwrap()).collect();
         prop_assert_eq!(distinct.len(), dealt.iter().flatten().count());
@@ -196,9 +196,9 @@ proptest! {
             let owner = dealt.iter().position(|tokens| tokens.contains(&token.to_string())).unwrap();
             prop_assert!(racks[owner] == *rack || !racks.contains(rack));
         }
-        members.reverse();
+        node_rows.reverse();
         proxies.reverse();
-        prop_assert!(tokens::deal(&members, &proxies).iter().rev().eq(&dealt));
+        prop_assert!(tokens::deal(&node_rows, &proxies).iter().rev().eq(&dealt));
     }
 
     #[test]

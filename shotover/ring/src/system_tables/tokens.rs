@@ -11,7 +11,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use super::Proxy;
-use crate::routing::Member;
+use crate::routing::NodeRow;
 
 type Rack<'a> = (&'a str, &'a str);
 
@@ -25,12 +25,12 @@ struct Entry<'a> {
 }
 
 /// The tokens of each of `proxies`: at least one each, and none shared.
-pub(super) fn deal(members: &[Member], proxies: &[Proxy]) -> Vec<Vec<String>> {
+pub(super) fn deal(node_rows: &[NodeRow], proxies: &[Proxy]) -> Vec<Vec<String>> {
     let mut racks: BTreeMap<Rack, Vec<usize>> = BTreeMap::new();
     for (index, proxy) in proxies.iter().enumerate() {
         racks.entry((&proxy.data_center, &proxy.rack)).or_default().push(index);
     }
-    let mut ring = ring_of(members);
+    let mut ring = ring_of(node_rows);
     for (rack, siblings) in &mut racks {
         siblings.sort_by_key(|index| (proxies[*index].host_id, proxies[*index].address));
         let owned = ring.iter().filter(|entry| entry.rack == *rack).count();
@@ -51,13 +51,13 @@ pub(super) fn deal(members: &[Member], proxies: &[Proxy]) -> Vec<Vec<String>> {
     dealt
 }
 
-fn ring_of(members: &[Member]) -> Vec<Entry<'_>> {
+fn ring_of(node_rows: &[NodeRow]) -> Vec<Entry<'_>> {
     let mut ring = Vec::new();
-    for member in members {
-        ring.extend(member.tokens.iter().map(|token| Entry {
+    for node_row in node_rows {
+        ring.extend(node_row.tokens.iter().map(|token| Entry {
             number: token.parse().ok(),
             token: Cow::Borrowed(token),
-            rack: (&member.data_center, &member.rack),
+            rack: (&node_row.data_center, &node_row.rack),
         }));
     }
     ring.sort_unstable();

@@ -1,17 +1,17 @@
 //! Who is connected, and how busy each is.
 
 use super::recent::{Period, TRACE, tidy};
-use crate::observe::clients::{ClientGroups, Who};
+use crate::observe::clients::{ClientGroups, ClientLabel};
 use crate::seam::HashMap;
 use serde_json::{Value, json};
 use std::sync::Arc;
 
 /// The busiest are kept, and the very busiest shown.
-const MOST_KEPT: usize = 2000;
-const MOST_SHOWN: usize = 200;
+const MAX_KEPT: usize = 2000;
+const MAX_SHOWN: usize = 200;
 
 #[derive(Default)]
-pub(super) struct Clients(HashMap<Arc<Who>, Client>);
+pub(super) struct Clients(HashMap<Arc<ClientLabel>, Client>);
 
 #[derive(Default)]
 struct Client {
@@ -33,17 +33,17 @@ impl Clients {
             client.errors += activity.errors as f64;
         });
         self.0.retain(|_, client| client.connections > 0 || client.requests >= TRACE);
-        if self.0.len() > MOST_KEPT {
+        if self.0.len() > MAX_KEPT {
             let mut all: Vec<_> = self.0.drain().collect();
-            all.select_nth_unstable_by(MOST_KEPT, |a, b| b.1.requests.total_cmp(&a.1.requests));
-            self.0.extend(all.into_iter().take(MOST_KEPT));
+            all.select_nth_unstable_by(MAX_KEPT, |a, b| b.1.requests.total_cmp(&a.1.requests));
+            self.0.extend(all.into_iter().take(MAX_KEPT));
         }
     }
 
     pub fn status(&self, span: f64) -> Vec<Value> {
         let mut all: Vec<_> = self.0.iter().collect();
         all.sort_by(|a, b| b.1.requests.total_cmp(&a.1.requests).then_with(|| a.0.cmp(b.0)));
-        let shown = all.into_iter().take(MOST_SHOWN).map(|(who, client)| {
+        let shown = all.into_iter().take(MAX_SHOWN).map(|(who, client)| {
             let mut status = json!(**who);
             status["connections"] = client.connections.into();
             status["requests_per_second"] = tidy(client.requests / span).into();

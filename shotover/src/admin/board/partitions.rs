@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use shotover_cql::text::{KeyColumn, KeyType};
 use uuid::Uuid;
 
-const MOST_TABLES: usize = 128;
-const MOST_KEPT: usize = 32;
-const MOST_SHOWN: usize = 5;
+const MAX_TABLES: usize = 128;
+const MAX_KEPT: usize = 32;
+const MAX_SHOWN: usize = 5;
 
 /// By keyspace and name.
 #[derive(Default)]
@@ -44,11 +44,11 @@ impl Partitions {
                 table.partitions.push(Partition { token: slot.token, key: slot.key.to_vec(), requests });
             }
             table.partitions.sort_by(|a, b| b.requests.total_cmp(&a.requests));
-            table.partitions.truncate(MOST_KEPT);
+            table.partitions.truncate(MAX_KEPT);
         });
         let mut tables: Vec<_> = self.0.drain().filter(|(_, table)| table.requests >= TRACE).collect();
         tables.sort_by(|a, b| b.1.requests.total_cmp(&a.1.requests));
-        self.0.extend(tables.into_iter().take(MOST_TABLES));
+        self.0.extend(tables.into_iter().take(MAX_TABLES));
     }
 
     /// The table with the busiest partition first.
@@ -60,7 +60,7 @@ impl Partitions {
             (overview.primary_clusters(), overview.services.meters.samples.partitions.keeps_keys());
         let tables = tables.into_iter().map(|((keyspace, name), table)| {
             let home = clusters.iter().find_map(|cluster| Some((cluster, cluster.key_columns(keyspace, name)?)));
-            let partitions = table.partitions.iter().take(MOST_SHOWN).map(|Partition { token, key, requests }| {
+            let partitions = table.partitions.iter().take(MAX_SHOWN).map(|Partition { token, key, requests }| {
                 let may_show_key = keeps_keys && !key.is_empty();
                 json!({
                     // As text, since JavaScript's numbers would round it.

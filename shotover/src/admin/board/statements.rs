@@ -8,8 +8,8 @@ use shotover_cql::text::Fingerprint;
 use std::sync::Arc;
 
 /// By each of the four measures.
-const MOST_KEPT: usize = 128;
-const MOST_SHOWN: usize = 20;
+const MAX_KEPT: usize = 128;
+const MAX_SHOWN: usize = 20;
 
 #[derive(Default)]
 pub(super) struct Statements {
@@ -46,7 +46,7 @@ impl Statements {
             listed.recent.add(usage);
             listed.requests += usage.latency.count();
         });
-        let kept = self.heaviest(MOST_KEPT);
+        let kept = self.heaviest(MAX_KEPT);
         self.listed.retain(|fingerprint, listed| {
             let added = listed.requests - std::mem::replace(&mut listed.requests_before, listed.requests);
             listed.rates.push(added / period.seconds);
@@ -67,7 +67,7 @@ impl Statements {
 
     /// The most time first.
     pub fn status(&self, span: f64) -> Vec<Value> {
-        let mut shown: Vec<_> = self.heaviest(MOST_SHOWN).into_iter().map(|it| (it, &self.listed[&it])).collect();
+        let mut shown: Vec<_> = self.heaviest(MAX_SHOWN).into_iter().map(|it| (it, &self.listed[&it])).collect();
         shown.sort_by(|a, b| b.1.recent.latency.seconds.total_cmp(&a.1.recent.latency.seconds));
         let shown = shown.into_iter().map(|(fingerprint, listed)| {
             let Usage { latency, errors, last_error, bytes, .. } = &listed.recent;

@@ -7,8 +7,8 @@ use super::backoff::Backoff;
 use super::link::{Link, LinkError};
 use super::place::UnknownDataCenter;
 use super::schema::Schema;
-use super::settings::{Home, Scope};
-use super::snapshot::{Findings, Standing};
+use super::settings::{ProxyLocation, Scope};
+use super::snapshot::{Discovery, ProxyPlacement};
 use super::survey::{PeersColumns, Topology};
 use super::{Cluster, Notice, place};
 use crate::message::Login;
@@ -31,13 +31,13 @@ const HEARTBEAT: Duration = Duration::from_secs(2);
 const RESURVEY: Duration = Duration::from_secs(30);
 
 pub(super) async fn run(cluster: &Arc<Cluster>) {
-    let mut control = Control { cluster, publisher: Publisher::new(cluster), standing: None, doubter: None };
-    let mut backoff = Backoff::up_to(Backoff::LONGEST);
+    let mut control = Control { cluster, publisher: Publisher::new(cluster), placement: None, refuser: None };
+    let mut backoff = Backoff::up_to(Backoff::MAX_PAUSE);
     loop {
         let login_changed = cluster.borrowed_login.changed();
         let started = Instant::now();
         control.try_each_node().await;
-        cluster.knowledge.modify(|knowledge| knowledge.is_connected = false);
+        cluster.state.modify(|state| state.is_connected = false);
         backoff.note_success(started.elapsed());
         // Waiting clients can cut the pause short, but cannot make this loop spin.
         sleep(DEBOUNCE).await;
@@ -54,13 +54,13 @@ struct Control<'a> {
     cluster: &'a Arc<Cluster>,
     publisher: Publisher,
     /// Settled by the first findings, and then fixed: drivers do not expect a node to change its rack.
-    standing: Option<Standing>,
+    placement: Option<ProxyPlacement>,
     /// The first node of this round that would not let the proxy in, with its greeting and the login it was given.
-    doubter: Option<(Address, Greeting, Option<Login>)>,
+    refuser: Option<(Address, Greeting, Option<Login>)>,
 }
 
 /// Why a control connection ended.
-enum Parting {
+enum ControlEnd {
     Failed(LinkError),
     /// The node is in another data center, and has told us of nearer ones.
     TooFar,
@@ -68,14 +68,14 @@ enum Parting {
     Unplaced(UnknownDataCenter),
 }
 
-impl From<LinkError> for Parting {
+impl From<LinkError> for ControlEnd {
     fn from(error: LinkError) -> Self {
         Self::Failed(error)
     }
 }
 
 impl Control<'_> {
-    async fn connect_and_follow(&mut self, address: &Address, worked: &mut bool) -> Result<Infallible, Parting> {
+    async fn connect_and_follow(&mut self, address: &Address, worked: &mut bool) -> Result<Infallible, ControlEnd> {
         let mut link = self.connect(address).await?;
         // Registering comes first, so that no change falls between the reading and the events.
         link.expect(Opcode::REGISTER, &register_body(), Opcode::READY).await?;
@@ -92,41 +92,42 @@ impl Control<'_> {
         };
 
         let peers_columns = Arc::new(PeersColumns::read(&mut link).await?);
-        let mut findings = self.survey(&mut link, address, peers_columns, None, true).await?;
-        let standing = self.settle(home, address, &findings.topology).await.map_err(Parting::Unplaced)?;
+        let mut discovery = self.survey(&mut link, address, peers_columns, None, true).await?;
+        let placement = self.settle(home, address, &discovery.topology).await.map_err(ControlEnd::Unplaced)?;
         *worked = true;
         self.publisher.note_connected();
-        self.publisher.announce_missed_changes(&findings.schema);
+        self.publisher.announce_missed_changes(&discovery.schema);
         let (mut next_survey, mut settling) = (Instant::now() + RESURVEY, false);
         loop {
-            self.publisher.publish(&standing, &findings).await;
-            if self.knows_of_nearer_node(&findings.topology.addresses[0]) {
-                return Err(Parting::TooFar);
+            self.publisher.publish(&placement, &discovery).await;
+            if self.knows_of_nearer_node(&discovery.topology.addresses[0]) {
+                return Err(ControlEnd::TooFar);
             }
             let change = loop {
                 let change = self.wait_for_change(&mut link).await?;
-                let schema = change.schema || change.schema_version.as_deref() != findings.schema_version();
+                let schema = change.schema || change.schema_version.as_deref() != discovery.schema_version();
                 if schema || change.nodes || settling || self.publisher.is_behind() || Instant::now() >= next_survey {
                     break Change { schema, ..change };
                 }
             };
             // An event can come before the tables show it, so a change of nodes is read twice.
             (next_survey, settling) = (Instant::now() + RESURVEY, change.nodes);
-            findings =
-                self.survey(&mut link, address, findings.peers_columns.clone(), Some(&findings), change.schema).await?;
+            discovery = self
+                .survey(&mut link, address, discovery.peers_columns.clone(), Some(&discovery), change.schema)
+                .await?;
         }
     }
 
     async fn settle(
         &mut self,
-        home: &Home,
+        home: &ProxyLocation,
         dialled: &Address,
         topology: &Topology,
-    ) -> Result<Standing, UnknownDataCenter> {
-        if let Some(standing) = &self.standing {
-            return Ok(standing.clone());
+    ) -> Result<ProxyPlacement, UnknownDataCenter> {
+        if let Some(placement) = &self.placement {
+            return Ok(placement.clone());
         }
-        let inherited = self.cluster.knowledge.borrow().predecessor.as_ref().and_then(|it| it.neighbour_in(topology));
+        let inherited = self.cluster.state.borrow().predecessor.as_ref().and_then(|it| it.neighbour_in(topology));
         let deciding = match inherited {
             Some(node) => node,
             None => {
@@ -134,7 +135,7 @@ impl Control<'_> {
                     .await?
             }
         };
-        Ok(self.standing.insert(Standing::settle(home, &topology.members, deciding)).clone())
+        Ok(self.placement.insert(ProxyPlacement::settle(home, &topology.node_rows, deciding)).clone())
     }
 
     /// `previous` is what this link last found. Its schema is kept if that has not changed.
@@ -143,21 +144,21 @@ impl Control<'_> {
         link: &mut Link,
         dialled: &Address,
         peers_columns: Arc<PeersColumns>,
-        previous: Option<&Findings>,
+        previous: Option<&Discovery>,
         has_schema_changed: bool,
-    ) -> Result<Findings, LinkError> {
+    ) -> Result<Discovery, LinkError> {
         let login = self.cluster.own_login();
         let way = (dialled, &self.cluster.settings, login.as_ref());
         // A node that has never been dialled counts as up, so on a new link only the dialled address is known to work.
         let known_address = |id| self.publisher.address_of(id).filter(|known| known == dialled || previous.is_some());
         // The version is read first, so the schema is never older than it says.
         let (topology, local) = Topology::read(link, &peers_columns, way, known_address).await?;
-        let mut findings = Findings { local, peers_columns, topology: Arc::new(topology), schema: Arc::default() };
-        findings.schema = match previous.filter(|_| !has_schema_changed) {
-            Some(previous) if previous.schema_version() == findings.schema_version() => previous.schema.clone(),
+        let mut discovery = Discovery { local, peers_columns, topology: Arc::new(topology), schema: Arc::default() };
+        discovery.schema = match previous.filter(|_| !has_schema_changed) {
+            Some(previous) if previous.schema_version() == discovery.schema_version() => previous.schema.clone(),
             _ => Arc::new(Schema::read(link).await?),
         };
-        Ok(findings)
+        Ok(discovery)
     }
 
     fn knows_of_nearer_node(&self, address: &Address) -> bool {

@@ -1,9 +1,9 @@
 //! Turns what the control node said into snapshots, and keeps each node's health task running.
 
-use crate::cluster::node::{Expected, Node};
+use crate::cluster::node::{ExpectedNode, Node};
 use crate::cluster::schema::Schema;
 use crate::cluster::settings::Scope;
-use crate::cluster::snapshot::{Findings, Standing};
+use crate::cluster::snapshot::{Discovery, ProxyPlacement};
 use crate::cluster::survey::Topology;
 use crate::cluster::{Cluster, Notice, Snapshot, health, missed_events};
 use crate::net::Address;
@@ -17,11 +17,11 @@ use uuid::Uuid;
 pub(super) struct Publisher {
     cluster: Arc<Cluster>,
     /// By host id and address: a node that replaces another, or that moves, starts afresh.
-    nodes: HashMap<(Expected, Address), Arc<Node>>,
+    nodes: HashMap<(ExpectedNode, Address), Arc<Node>>,
     health_tasks: JoinSet<()>,
 
     misplacement: Option<String>,
-    published: Option<Findings>,
+    published: Option<Discovery>,
 }
 
 impl Publisher {
@@ -35,13 +35,13 @@ impl Publisher {
             published: None,
         };
         if let Scope::Single(address) = &cluster.settings.scope {
-            cluster.publish(Arc::new(Snapshot::of_single(publisher.add_node(address, Expected::AnyNode))));
+            cluster.publish(Arc::new(Snapshot::of_single(publisher.add_node(address, ExpectedNode::AnyNode))));
         }
         publisher
     }
 
     pub fn note_connected(&self) {
-        self.cluster.knowledge.modify(|knowledge| (knowledge.is_connected, knowledge.failure) = (true, None));
+        self.cluster.state.modify(|state| (state.is_connected, state.failure) = (true, None));
     }
 
     /// Whether `publish` has work to do even if the cluster has not changed.
@@ -66,43 +66,43 @@ impl Publisher {
             .map(|node| node.address.clone())
     }
 
-    pub async fn publish(&mut self, standing: &Standing, findings: &Findings) {
-        let members = &findings.topology.members;
-        let standing = standing.without(self.cluster.siblings.absent());
-        let misplacement = standing.misplacement(members);
+    pub async fn publish(&mut self, placement: &ProxyPlacement, discovery: &Discovery) {
+        let node_rows = &discovery.topology.node_rows;
+        let placement = placement.without(self.cluster.siblings.absent());
+        let misplacement = placement.misplacement(node_rows);
         if let Some(news) = misplacement.as_ref().filter(|_| misplacement != self.misplacement) {
             error!("This proxy is misplaced: {news}");
         }
         self.misplacement = misplacement;
-        if standing.reach(members).data_center.is_empty() && self.published.is_none() {
-            return self.cluster.knowledge.modify(|knowledge| {
-                knowledge.failure.clone_from(&self.misplacement);
-                knowledge.failures += 1;
+        if placement.eligible(node_rows).data_center.is_empty() && self.published.is_none() {
+            return self.cluster.state.modify(|state| {
+                state.failure.clone_from(&self.misplacement);
+                state.failures += 1;
             });
         }
 
-        let same_nodes = self.published.as_ref().filter(|before| before.topology == findings.topology);
+        let same_nodes = self.published.as_ref().filter(|before| before.topology == discovery.topology);
         let same_all =
-            same_nodes.is_some_and(|before| before.local == findings.local && before.schema == findings.schema);
+            same_nodes.is_some_and(|before| before.local == discovery.local && before.schema == discovery.schema);
         if same_all && !self.is_behind() {
             return;
         }
-        let same_ring = same_nodes.is_some_and(|before| before.schema.replication == findings.schema.replication);
+        let same_ring = same_nodes.is_some_and(|before| before.schema.replication == discovery.schema.replication);
         let ring = self.cluster.current_snapshot().filter(|_| same_ring).map(|snapshot| snapshot.ring.clone());
         if self.published.is_none() {
-            let own = standing.own();
-            let (count, data_center, rack) = (members.len(), &own.data_center, &own.rack);
+            let own = placement.own();
+            let (count, data_center, rack) = (node_rows.len(), &own.data_center, &own.rack);
             info!("Found {count} nodes; standing for rack {rack:?} of data center {data_center:?}");
         }
-        self.cluster.knowledge.modify(|knowledge| knowledge.membership = Some(findings.topology.membership()));
-        let (nodes, departed) = self.reconcile(&findings.topology);
-        let to_build = findings.clone();
+        self.cluster.state.modify(|state| state.membership = Some(discovery.topology.membership()));
+        let (nodes, departed) = self.reconcile(&discovery.topology);
+        let to_build = discovery.clone();
         // Off this thread, which also accepts clients.
-        match crate::seam::off_thread(move || Snapshot::build(&to_build, &standing, nodes, ring)).await {
+        match crate::seam::off_thread(move || Snapshot::build(&to_build, &placement, nodes, ring)).await {
             Ok(snapshot) => self.cluster.publish(Arc::new(snapshot)),
             Err(failure) => error!("Cannot build the ring: {failure}"),
         }
-        self.published = Some(findings.clone());
+        self.published = Some(discovery.clone());
         for node in departed {
             info!(node = %node.address, "Node {} has left the cluster", node.address);
             node.mark_left();
@@ -122,7 +122,7 @@ impl Publisher {
         (nodes, before.into_values().collect())
     }
 
-    fn add_node(&mut self, address: &Address, expected: Expected) -> Arc<Node> {
+    fn add_node(&mut self, address: &Address, expected: ExpectedNode) -> Arc<Node> {
         if self.published.is_some() {
             info!(node = %address, "Node {address} has joined the cluster");
         }

@@ -1,8 +1,8 @@
 //! Finds a node of the cluster that will take the control connection.
 
-use super::{Control, Parting};
+use super::{Control, ControlEnd};
 use crate::cluster::link::{Link, LinkError};
-use crate::cluster::{Expected, Scope};
+use crate::cluster::{ExpectedNode, Scope};
 use crate::net::Address;
 use crate::throttle::warn_throttled;
 use shotover_cql::protocol::envelope::Version;
@@ -14,7 +14,7 @@ impl Control<'_> {
     /// Returns when a connection that worked has ended, or when none could be made.
     pub(super) async fn try_each_node(&mut self) {
         let (mut causes, mut refusals) = (Vec::new(), 0);
-        self.doubter = None;
+        self.refuser = None;
         let known = self.cluster.current_snapshot().map(|snapshot| snapshot.nodes_to_ask()).unwrap_or_default();
         let mut addresses: Vec<_> = known.iter().map(|node| node.address.clone()).collect();
         // After the known nodes, in case the whole cluster has moved.
@@ -38,9 +38,9 @@ impl Control<'_> {
             tried += 1;
             let mut worked = false;
             let error = match self.connect_and_follow(address, &mut worked).await {
-                Err(Parting::Failed(error)) => error,
-                Err(Parting::TooFar) => return,
-                Err(Parting::Unplaced(cause)) => return self.report_failure(&[cause.to_string()]),
+                Err(ControlEnd::Failed(error)) => error,
+                Err(ControlEnd::TooFar) => return,
+                Err(ControlEnd::Unplaced(cause)) => return self.report_failure(&[cause.to_string()]),
             };
             if let Some(snapshot) = self.cluster.current_snapshot() {
                 snapshot.node_at(address).inspect(|node| node.note_failure(&error));
@@ -58,13 +58,13 @@ impl Control<'_> {
             causes.push(format!("{address}: {error}"));
             refusals += usize::from(error.refuses_login());
             // Until the cluster is known, one node's word is all that there is.
-            if error.refuses_login() && self.borrows_login() && self.cluster.knowledge.borrow().membership.is_none() {
+            if error.refuses_login() && self.borrows_login() && self.cluster.state.borrow().membership.is_none() {
                 refusals = causes.len();
                 break;
             }
         }
         // No node takes the proxy's login, so clients must be asked for theirs.
-        if let Some((address, greeting, login)) = self.doubter.take() {
+        if let Some((address, greeting, login)) = self.refuser.take() {
             self.publish_greeting(address.clone(), greeting);
             // One refusal beside nodes that did not answer may be a stranger's.
             if self.borrows_login() && refusals >= causes.len().min(2) {
@@ -80,15 +80,15 @@ impl Control<'_> {
     }
 
     fn publish_greeting(&self, greeter: Address, greeting: Greeting) {
-        self.cluster.knowledge.modify(|it| (it.greeting, it.greeter) = (Some(Arc::new(greeting)), Some(greeter)));
+        self.cluster.state.modify(|it| (it.greeting, it.greeter) = (Some(Arc::new(greeting)), Some(greeter)));
     }
 
     fn report_failure(&self, causes: &[String]) {
         let failure = causes[..causes.len().min(3)].join("; ");
         let mut is_news = false;
-        self.cluster.knowledge.modify(|knowledge| {
-            is_news = knowledge.failure.replace(failure.clone()).as_ref() != Some(&failure);
-            knowledge.failures += 1;
+        self.cluster.state.modify(|state| {
+            is_news = state.failure.replace(failure.clone()).as_ref() != Some(&failure);
+            state.failures += 1;
         });
         if is_news {
             warn!("Cannot reach the cluster, and will keep trying: {failure}");
@@ -101,12 +101,12 @@ impl Control<'_> {
         if link.asks_for_login()
             && let Err(error) = link.log_in(login.as_ref()).await
         {
-            if error.refuses_login() && self.doubter.is_none() {
-                self.doubter = Some((address.clone(), link.greeting(address, settings).await?, login));
+            if error.refuses_login() && self.refuser.is_none() {
+                self.refuser = Some((address.clone(), link.greeting(address, settings).await?, login));
             }
             return Err(error);
         }
-        self.cluster.prove(&mut link, &Expected::AnyNode).await?;
+        self.cluster.prove(&mut link, &ExpectedNode::AnyNode).await?;
         self.publish_greeting(address.clone(), link.greeting(address, settings).await?);
         Ok(link)
     }

@@ -1,14 +1,14 @@
 //! A connection to a node that many clients share, and the one task that drives its socket.
 
 use super::lane::Lane;
-use super::streams::{MOST_REQUESTS, Stream, Streams};
-use super::view::Peer;
+use super::streams::{MAX_REQUESTS, Stream, Streams};
+use super::view::NodeView;
 use super::{Attempt, Dispatcher};
 use crate::cluster::link::{Link, LinkError};
 use crate::cluster::liveness::{self, Silence, Verdict};
-use crate::message::Identity;
+use crate::message::SessionIdentity;
 use crate::net::{READ_BUFFER, Signal, Socket};
-use crate::observe::Moment;
+use crate::observe::SharedNow;
 use crate::throttle::warn_throttled;
 use futures_util::FutureExt;
 use shotover_cql::protocol::decoder::{Body, Decoder, Flow, Unreadable};
@@ -32,17 +32,17 @@ const SWEEP: Duration = liveness::CHECK_EVERY;
 const IDLE_HEARTBEAT: Duration = Duration::from_secs(30);
 const IDLE_LIFETIME: Duration = Duration::from_secs(120);
 /// With this many, the connection is retired, which is the only way to get their ids back.
-const MOST_ORPHANS: usize = 256;
+const MAX_ORPHANS: usize = 256;
 /// What is in the output cannot be taken back, so no more than about this is put there ahead of the socket.
-const MOST_UNSENT: usize = 256 << 10;
+const MAX_UNSENT_BYTES: usize = 256 << 10;
 
 /// An attempt, and the body to send if that is not its request's own.
 type Outgoing = (Attempt, Option<Vec<u8>>);
 
-pub(super) struct Connection {
+pub(super) struct SharedConnection {
     dispatcher: Rc<Dispatcher>,
-    pub peer: Rc<Peer>,
-    pub identity: Identity,
+    pub node_view: Rc<NodeView>,
+    pub identity: SessionIdentity,
     pub lane: Lane,
     /// It takes no new requests, and closes when the last is answered.
     pub retired: Cell<bool>,
@@ -60,13 +60,13 @@ pub(super) struct Connection {
     idleness: Cell<Duration>,
 }
 
-impl Connection {
-    pub fn new(dispatcher: Rc<Dispatcher>, peer: Rc<Peer>, identity: Identity, lane: Lane) -> Self {
+impl SharedConnection {
+    pub fn new(dispatcher: Rc<Dispatcher>, node_view: Rc<NodeView>, identity: SessionIdentity, lane: Lane) -> Self {
         let mut out = Encoder::default();
         out.set_framing(Framing::after_startup(identity.version(), None));
         Self {
             dispatcher,
-            peer,
+            node_view,
             identity,
             lane,
             retired: Cell::new(false),
@@ -83,14 +83,14 @@ impl Connection {
 
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.streams.borrow().len() + self.waiting.borrow().len() >= MOST_REQUESTS
+        self.streams.borrow().len() + self.waiting.borrow().len() >= MAX_REQUESTS
     }
 
     /// Sends the attempt's request, or `rewritten` as its body.
     #[inline]
     pub fn push(&self, attempt: Attempt, rewritten: Option<Vec<u8>>) {
-        self.peer.meter.sent(attempt.call.request.received);
-        self.peer.load.begin();
+        self.node_view.meter.sent(attempt.call.request.received);
+        self.node_view.load.begin();
         self.idleness.take();
         self.signal.wake();
         if self.has_room() && self.waiting.borrow().is_empty() {
@@ -102,7 +102,7 @@ impl Connection {
 
     #[inline]
     fn has_room(&self) -> bool {
-        !self.is_opening.get() && self.out.borrow().unsent() < MOST_UNSENT
+        !self.is_opening.get() && self.out.borrow().unsent() < MAX_UNSENT_BYTES
     }
 
     #[inline(always)]
@@ -133,11 +133,11 @@ impl Connection {
     }
 
     fn drop_unsent(&self, attempt: Attempt, now: Instant) {
-        self.peer.load.end();
+        self.node_view.load.end();
         if attempt.call.is_abandoned() {
-            self.peer.meter.withdrawn()
+            self.node_view.meter.withdrawn()
         } else {
-            self.peer.meter.timed_out(now.duration_since(attempt.sent_at))
+            self.node_view.meter.timed_out(now.duration_since(attempt.sent_at))
         }
         self.dispatcher.drop_unsent(attempt);
     }
@@ -148,19 +148,19 @@ impl Connection {
     }
 
     pub async fn run(self: Rc<Self>) {
-        let _counted = self.peer.meter.connection();
+        let _counted = self.node_view.meter.connection();
         // After a panic its requests are settled like those of any lost connection, and the next opens another.
         let outcome = AssertUnwindSafe(self.serve()).catch_unwind().await;
         let outcome = outcome.unwrap_or_else(|_| Err(LinkError::Inconclusive("its task panicked".into())));
         self.dispatcher.retire(&self);
         let Err(error) = outcome else { return };
-        self.dispatcher.note_failure(&self.peer.node, self.identity.login(), &error);
+        self.dispatcher.note_failure(&self.node_view.node, self.identity.login(), &error);
         let written = self.out.take().written();
         let waiting = self.waiting.take().into_iter().map(|(attempt, _)| (written, attempt));
         for (position, attempt) in self.streams.take().into_attempts().into_iter().chain(waiting) {
-            self.peer.load.end();
-            self.peer.meter.lost(attempt.sent_at.elapsed());
-            self.dispatcher.lost(attempt, &self.peer, &error, position < written);
+            self.node_view.load.end();
+            self.node_view.meter.lost(attempt.sent_at.elapsed());
+            self.dispatcher.lost(attempt, &self.node_view, &error, position < written);
         }
     }
 
@@ -183,7 +183,7 @@ impl Connection {
     }
 
     async fn handshake(&self) -> Result<Link, LinkError> {
-        let (cluster, node, login) = (&self.dispatcher.cluster, &self.peer.node, self.identity.login());
+        let (cluster, node, login) = (&self.dispatcher.cluster, &self.node_view.node, self.identity.login());
         let mut link = cluster.open_link(node, self.identity.version(), login).await?;
         cluster.borrow_login_if_needed(login);
         let Some(keyspace) = self.identity.keyspace() else { return Ok(link) };
@@ -229,7 +229,7 @@ impl Connection {
 
     fn take_in(&self, decoder: &mut Decoder, bytes: &[u8]) -> ControlFlow<LinkError> {
         let (now, mut fault) = (Instant::now(), None);
-        let _moment = Moment::of(now);
+        let _moment = SharedNow::of(now);
         self.silence.take();
         let framed = decoder.feed(bytes, |header, body| {
             fault = self.take_reply(header, body, now).err();
@@ -259,19 +259,19 @@ impl Connection {
         let switched_keyspace = self.lane != Lane::Use && reply.as_set_keyspace().is_some();
         match stream {
             Some(Stream::Awaited { attempt, .. }) => {
-                self.peer.load.end();
-                self.peer.meter.answered(&reply, now.duration_since(attempt.sent_at));
+                self.node_view.load.end();
+                self.node_view.meter.answered(&reply, now.duration_since(attempt.sent_at));
                 if reply.opcode == Opcode::SUPPORTED {
                     let error = LinkError::garbage("SUPPORTED, to a statement");
-                    self.dispatcher.lost(attempt, &self.peer, &error, true);
+                    self.dispatcher.lost(attempt, &self.node_view, &error, true);
                     return Err(error);
                 }
-                self.dispatcher.answered(attempt, &self.peer, reply, now);
+                self.dispatcher.answered(attempt, &self.node_view, reply, now);
             }
             Some(Stream::Orphan | Stream::Heartbeat) => {}
             // It does not say which request it is about. That one will meet its deadline.
             None if header.stream == 0 && reply.opcode == Opcode::ERROR => {
-                warn_throttled!(node = %self.peer.node.address, "Node {} sent {} about no request", self.peer.node.address, reply.summary());
+                warn_throttled!(node = %self.node_view.node.address, "Node {} sent {} about no request", self.node_view.node.address, reply.summary());
             }
             None => return Err(LinkError::garbage("a reply to nothing")),
         }
@@ -298,8 +298,9 @@ impl Connection {
         {
             self.out.borrow_mut().push(Header::request(self.identity.version(), stream, Opcode::OPTIONS), &[]);
         }
-        let is_unwanted = self.peer.node.has_left() || self.dispatcher.is_closed.get() || self.lacks_keyspace.get();
-        if is_unwanted || idleness >= IDLE_LIFETIME || streams.orphans() >= MOST_ORPHANS {
+        let is_unwanted =
+            self.node_view.node.has_left() || self.dispatcher.is_closed.get() || self.lacks_keyspace.get();
+        if is_unwanted || idleness >= IDLE_LIFETIME || streams.orphans() >= MAX_ORPHANS {
             self.dispatcher.retire(self);
         }
         Ok(())
@@ -314,9 +315,9 @@ impl Connection {
 
         let overdue = self.streams.borrow_mut().orphan(|attempt| self.dispatcher.is_overdue(attempt, now));
         for attempt in overdue {
-            self.peer.load.end();
-            self.peer.load.record(now.duration_since(attempt.sent_at), now.into_std());
-            self.peer.meter.timed_out(now.duration_since(attempt.sent_at));
+            self.node_view.load.end();
+            self.node_view.load.record(now.duration_since(attempt.sent_at), now.into_std());
+            self.node_view.meter.timed_out(now.duration_since(attempt.sent_at));
             self.dispatcher.time_out(attempt);
         }
     }

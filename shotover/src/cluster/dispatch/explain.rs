@@ -2,10 +2,10 @@
 
 use super::{Attempt, Dispatcher};
 use crate::cluster::NodeReport;
-use crate::message::{Call, Request};
+use crate::message::{Call, CheckedRequest};
 use anyhow::Context;
 use futures_util::future::join_all;
-use shotover_ring::routing::Wish;
+use shotover_ring::routing::RoutePreference;
 use std::collections::BTreeSet;
 use tokio::time::Instant;
 
@@ -13,7 +13,7 @@ use tokio::time::Instant;
 const TRIALS_PER_NODE: usize = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Way {
+pub(crate) enum RouteKind {
     AnyNode,
     QuickestReplica,
     FirstReplica,
@@ -21,7 +21,7 @@ pub(crate) enum Way {
 }
 
 pub(crate) struct Explanation {
-    pub way: Way,
+    pub way: RouteKind,
     /// The names of the partition key's columns, if the table is known.
     pub key_columns: Option<Vec<String>>,
     pub token: Option<i64>,
@@ -32,21 +32,24 @@ pub(crate) struct Explanation {
 
 impl Dispatcher {
     /// For a QUERY. It is not sent, but every node is tried to see whether it is up.
-    pub async fn explain(&self, request: Request) -> anyhow::Result<Explanation> {
+    pub async fn explain(&self, request: CheckedRequest) -> anyhow::Result<Explanation> {
         const UNROUTABLE: &str = "the statement cannot be routed";
         let (snapshot, settings) = (self.cluster.snapshot(None).await?, &self.cluster.settings);
         let probes = snapshot.nodes_to_ask().into_iter().map(async |node| {
-            settings.try_node(&node.address, &node.expected).await.unwrap_or_else(|trouble| node.mark_down(trouble));
+            settings
+                .try_node(&node.address, &node.expected)
+                .await
+                .unwrap_or_else(|connect_error| node.mark_down(connect_error));
         });
         join_all(probes).await;
 
         let view = self.view().context(UNROUTABLE)?;
         let attempt = Attempt { call: Call::awaited(request, None).0, sent_at: Instant::now(), history: None };
         let (snapshot, request) = (&view.snapshot, &attempt.call.request);
-        let wish = self.route(request, &view).context(UNROUTABLE)?.wish;
-        let trials = 0..TRIALS_PER_NODE * view.peers.len();
+        let preference = self.route(request, &view).context(UNROUTABLE)?.preference;
+        let trials = 0..TRIALS_PER_NODE * view.node_views.len();
         let chosen: BTreeSet<_> =
-            trials.filter_map(|_| self.choose(&attempt, wish, &view)).map(|it| it.node.id.0).collect();
+            trials.filter_map(|_| self.choose(&attempt, preference, &view)).map(|it| it.node.id.0).collect();
         let chosen = (0..).zip(&snapshot.nodes).filter(|(_, node)| chosen.contains(&node.id.0) && node.is_up());
 
         let statement = request.executed().context(UNROUTABLE)?;
@@ -59,11 +62,11 @@ impl Dispatcher {
         let token = snapshot.ring.token(&key).filter(|_| has_key);
         let replicas = token.map_or(&[][..], |token| snapshot.ring.replicas(&keyspace, token));
         Ok(Explanation {
-            way: match wish {
-                Wish::AnyNode => Way::AnyNode,
-                Wish::Replica(_) => Way::QuickestReplica,
-                Wish::FirstOf(nodes) if std::ptr::eq(nodes, replicas) => Way::FirstReplica,
-                Wish::FirstOf(_) => Way::ControlNode,
+            way: match preference {
+                RoutePreference::AnyNode => RouteKind::AnyNode,
+                RoutePreference::Replica(_) => RouteKind::QuickestReplica,
+                RoutePreference::FirstOf(nodes) if std::ptr::eq(nodes, replicas) => RouteKind::FirstReplica,
+                RoutePreference::FirstOf(_) => RouteKind::ControlNode,
             },
             key_columns: table.map(|table| table.partition_key.iter().map(|column| column.name.clone()).collect()),
             token: token.map(|token| token.0),

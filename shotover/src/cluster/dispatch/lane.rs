@@ -1,6 +1,6 @@
 //! The kinds of connection that a pool has to each node.
 
-use crate::message::Request;
+use crate::message::CheckedRequest;
 
 /// A request this large takes the heavy lane.
 const HEAVY_REQUEST: usize = 128 << 10;
@@ -19,7 +19,7 @@ impl Lane {
     pub const COUNT: usize = 3;
 
     #[inline]
-    pub fn of(request: &Request) -> Self {
+    pub fn of(request: &CheckedRequest) -> Self {
         if request.is_use() {
             Self::Use
         } else if request.session.is_heavy() || request.body().len() >= HEAVY_REQUEST {

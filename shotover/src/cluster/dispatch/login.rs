@@ -5,7 +5,7 @@
 
 use super::Dispatcher;
 use crate::cluster::link::{Link, LinkError};
-use crate::cluster::node::{Expected, Node};
+use crate::cluster::node::{ExpectedNode, Node};
 use crate::cluster::{Cluster, Notice};
 use crate::message::Login;
 use crate::net::Address;
@@ -21,9 +21,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-const MOST_NODES_ASKED: usize = 3;
+const MAX_NODES_ASKED: usize = 3;
 /// A client that has waited this long for its turn has given up.
-const LONGEST_QUEUE: Duration = Duration::from_secs(60);
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) type Checks = RefCell<HashMap<Login, Shared<LocalBoxFuture<'static, Reply<'static>>>>>;
 
@@ -68,7 +68,7 @@ impl Dispatcher {
 
 impl Cluster {
     async fn check_login(&self, login: &Login) -> Reply<'static> {
-        let Ok(_turn) = tokio::time::timeout(LONGEST_QUEUE, self.login_checks.acquire()).await else {
+        let Ok(_turn) = tokio::time::timeout(QUEUE_TIMEOUT, self.login_checks.acquire()).await else {
             return Reply::error(ErrorCode::OVERLOADED, "The proxy has too many logins to check");
         };
         let mut failure = Reply::error(ErrorCode::OVERLOADED, "The proxy knows of no node to check the login");
@@ -77,7 +77,7 @@ impl Cluster {
         for node in self.login_judges().await {
             match self.log_in_at(&node, login).await {
                 Ok(success) => {
-                    rejection.inspect(|(doubter, _)| doubter.suspected.notify_one());
+                    rejection.inspect(|(refuser, _)| refuser.suspected.notify_one());
                     self.borrow_login(login);
                     return success;
                 }
@@ -97,21 +97,21 @@ impl Cluster {
     /// Live nodes in random order, to spread the hashing. Discovery may itself be waiting for a login, and
     /// then the node that asked for one will do.
     async fn login_judges(&self) -> Vec<Arc<Node>> {
-        let at = |address| self.new_node(address, Expected::AnyNode);
+        let at = |address| self.new_node(address, ExpectedNode::AnyNode);
         let Some(snapshot) = self.current_snapshot() else {
-            return self.knowledge.borrow().greeter.iter().cloned().map(at).collect();
+            return self.state.borrow().greeter.iter().cloned().map(at).collect();
         };
         let mut nodes = snapshot.nodes_to_ask();
         let live = nodes.partition_point(|node| node.is_up());
         fastrand::shuffle(&mut nodes[..live]);
-        nodes.truncate(MOST_NODES_ASKED);
+        nodes.truncate(MAX_NODES_ASKED);
         // The cluster may have moved, and be waiting there for a login to borrow.
-        let has_lost_touch = !self.knowledge.borrow().is_connected && self.own_login().is_none();
+        let has_lost_touch = !self.state.borrow().is_connected && self.own_login().is_none();
         for contact_point in self.settings.contact_points().iter().filter(|_| has_lost_touch) {
             let found = contact_point.resolve().await.into_iter().flatten().map(Address::from);
             nodes.extend(found.filter(|address| snapshot.node_at(address).is_none()).map(at));
         }
-        nodes.truncate(2 * MOST_NODES_ASKED);
+        nodes.truncate(2 * MAX_NODES_ASKED);
         nodes
     }
 

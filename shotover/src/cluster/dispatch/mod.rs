@@ -15,10 +15,10 @@ mod route;
 mod streams;
 mod view;
 
-pub(crate) use explain::{Explanation, Way};
+pub(crate) use explain::{Explanation, RouteKind};
 
 use super::Cluster;
-use crate::message::{Call, Identity, Login};
+use crate::message::{Call, Login, SessionIdentity};
 use crate::prepared::NodeId;
 use crate::seam::{HashMap, HashSet};
 use shotover_cql::protocol::reply::Reply;
@@ -28,7 +28,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use tokio::time::Instant;
-use view::{Peer, View};
+use view::{NodeView, View};
 
 pub(crate) struct Dispatcher {
     pub cluster: Arc<Cluster>,
@@ -36,7 +36,7 @@ pub(crate) struct Dispatcher {
     chooser: RefCell<Chooser>,
     /// Where partition keys are put together.
     key: RefCell<Vec<u8>>,
-    pools: RefCell<HashMap<Identity, pool::Pool>>,
+    pools: RefCell<HashMap<SessionIdentity, pool::Pool>>,
     login_checks: login::Checks,
     /// The logins that a node has refused, while other nodes are asked about them.
     doubted_logins: RefCell<HashSet<Option<Login>>>,
@@ -54,9 +54,9 @@ struct Attempt {
 #[derive(Default)]
 struct History {
     /// It goes to this node or nowhere.
-    pinned: Option<Rc<Peer>>,
+    pinned: Option<Rc<NodeView>>,
     tried: SmallVec<[NodeId; 4]>,
-    repairs: u8,
+    reprepares: u8,
     refusals: u8,
     /// How often it was in flight on a connection that was lost.
     losses: u8,
@@ -125,8 +125,8 @@ impl Dispatcher {
         let Some(route) = self.route(&attempt.call.request, &view) else {
             return drop(tokio::task::spawn_local(self.clone().dispatch_once_prepared(attempt)));
         };
-        match self.choose(&attempt, route.wish, &view) {
-            Some(peer) => self.send(attempt, &peer, route.ids_differ),
+        match self.choose(&attempt, route.preference, &view) {
+            Some(node_view) => self.send(attempt, &node_view, route.ids_differ),
             None => self.give_up(attempt),
         }
     }

@@ -2,12 +2,12 @@
 //!
 //! One rule governs all of it. A request that may have run is never sent again, unless it is a plain read.
 
-use super::view::Peer;
+use super::view::NodeView;
 use super::{Attempt, Dispatcher};
 
 use crate::cluster::link::LinkError;
 use crate::cluster::node::Node;
-use crate::message::{Login, Request};
+use crate::message::{CheckedRequest, Login};
 use crate::throttle::warn_throttled;
 use shotover_cql::protocol::error::ErrorCode;
 use shotover_cql::protocol::reply::Reply;
@@ -17,55 +17,61 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 /// A node can forget a statement just after preparing it, so one repair is not always enough.
-const MOST_REPAIRS: u8 = 3;
+const MAX_REPREPARES: u8 = 3;
 /// When this many nodes have turned a request away, offering it to more would only add to the overload.
-const MOST_REFUSALS: u8 = 3;
+const MAX_REFUSALS: u8 = 3;
 /// A read that has been in flight on this many lost connections may be what is killing the nodes.
-const MOST_LOSSES: u8 = 3;
+const MAX_LOSSES: u8 = 3;
 
 impl Dispatcher {
     #[inline]
-    pub(super) fn answered(self: &Rc<Self>, attempt: Attempt, peer: &Rc<Peer>, reply: Reply, now: Instant) {
+    pub(super) fn answered(self: &Rc<Self>, attempt: Attempt, node_view: &Rc<NodeView>, reply: Reply, now: Instant) {
         match reply.as_error() {
-            Some(error) if error.code == ErrorCode::UNPREPARED => return self.unprepared(attempt, peer),
-            Some(error) if error.was_not_run() => return self.refused(attempt, peer, reply.to_owned()),
+            Some(error) if error.code == ErrorCode::UNPREPARED => return self.unprepared(attempt, node_view),
+            Some(error) if error.was_not_run() => return self.refused(attempt, node_view, reply.to_owned()),
             // A quick error must not make a node look quick.
             Some(error) if !matches!(error.code, ErrorCode::READ_TIMEOUT | ErrorCode::WRITE_TIMEOUT) => {}
-            _ => peer.load.record(now.duration_since(attempt.sent_at), now.into_std()),
+            _ => node_view.load.record(now.duration_since(attempt.sent_at), now.into_std()),
         }
         attempt.call.answer(reply);
     }
 
     /// The client's statement is still good, so passing the error on would only start a loop.
     #[cold]
-    fn unprepared(self: &Rc<Self>, mut attempt: Attempt, peer: &Rc<Peer>) {
-        if attempt.history().repairs >= MOST_REPAIRS {
-            attempt.history().repairs = 0;
-            let failure = not_run(&attempt.call.request, peer, "it keeps forgetting the statement");
-            return self.refused(attempt, peer, failure);
+    fn unprepared(self: &Rc<Self>, mut attempt: Attempt, node_view: &Rc<NodeView>) {
+        if attempt.history().reprepares >= MAX_REPREPARES {
+            attempt.history().reprepares = 0;
+            let failure = not_run(&attempt.call.request, node_view, "it keeps forgetting the statement");
+            return self.refused(attempt, node_view, failure);
         }
-        attempt.history().repairs += 1;
-        self.cluster.meter.repairs.increment();
-        tokio::task::spawn_local(self.clone().repair(attempt, peer.clone()));
+        attempt.history().reprepares += 1;
+        self.cluster.meter.reprepares.increment();
+        tokio::task::spawn_local(self.clone().reprepare(attempt, node_view.clone()));
     }
 
     /// The node is up, and would not run it.
     #[cold]
-    pub(super) fn refused(self: &Rc<Self>, mut attempt: Attempt, peer: &Peer, refusal: Reply<'static>) {
+    pub(super) fn refused(self: &Rc<Self>, mut attempt: Attempt, node_view: &NodeView, refusal: Reply<'static>) {
         attempt.history().refusals += 1;
-        if attempt.history().refusals >= MOST_REFUSALS {
+        if attempt.history().refusals >= MAX_REFUSALS {
             return attempt.call.answer(refusal);
         }
-        self.move_on(attempt, peer, refusal);
+        self.move_on(attempt, node_view, refusal);
     }
 
     /// Its connection ended before its reply came.
-    pub(super) fn lost(self: &Rc<Self>, mut attempt: Attempt, peer: &Peer, error: &LinkError, was_written: bool) {
+    pub(super) fn lost(
+        self: &Rc<Self>,
+        mut attempt: Attempt,
+        node_view: &NodeView,
+        error: &LinkError,
+        was_written: bool,
+    ) {
         attempt.history().losses += u8::from(was_written);
-        let is_suspect = attempt.history().losses >= MOST_LOSSES;
+        let is_suspect = attempt.history().losses >= MAX_LOSSES;
         let request = &attempt.call.request;
         if was_written && (is_suspect || !request.is_plain_read()) {
-            let address = &peer.node.address;
+            let address = &node_view.node.address;
             let message = format_args!("The proxy lost node {address} ({error}). The request may or may not have run");
             let reply = request.outcome_unknown(message);
             return attempt.call.answer(reply);
@@ -75,9 +81,13 @@ impl Dispatcher {
             LinkError::Declined(reply) if reply.as_error().is_some_and(|it| it.code == ErrorCode::UNAUTHORIZED) => {
                 reply.clone()
             }
-            _ => not_run(request, peer, error),
+            _ => not_run(request, node_view, error),
         };
-        if error.takes_node_out() { self.move_on(attempt, peer, failure) } else { self.refused(attempt, peer, failure) }
+        if error.takes_node_out() {
+            self.move_on(attempt, node_view, failure)
+        } else {
+            self.refused(attempt, node_view, failure)
+        }
     }
 
     pub(super) fn note_failure(self: &Rc<Self>, node: &Arc<Node>, login: Option<&Login>, error: &LinkError) {
@@ -90,7 +100,7 @@ impl Dispatcher {
         }
     }
 
-    pub(super) fn move_on(self: &Rc<Self>, mut attempt: Attempt, from: &Peer, failure: Reply<'static>) {
+    pub(super) fn move_on(self: &Rc<Self>, mut attempt: Attempt, from: &NodeView, failure: Reply<'static>) {
         let history = attempt.history();
         history.tried.push(from.node.id);
         history.last_failure = Some(failure);
@@ -124,6 +134,9 @@ impl Dispatcher {
     }
 }
 
-pub(super) fn not_run(request: &Request, peer: &Peer, cause: impl Display) -> Reply<'static> {
-    Reply::unavailable(request.consistency(), format_args!("The proxy cannot use node {}: {cause}", peer.node.address))
+pub(super) fn not_run(request: &CheckedRequest, node_view: &NodeView, cause: impl Display) -> Reply<'static> {
+    Reply::unavailable(
+        request.consistency(),
+        format_args!("The proxy cannot use node {}: {cause}", node_view.node.address),
+    )
 }

@@ -1,12 +1,12 @@
 //! Which of a node's connections a request goes down.
 //!
-//! A pool is the connections of one [`Identity`]: at most one per node and [`Lane`], opened on demand.
+//! A pool is the connections of one [`SessionIdentity`]: at most one per node and [`Lane`], opened on demand.
 
-use super::connection::Connection;
+use super::connection::SharedConnection;
 use super::lane::Lane;
-use super::view::Peer;
+use super::view::NodeView;
 use super::{Attempt, Dispatcher};
-use crate::message::Identity;
+use crate::message::SessionIdentity;
 use crate::observe::Limit;
 use crate::prepared::NodeId;
 use crate::seam::HashMap;
@@ -17,11 +17,11 @@ use std::borrow::Cow;
 use std::rc::Rc;
 
 /// The connections that take new requests. One that has none is removed.
-pub(super) type Pool = HashMap<NodeId, [Option<Rc<Connection>>; Lane::COUNT]>;
+pub(super) type Pool = HashMap<NodeId, [Option<Rc<SharedConnection>>; Lane::COUNT]>;
 
 impl Dispatcher {
     #[inline]
-    pub(super) fn send(self: &Rc<Self>, attempt: Attempt, peer: &Rc<Peer>, ids_differ: bool) {
+    pub(super) fn send(self: &Rc<Self>, attempt: Attempt, node_view: &Rc<NodeView>, ids_differ: bool) {
         let request = &attempt.call.request;
         let lane = Lane::of(request);
         let identity = match lane {
@@ -29,8 +29,8 @@ impl Dispatcher {
             Lane::Light | Lane::Heavy => Cow::Borrowed(&request.session.identity),
         };
         let existing =
-            self.pools.borrow().get(&*identity).and_then(|pool| pool.get(&peer.node.id)?[lane as usize].clone());
-        let Some(connection) = existing.or_else(|| self.open(peer, &identity, lane)) else {
+            self.pools.borrow().get(&*identity).and_then(|pool| pool.get(&node_view.node.id)?[lane as usize].clone());
+        let Some(connection) = existing.or_else(|| self.open(node_view, &identity, lane)) else {
             Limit::Pools.note_refusal();
             let limit = self.cluster.settings.max_pools;
             let message = format!("The proxy already serves max_pools ({limit}) distinct logins and keyspaces");
@@ -39,8 +39,8 @@ impl Dispatcher {
         };
         if connection.is_full() {
             Limit::Streams.note_refusal();
-            let message = format_args!("The proxy has no free stream to node {}", peer.node.address);
-            return self.refused(attempt, peer, Reply::error(ErrorCode::OVERLOADED, message));
+            let message = format_args!("The proxy has no free stream to node {}", node_view.node.address);
+            return self.refused(attempt, node_view, Reply::error(ErrorCode::OVERLOADED, message));
         }
         let cluster = self.cluster.id;
         let rewritten = ids_differ.then(|| request.body_with_ids(|it| it.with_form(cluster, |form| form.id.clone())));
@@ -49,32 +49,37 @@ impl Dispatcher {
 
     /// The connection takes requests at once, and sends them when its handshake is done.
     #[cold]
-    fn open(self: &Rc<Self>, peer: &Rc<Peer>, identity: &Identity, lane: Lane) -> Option<Rc<Connection>> {
+    fn open(
+        self: &Rc<Self>,
+        node_view: &Rc<NodeView>,
+        identity: &SessionIdentity,
+        lane: Lane,
+    ) -> Option<Rc<SharedConnection>> {
         let mut pools = self.pools.borrow_mut();
         if pools.len() >= self.cluster.settings.max_pools && !pools.contains_key(identity) {
             return None;
         }
         self.cluster.meter.pools.add((!pools.contains_key(identity)).into());
 
-        let connection = Rc::new(Connection::new(self.clone(), peer.clone(), identity.clone(), lane));
-        let lanes = pools.entry(identity.clone()).or_default().entry(peer.node.id).or_default();
+        let connection = Rc::new(SharedConnection::new(self.clone(), node_view.clone(), identity.clone(), lane));
+        let lanes = pools.entry(identity.clone()).or_default().entry(node_view.node.id).or_default();
         lanes[lane as usize] = Some(connection.clone());
         tokio::task::spawn_local(connection.clone().run());
         Some(connection)
     }
 
     /// Gives `connection` no more requests. The next one opens another.
-    pub(super) fn retire(&self, connection: &Connection) {
-        let Connection { peer, identity, lane, .. } = connection;
+    pub(super) fn retire(&self, connection: &SharedConnection) {
+        let SharedConnection { node_view, identity, lane, .. } = connection;
         if connection.retired.replace(true) {
             return;
         }
         let mut pools = self.pools.borrow_mut();
         let Some(pool) = pools.get_mut(identity) else { return };
-        if let Some(lanes) = pool.get_mut(&peer.node.id) {
+        if let Some(lanes) = pool.get_mut(&node_view.node.id) {
             lanes[*lane as usize] = None;
             if lanes.iter().all(Option::is_none) {
-                pool.remove(&peer.node.id);
+                pool.remove(&node_view.node.id);
             }
         }
         if pool.is_empty() {

@@ -4,9 +4,9 @@
 //! taught it out of the client's sight, so no client has to guess where its EXECUTE will go.
 
 use super::outcome::not_run;
-use super::view::Peer;
+use super::view::NodeView;
 use super::{Attempt, Dispatcher, History};
-use crate::message::{Call, Request};
+use crate::message::{Call, CheckedRequest};
 use crate::prepared::{Prepared, PreparedRef};
 
 use crate::seam::HashSet;
@@ -23,7 +23,7 @@ use tokio::time::Instant;
 /// After one node rejects a statement, how long the others get to accept it. Its table may be new.
 const SECOND_OPINION: Duration = Duration::from_millis(250);
 /// A copy per node of a larger PREPARE is not worth its memory. One node gets it, and repair does the rest.
-const LARGEST_BROADCAST: usize = 64 << 10;
+const MAX_BROADCAST_BYTES: usize = 64 << 10;
 
 impl Dispatcher {
     pub(super) async fn prepare_for_client(self: Rc<Self>, call: Call) {
@@ -36,16 +36,21 @@ impl Dispatcher {
     }
 
     /// The first success, so a slow or dead node delays nobody. The other nodes carry on unwatched.
-    async fn prepare_widely(self: &Rc<Self>, request: &Request) -> Reply<'static> {
+    async fn prepare_widely(self: &Rc<Self>, request: &CheckedRequest) -> Reply<'static> {
         if let Err(cause) = self.cluster.snapshot(request.session.identity.login()).await {
             return Reply::unavailable(request.consistency(), cause);
         }
         let mut replies = FuturesUnordered::new();
         if let Some(view) =
-            self.view().filter(|_| request.body().len() <= LARGEST_BROADCAST && !request.session.account.is_tight())
+            self.view().filter(|_| request.body().len() <= MAX_BROADCAST_BYTES && !request.session.account.is_tight())
         {
-            let peers = self.cluster.settings.prepare_on.nodes(&view.snapshot.reach).iter().map(|&it| view.peer(it));
-            replies.extend(peers.filter(|peer| peer.node.is_up()).map(|peer| self.ask(request.clone(), Some(peer))));
+            let node_views =
+                self.cluster.settings.prepare_on.nodes(&view.snapshot.eligible).iter().map(|&it| view.node_view(it));
+            replies.extend(
+                node_views
+                    .filter(|node_view| node_view.node.is_up())
+                    .map(|node_view| self.ask(request.clone(), Some(node_view))),
+            );
         }
         while let Some(reply) = replies.next().await {
             match reply.as_error() {
@@ -65,9 +70,13 @@ impl Dispatcher {
     }
 
     /// Sends a request of the dispatcher's own to `peer`, or with none, to any node that will take it.
-    fn ask(self: &Rc<Self>, request: Request, peer: Option<&Rc<Peer>>) -> impl Future<Output = Reply<'static>> + use<> {
+    fn ask(
+        self: &Rc<Self>,
+        request: CheckedRequest,
+        node_view: Option<&Rc<NodeView>>,
+    ) -> impl Future<Output = Reply<'static>> + use<> {
         let (call, reply) = Call::awaited(request, None);
-        let history = History { pinned: peer.cloned(), ..History::default() };
+        let history = History { pinned: node_view.cloned(), ..History::default() };
         self.redispatch(Attempt { call, sent_at: Instant::now(), history: Some(Box::new(history)) });
         reply
     }
@@ -75,11 +84,11 @@ impl Dispatcher {
     /// Prepares a statement that `request` executes. Returns the digest of its markers, or the error for `request`.
     async fn prepare_for(
         self: &Rc<Self>,
-        request: &Request,
+        request: &CheckedRequest,
         prepared: &Prepared,
-        peer: Option<&Rc<Peer>>,
+        node_view: Option<&Rc<NodeView>>,
     ) -> Result<Option<u64>, Reply<'static>> {
-        let reply = self.ask(request.preparing(&prepared.definition), peer).await;
+        let reply = self.ask(request.preparing(&prepared.definition), node_view).await;
         let failure = |fault| match reply.as_error() {
             // It is the PREPARE whose fate is unknown. The request, which may be a write, has not been sent.
             Some(error) if error.code == ErrorCode::READ_TIMEOUT => {
@@ -103,7 +112,7 @@ impl Dispatcher {
         }
     }
 
-    async fn introduce(self: &Rc<Self>, prepared: &Prepared, request: &Request) -> Result<(), Reply<'static>> {
+    async fn introduce(self: &Rc<Self>, prepared: &Prepared, request: &CheckedRequest) -> Result<(), Reply<'static>> {
         let markers = self.prepare_for(request, prepared, None).await?;
         // A transform's text can have markers of its own. Then the client's text shows whether the table has changed.
         if let Some(origin) = prepared.origin.upgrade().filter(|_| prepared.markers().is_none())
@@ -123,18 +132,18 @@ impl Dispatcher {
     }
 
     /// UNPREPARED, if a node could take the request's values for other types than they were encoded as.
-    fn retyped(&self, request: &Request) -> Option<Reply<'static>> {
+    fn retyped(&self, request: &CheckedRequest) -> Option<Reply<'static>> {
         let is_retyped = |it: &PreparedRef| self.fits(it) == Some(false);
         request.statements().find(|it| it.prepared().is_some_and(is_retyped))?.id().map(Reply::unprepared)
     }
 
     /// Prepares the attempt's statements on the node that forgot one, and sends it there again. A node
     /// names only the first unknown id of a batch, so all of them are prepared.
-    pub(super) async fn repair(self: Rc<Self>, attempt: Attempt, peer: Rc<Peer>) {
+    pub(super) async fn reprepare(self: Rc<Self>, attempt: Attempt, node_view: Rc<NodeView>) {
         let request = &attempt.call.request;
         let statements = executed_statements(request);
-        let repairs = statements.iter().map(|it| self.prepare_again(it, &attempt, &peer));
-        let (outcome, now) = (try_join_all(repairs).await, Instant::now());
+        let reprepares = statements.iter().map(|it| self.prepare_again(it, &attempt, &node_view));
+        let (outcome, now) = (try_join_all(reprepares).await, Instant::now());
         if let Some(reply) = self.retyped(request) {
             return attempt.call.answer(reply);
         }
@@ -143,10 +152,10 @@ impl Dispatcher {
             _ if self.is_unwanted(&attempt, now) => self.drop_unsent(attempt),
             Ok(_) if !is_known => self.redispatch(attempt),
             // Preparing may have changed an id.
-            Ok(_) => self.send(Attempt { sent_at: now, ..attempt }, &peer, true),
+            Ok(_) => self.send(Attempt { sent_at: now, ..attempt }, &node_view, true),
             // Its table may only be too new for this node.
-            Err(failure) if peer.node.is_up() => self.refused(attempt, &peer, failure),
-            Err(failure) => self.move_on(attempt, &peer, failure),
+            Err(failure) if node_view.node.is_up() => self.refused(attempt, &node_view, failure),
+            Err(failure) => self.move_on(attempt, &node_view, failure),
         }
     }
 
@@ -155,27 +164,27 @@ impl Dispatcher {
         self: &Rc<Self>,
         prepared: &Prepared,
         attempt: &Attempt,
-        peer: &Rc<Peer>,
+        node_view: &Rc<NodeView>,
     ) -> Result<(), Reply<'static>> {
         let request = &attempt.call.request;
         let Some(form) = prepared.form(self.cluster.id) else { return Ok(()) };
-        let (turn, was_up) = (form.repair_turn(peer.node.id), peer.node.is_up());
-        let mut repaired_at = turn.lock().await;
-        if *repaired_at > Some(attempt.sent_at) {
+        let (turn, was_up) = (form.reprepare_turn(node_view.node.id), node_view.node.is_up());
+        let mut reprepared_at = turn.lock().await;
+        if *reprepared_at > Some(attempt.sent_at) {
             return Ok(());
         }
         // Otherwise everybody in the queue would wait on a dead node in turn.
-        if was_up && !peer.node.is_up() {
-            return Err(not_run(request, peer, "it went down while the statement was prepared again"));
+        if was_up && !node_view.node.is_up() {
+            return Err(not_run(request, node_view, "it went down while the statement was prepared again"));
         }
-        self.prepare_for(request, prepared, Some(peer)).await?;
-        *repaired_at = Some(Instant::now());
+        self.prepare_for(request, prepared, Some(node_view)).await?;
+        *reprepared_at = Some(Instant::now());
         Ok(())
     }
 }
 
 /// Each statement once, however often a batch repeats it.
-fn executed_statements(request: &Request) -> Vec<&PreparedRef> {
+fn executed_statements(request: &CheckedRequest) -> Vec<&PreparedRef> {
     let mut seen = HashSet::default();
     request.statements().filter_map(|it| it.prepared()).filter(|prepared| seen.insert(Arc::as_ptr(prepared))).collect()
 }

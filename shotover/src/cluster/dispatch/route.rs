@@ -1,20 +1,20 @@
 //! What a request asks of the node that gets it, and which node that turns out to be.
 
-use super::view::{Peer, View};
+use super::view::{NodeView, View};
 use super::{Attempt, Dispatcher};
 use crate::cluster::Snapshot;
-use crate::message::{Request, Statement};
-use shotover_cql::text::{Kind, SystemKeyspace};
+use crate::message::{CheckedRequest, StatementRef};
+use shotover_cql::text::{StatementKind, SystemKeyspace};
 
 use crate::prepared::Form;
-use shotover_ring::routing::{Candidate, Wish};
+use shotover_ring::routing::{NodeState, RoutePreference};
 use std::rc::Rc;
 
 /// When every node is out, a request tries this many before it fails.
-const MOST_LAST_RESORTS: usize = 3;
+const MAX_LAST_RESORTS: usize = 3;
 
 pub(super) struct Route<'a> {
-    pub wish: Wish<'a>,
+    pub preference: RoutePreference<'a>,
     /// Whether the cluster knows any of its statements by another id than the client does.
     pub ids_differ: bool,
 }
@@ -22,16 +22,16 @@ pub(super) struct Route<'a> {
 impl Dispatcher {
     /// `None` if one of its statements has yet to be prepared on this cluster, or had other types there.
     #[inline]
-    pub(super) fn route<'a>(&self, request: &Request, view: &'a View) -> Option<Route<'a>> {
+    pub(super) fn route<'a>(&self, request: &CheckedRequest, view: &'a View) -> Option<Route<'a>> {
         let snapshot = &*view.snapshot;
-        let mut route = Route { wish: Wish::AnyNode, ids_differ: false };
+        let mut route = Route { preference: RoutePreference::AnyNode, ids_differ: false };
         let mut contends = request.consistency().is_serial();
         for statement in request.statements() {
             contends |= statement.outline().is_conditional();
             let mut consider = |form: Option<&Form>| {
                 // A batch goes where its first routable statement would.
-                if route.wish == Wish::AnyNode {
-                    route.wish = self.wish(statement, form, snapshot);
+                if route.preference == RoutePreference::AnyNode {
+                    route.preference = self.preference(statement, form, snapshot);
                 }
             };
             match (statement.id(), statement.prepared()) {
@@ -46,32 +46,46 @@ impl Dispatcher {
             }
         }
         // Rounds of Paxos for one key that start on different nodes keep pre-empting each other.
-        if let (Wish::Replica(replicas), true) = (route.wish, contends) {
-            route.wish = Wish::FirstOf(replicas);
+        if let (RoutePreference::Replica(replicas), true) = (route.preference, contends) {
+            route.preference = RoutePreference::FirstOf(replicas);
         }
         Some(route)
     }
 
     #[inline]
-    fn wish<'a>(&self, statement: Statement, form: Option<&Form>, snapshot: &'a Snapshot) -> Wish<'a> {
+    fn preference<'a>(
+        &self,
+        statement: StatementRef,
+        form: Option<&Form>,
+        snapshot: &'a Snapshot,
+    ) -> RoutePreference<'a> {
         let keyspace = statement.keyspace();
         match (statement.kind(), keyspace.as_deref()) {
             // DESCRIBE pages through one node's schema; DDL on two nodes at once can collide.
-            (Kind::Ddl | Kind::Describe | Kind::Use, _) => Wish::FirstOf(&snapshot.control_first),
+            (StatementKind::Ddl | StatementKind::Describe | StatementKind::Use, _) => {
+                RoutePreference::FirstOf(&snapshot.control_first)
+            }
             (_, Some(name)) if SystemKeyspace::named(name).is_some_and(|it| it.is_node_local) => {
-                Wish::FirstOf(&snapshot.control_first)
+                RoutePreference::FirstOf(&snapshot.control_first)
             }
-            (Kind::Select | Kind::Insert | Kind::Update | Kind::Delete | Kind::Batch, Some(keyspace)) => {
-                self.replicas(statement, form, keyspace, snapshot).map_or(Wish::AnyNode, Wish::Replica)
-            }
-            _ => Wish::AnyNode,
+            (
+                StatementKind::Select
+                | StatementKind::Insert
+                | StatementKind::Update
+                | StatementKind::Delete
+                | StatementKind::Batch,
+                Some(keyspace),
+            ) => self
+                .replicas(statement, form, keyspace, snapshot)
+                .map_or(RoutePreference::AnyNode, RoutePreference::Replica),
+            _ => RoutePreference::AnyNode,
         }
     }
 
     #[inline]
     fn replicas<'a>(
         &self,
-        statement: Statement,
+        statement: StatementRef,
         form: Option<&Form>,
         keyspace: &str,
         snapshot: &'a Snapshot,
@@ -90,22 +104,26 @@ impl Dispatcher {
 
     /// `None` when there is nowhere left to go.
     #[inline]
-    pub(super) fn choose(&self, attempt: &Attempt, wish: Wish, view: &View) -> Option<Rc<Peer>> {
+    pub(super) fn choose(&self, attempt: &Attempt, preference: RoutePreference, view: &View) -> Option<Rc<NodeView>> {
         let history = attempt.history.as_deref();
         let tried = history.map_or(&[][..], |history| &history.tried);
-        if let Some(peer) = history.and_then(|history| history.pinned.as_ref()) {
-            return tried.is_empty().then(|| peer.clone());
+        if let Some(node_view) = history.and_then(|history| history.pinned.as_ref()) {
+            return tried.is_empty().then(|| node_view.clone());
         }
-        let untried = |index| !tried.contains(&view.peer(index).node.id);
-        let (mut chooser, reach) = (self.chooser.borrow_mut(), &view.snapshot.reach);
-        let chosen = chooser.choose(wish, reach, attempt.sent_at.into_std(), |index| {
-            let (peer, in_rack) = &view.peers[usize::from(index)];
-            untried(index).then(|| Candidate { is_up: peer.node.is_up(), in_rack: *in_rack, load: &peer.load })
+        let untried = |index| !tried.contains(&view.node_view(index).node.id);
+        let (mut chooser, eligible) = (self.chooser.borrow_mut(), &view.snapshot.eligible);
+        let chosen = chooser.choose(preference, eligible, attempt.sent_at.into_std(), |index| {
+            let (node_view, in_rack) = &view.node_views[usize::from(index)];
+            untried(index).then(|| NodeState {
+                is_up: node_view.node.is_up(),
+                in_rack: *in_rack,
+                load: &node_view.load,
+            })
         });
-        let may_gamble = tried.len() < MOST_LAST_RESORTS && history.is_none_or(|history| history.refusals == 0);
-        let chosen = chosen.or_else(|| may_gamble.then(|| chooser.last_resort(reach, untried))?)?;
-        let (peer, in_rack) = &view.peers[usize::from(chosen)];
-        self.cluster.meter.routed(wish, chosen, *in_rack);
-        Some(peer.clone())
+        let may_gamble = tried.len() < MAX_LAST_RESORTS && history.is_none_or(|history| history.refusals == 0);
+        let chosen = chosen.or_else(|| may_gamble.then(|| chooser.last_resort(eligible, untried))?)?;
+        let (node_view, in_rack) = &view.node_views[usize::from(chosen)];
+        self.cluster.meter.routed(preference, chosen, *in_rack);
+        Some(node_view.clone())
     }
 }

@@ -10,8 +10,8 @@
 use super::Attempt;
 
 /// One id is kept back, so that there is always room for a heartbeat.
-pub(super) const MOST_REQUESTS: usize = i16::MAX as usize - 1;
-const MOST_SLOTS: usize = 1 << 15;
+pub(super) const MAX_REQUESTS: usize = i16::MAX as usize - 1;
+const MAX_SLOTS: usize = 1 << 15;
 
 pub(super) enum Stream {
     /// `position` is how many bytes the connection's output held before it.
@@ -63,7 +63,7 @@ impl Streams {
     /// Finds the id that `insert` will take.
     #[inline]
     pub fn next_id(&mut self) -> i16 {
-        if self.used * 2 >= self.slots.len() && self.slots.len() < MOST_SLOTS {
+        if self.used * 2 >= self.slots.len() && self.slots.len() < MAX_SLOTS {
             self.grow();
         }
         loop {
@@ -167,7 +167,7 @@ mod tests {
     #[test]
     fn every_id_but_zero_can_be_in_use_at_once() {
         let mut streams = Streams::after(20_000);
-        let mut ids = Vec::from_iter((0..MOST_REQUESTS).map(|_| take(&mut streams)));
+        let mut ids = Vec::from_iter((0..MAX_REQUESTS).map(|_| take(&mut streams)));
         ids.extend(streams.reserve_heartbeat());
         ids.sort();
         assert!(ids.iter().copied().eq(1..=i16::MAX));

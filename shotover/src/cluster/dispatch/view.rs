@@ -5,7 +5,7 @@ use super::Dispatcher;
 use crate::cluster::Snapshot;
 use crate::cluster::node::Node;
 
-use crate::observe::PeerMeter;
+use crate::observe::NodeViewMeter;
 use crate::seam::HashMap;
 use shotover_ring::routing::Load;
 
@@ -13,23 +13,23 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 /// A node, as one worker uses it.
-pub(super) struct Peer {
+pub(super) struct NodeView {
     pub node: Arc<Node>,
     pub load: Load,
-    pub meter: PeerMeter,
+    pub meter: NodeViewMeter,
 }
 
 pub(super) struct View {
     generation: u64,
     pub snapshot: Arc<Snapshot>,
     /// In the snapshot's numbering, each with whether it is in the proxy's rack.
-    pub peers: Vec<(Rc<Peer>, bool)>,
+    pub node_views: Vec<(Rc<NodeView>, bool)>,
 }
 
 impl View {
     #[inline]
-    pub fn peer(&self, index: u16) -> &Rc<Peer> {
-        &self.peers[usize::from(index)].0
+    pub fn node_view(&self, index: u16) -> &Rc<NodeView> {
+        &self.node_views[usize::from(index)].0
     }
 }
 
@@ -49,20 +49,21 @@ impl Dispatcher {
     fn renew_view(&self, generation: u64) -> Option<Rc<View>> {
         let snapshot = self.cluster.current_snapshot()?;
         let (before, meters) = (self.view.take(), &self.cluster.services.meters);
-        let known: HashMap<_, _> = before.iter().flat_map(|view| &view.peers).map(|(it, _)| (it.node.id, it)).collect();
-        let peer = |node: &Arc<Node>| match known.get(&node.id) {
-            Some(&peer) => peer.clone(),
-            None => Rc::new(Peer {
+        let known: HashMap<_, _> =
+            before.iter().flat_map(|view| &view.node_views).map(|(it, _)| (it.node.id, it)).collect();
+        let node_view = |node: &Arc<Node>| match known.get(&node.id) {
+            Some(&node_view) => node_view.clone(),
+            None => Rc::new(NodeView {
                 node: node.clone(),
                 load: Load::default(),
-                meter: self.cluster.meter.peer(meters.node(&node.address), meters.samples.clone()),
+                meter: self.cluster.meter.node_view(meters.node(&node.address), meters.samples.clone()),
             }),
         };
-        let mut peers: Vec<_> = snapshot.nodes.iter().map(|node| (peer(node), false)).collect();
-        for &index in &snapshot.reach.rack {
-            peers[usize::from(index)].1 = true;
+        let mut node_views: Vec<_> = snapshot.nodes.iter().map(|node| (node_view(node), false)).collect();
+        for &index in &snapshot.eligible.rack {
+            node_views[usize::from(index)].1 = true;
         }
-        let view = Rc::new(View { generation, snapshot, peers });
+        let view = Rc::new(View { generation, snapshot, node_views });
         self.view.replace(Some(view.clone()));
         Some(view)
     }

@@ -32,9 +32,9 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
 /// How long a node that is alive may take over one of the proxy's own requests.
-const PATIENCE: Duration = Duration::from_secs(30);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// The protocol's own limit.
-const LARGEST_REPLY: usize = 256 << 20;
+const MAX_REPLY_BYTES: usize = 256 << 20;
 
 pub(super) struct Link {
     socket: Socket,
@@ -85,7 +85,7 @@ impl Link {
     fn over(socket: Socket, version: Version) -> Self {
         Self {
             socket,
-            decoder: Decoder::new(LARGEST_REPLY),
+            decoder: Decoder::new(MAX_REPLY_BYTES),
             out: Encoder::default(),
             version,
             last_stream: 0,
@@ -225,7 +225,7 @@ impl Link {
     async fn call(&mut self, opcode: Opcode, body: &[u8]) -> Result<Reply<'static>, LinkError> {
         self.request = Some(self.push(opcode, body));
         let (started, mut silence, mut reply) = (Instant::now(), Silence::default(), None);
-        while started.elapsed() < PATIENCE {
+        while started.elapsed() < REQUEST_TIMEOUT {
             match timeout(liveness::CHECK_EVERY, self.exchange_bytes()).await {
                 Ok(received) => (silence, reply) = (Silence::default(), reply.or(received?)),
                 // Hashing a password is slow by design, so silence over one proves nothing.
@@ -241,7 +241,7 @@ impl Link {
                 return Ok(reply);
             }
         }
-        Err(LinkError::Inconclusive(format!("it did not answer {opcode} within {} s", PATIENCE.as_secs())))
+        Err(LinkError::Inconclusive(format!("it did not answer {opcode} within {} s", REQUEST_TIMEOUT.as_secs())))
     }
 
     /// Sends what is waiting and reads once. Returns the reply to the request, if that completed it.

@@ -1,7 +1,7 @@
 //! `shotover-proxy check`
 
 use super::{Cli, Plan, say};
-use crate::cluster::{Expected, Home, Scope, Settings, Survey, Trouble};
+use crate::cluster::{ConnectError, ExpectedNode, ProxyLocation, Scope, Settings, Survey};
 use crate::config::Bypass;
 use crate::server::cli::CheckArguments;
 use anyhow::{Result, ensure};
@@ -61,12 +61,13 @@ impl Report {
         say(format_args!("PROBLEM  {finding}\n         {advice}"));
     }
 
-    fn trouble(&mut self, what: &str, trouble: &Trouble) {
-        if trouble.lacks_login() {
-            let finding = format_args!("{what} {trouble}. The proxy will borrow a client's, but this check has none");
-            self.warning(finding, trouble.advice());
+    fn connect_error(&mut self, what: &str, connect_error: &ConnectError) {
+        if connect_error.lacks_login() {
+            let finding =
+                format_args!("{what} {connect_error}. The proxy will borrow a client's, but this check has none");
+            self.warning(finding, connect_error.advice());
         } else {
-            self.problem(format_args!("{what} {trouble}"), trouble.advice());
+            self.problem(format_args!("{what} {connect_error}"), connect_error.advice());
         }
     }
 }
@@ -74,9 +75,9 @@ impl Report {
 async fn try_sink(settings: &Settings, report: &mut Report) {
     let Scope::Cluster { contact_points, home } = &settings.scope else {
         for address in settings.contact_points() {
-            match settings.try_node(address, &Expected::AnyNode).await {
+            match settings.try_node(address, &ExpectedNode::AnyNode).await {
                 Ok(()) => report.ok(format_args!("node {address} answers{}", how(settings))),
-                Err(trouble) => report.trouble("node", &trouble),
+                Err(connect_error) => report.connect_error("node", &connect_error),
             }
         }
         return;
@@ -86,7 +87,7 @@ async fn try_sink(settings: &Settings, report: &mut Report) {
         contact_points.iter().zip(join_all(contact_points.iter().map(|it| settings.survey(it))).await)
     {
         match (outcome, &first) {
-            (Err(trouble), _) => report.trouble("contact point", &trouble),
+            (Err(connect_error), _) => report.connect_error("contact point", &connect_error),
             (Ok(survey), Some(first)) if !survey.is_same_cluster(first) => report.problem(
                 format_args!("contact point {address} belongs to another cluster than the one before it"),
                 "List only nodes of one cluster.",
@@ -98,7 +99,7 @@ async fn try_sink(settings: &Settings, report: &mut Report) {
         }
     }
     if let Some(survey) = first {
-        let own = match survey.standing(home) {
+        let own = match survey.placement(home) {
             Ok(own) => own,
             Err(cause) => return report.problem(cause, "Until then the proxy serves no client."),
         };
@@ -115,13 +116,15 @@ async fn try_nodes(settings: &Settings, survey: &Survey, own: &Proxy, report: &m
     let nodes = survey.nodes().zip(survey.expected());
     let outcomes =
         join_all(nodes.map(async |((address, _), expected)| settings.try_node(address, &expected).await)).await;
-    for ((address, member), outcome) in survey.nodes().zip(outcomes) {
-        let place = format!("{:?} of {:?}", member.rack, member.data_center);
+    for ((address, node_row), outcome) in survey.nodes().zip(outcomes) {
+        let place = format!("{:?} of {:?}", node_row.rack, node_row.data_center);
         match outcome {
             Ok(()) => report.ok(format_args!("node {address} in rack {place} answers{}", how(settings))),
-            Err(trouble) if member.data_center == own.data_center => report.trouble("node", &trouble),
-            Err(trouble) => report.warning(
-                format_args!("node {trouble}"),
+            Err(connect_error) if node_row.data_center == own.data_center => {
+                report.connect_error("node", &connect_error)
+            }
+            Err(connect_error) => report.warning(
+                format_args!("node {connect_error}"),
                 "It is in another data center, and is only asked whether the schema agrees.",
             ),
         }
@@ -133,10 +136,10 @@ fn how(settings: &Settings) -> String {
     settings.credentials.as_ref().map_or(tls.into(), |login| format!("{tls} as role {login:?}"))
 }
 
-fn compare_racks(survey: &Survey, home: &Home, own: &Proxy, report: &mut Report) {
+fn compare_racks(survey: &Survey, home: &ProxyLocation, own: &Proxy, report: &mut Report) {
     let proxies = match home {
-        Home::Listed { proxies, .. } => proxies.clone(),
-        Home::Discovered { .. } => vec![own.clone()],
+        ProxyLocation::Listed { proxies, .. } => proxies.clone(),
+        ProxyLocation::Discovered { .. } => vec![own.clone()],
     };
     for proxy in &proxies {
         let Proxy { address, data_center, rack, .. } = proxy;
@@ -148,7 +151,7 @@ fn compare_racks(survey: &Survey, home: &Home, own: &Proxy, report: &mut Report)
             ),
         }
     }
-    let racks: BTreeSet<_> = survey.nodes().map(|(_, member)| (&member.data_center, &member.rack)).collect();
+    let racks: BTreeSet<_> = survey.nodes().map(|(_, node_row)| (&node_row.data_center, &node_row.rack)).collect();
     for (data_center, rack) in racks {
         let mut neighbours = proxies.iter().filter(|proxy| proxy.data_center == *data_center).peekable();
         if proxies.len() > 1 && neighbours.peek().is_some() && neighbours.all(|proxy| proxy.rack != *rack) {

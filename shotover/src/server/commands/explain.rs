@@ -1,14 +1,14 @@
 //! `shotover-proxy explain`
 
 use super::{Cli, primary_settings, say, survey};
-use crate::cluster::{Dispatcher, Explanation, NodeReport, Running, Scope, Services, Way};
-use crate::message::{Identity, Request, Session, Statement};
+use crate::cluster::{Dispatcher, Explanation, NodeReport, RouteKind, RunningCluster, Scope, Services};
+use crate::message::{CheckedRequest, Session, SessionIdentity, StatementRef};
 use crate::prepared::{Cache, CacheLimits};
 use crate::server::cli::ExplainArguments;
 use anyhow::{Result, anyhow};
 use shotover_cql::protocol::envelope::{Header, Opcode, Version};
 use shotover_cql::protocol::request::query_body;
-use shotover_cql::text::{Kind, without_values};
+use shotover_cql::text::{StatementKind, without_values};
 use shotover_ring::system_tables::SystemTable;
 use std::fmt::Display;
 
@@ -18,15 +18,17 @@ pub(super) async fn run(cli: &Cli, arguments: &ExplainArguments) -> Result<()> {
     let settings = primary_settings(cli, arguments.source.as_deref()).await?;
     let survey = survey(&settings).await?;
     let own = match &settings.scope {
-        Scope::Cluster { home, .. } => Some(survey.standing(home)?),
+        Scope::Cluster { home, .. } => Some(survey.placement(home)?),
         Scope::Single(_) => None,
     };
-    let identity = Identity::new(Version::V4, None, arguments.keyspace.as_deref().map(Into::into));
+    let identity = SessionIdentity::new(Version::V4, None, arguments.keyspace.as_deref().map(Into::into));
     let session = Session::new(identity, Default::default());
     let (header, body) =
         (Header::request(Version::V4, 0, Opcode::QUERY), query_body(Version::V4, &arguments.statement));
-    let request = Request::read(header, &body, session, Instant::now(), |_| None).map_err(|why| anyhow!("{why:?}"))?;
-    let running = Running::start(settings, Services::new(Cache::new(CacheLimits { statements: 1, bytes: 1 })), &[]);
+    let request =
+        CheckedRequest::read(header, &body, session, Instant::now(), |_| None).map_err(|why| anyhow!("{why:?}"))?;
+    let running =
+        RunningCluster::start(settings, Services::new(Cache::new(CacheLimits { statements: 1, bytes: 1 })), &[]);
     let explanation = Dispatcher::new(running.cluster.clone()).explain(request.clone()).await?;
 
     let statement = request.executed().expect("a QUERY has a statement");
@@ -40,7 +42,9 @@ pub(super) async fn run(cli: &Cli, arguments: &ExplainArguments) -> Result<()> {
     };
     row("proxy's rack", format_args!("{} of {}", own.rack, own.data_center));
     let table = keyspace.as_deref().zip(statement.table());
-    if kind == Kind::Select && table.is_some_and(|(keyspace, table)| SystemTable::named(keyspace, &table).is_some()) {
+    if kind == StatementKind::Select
+        && table.is_some_and(|(keyspace, table)| SystemTable::named(keyspace, &table).is_some())
+    {
         row("goes to", "no node");
         row("because", "the proxy answers this table itself, so that drivers see proxies and not nodes");
         return Ok(());
@@ -66,7 +70,7 @@ fn rows(label: &str, nodes: &[NodeReport]) {
     }
 }
 
-fn reason(Explanation { way, key_columns, token, replicas, chosen }: &Explanation, statement: Statement) -> String {
+fn reason(Explanation { way, key_columns, token, replicas, chosen }: &Explanation, statement: StatementRef) -> String {
     let Some(first) = chosen.first() else { return "no node is up".into() };
     let in_turn = if first.in_own_rack {
         "the nodes of the proxy's rack take turns"
@@ -74,10 +78,10 @@ fn reason(Explanation { way, key_columns, token, replicas, chosen }: &Explanatio
         "the nodes of other racks take turns, with none up in the proxy's"
     };
     match way {
-        Way::ControlNode => {
+        RouteKind::ControlNode => {
             "schema changes and system tables stay on one node, so that a client sees one schema".into()
         }
-        Way::AnyNode => {
+        RouteKind::AnyNode => {
             let lack = match (key_columns, token, statement.table(), statement.keyspace()) {
                 (_, Some(_), _, _) => "the keyspace has no known replica in this data center".into(),
                 (Some(columns), None, _, _) => {
@@ -90,11 +94,11 @@ fn reason(Explanation { way, key_columns, token, replicas, chosen }: &Explanatio
             format!("{lack}, so {in_turn}")
         }
         _ if replicas.iter().all(|replica| !replica.is_up) => format!("every replica is down, so {in_turn}"),
-        Way::FirstReplica => {
+        RouteKind::FirstReplica => {
             "every proxy sends a conditional write to the first live replica, so that rounds of Paxos do not compete"
                 .into()
         }
-        Way::QuickestReplica => {
+        RouteKind::QuickestReplica => {
             let which = if first.in_own_rack {
                 "a live replica in the proxy's rack comes first"
             } else {

@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 /// Leaves 9042 to the node that a proxy stands beside.
 const PORT_BESIDE_NODE: u16 = 19042;
-const MOST_CONTACT_POINTS: usize = 3;
+const MAX_CONTACT_POINTS: usize = 3;
 
 const CONFIG: &str = "\
 main_log_level: info
@@ -91,8 +91,8 @@ fn tls_keys(arguments: &InitArguments) -> Result<Option<Value>> {
 
 fn racks<'a>(survey: &'a Survey, only: Option<&str>, placements: &[(String, SocketAddr)]) -> Result<Vec<Rack<'a>>> {
     let mut found = BTreeMap::<_, Vec<_>>::new();
-    for (address, member) in survey.nodes() {
-        found.entry((member.data_center.as_str(), member.rack.as_str())).or_default().push(address);
+    for (address, node_row) in survey.nodes() {
+        found.entry((node_row.data_center.as_str(), node_row.rack.as_str())).or_default().push(address);
     }
     let known: Vec<_> = found.keys().map(|(data_center, rack)| format!("{data_center}/{rack}")).collect();
     found.retain(|(data_center, _), _| only.is_none_or(|only| only == *data_center));
@@ -118,7 +118,7 @@ fn racks<'a>(survey: &'a Survey, only: Option<&str>, placements: &[(String, Sock
             racks.iter().all(|other| other.proxy != proxy),
             "two proxies would be at {proxy}; place them with --proxy"
         );
-        let nodes = nodes.iter().take(MOST_CONTACT_POINTS).map(ToString::to_string).collect();
+        let nodes = nodes.iter().take(MAX_CONTACT_POINTS).map(ToString::to_string).collect();
         racks.push(Rack { data_center, name, nodes, proxy, host_id: crate::seam::random_uuid() });
     }
     Ok(racks)
@@ -127,7 +127,7 @@ fn racks<'a>(survey: &'a Survey, only: Option<&str>, placements: &[(String, Sock
 /// Values are written as JSON, which is YAML whatever they hold.
 fn topology(own: &Rack, racks: &[Rack], sink_keys: &[(&str, Value)]) -> String {
     let others = racks.iter().filter(|rack| rack.data_center == own.data_center && rack.proxy != own.proxy);
-    let contact_points = own.nodes.iter().chain(others.flat_map(|rack| &rack.nodes)).take(MOST_CONTACT_POINTS);
+    let contact_points = own.nodes.iter().chain(others.flat_map(|rack| &rack.nodes)).take(MAX_CONTACT_POINTS);
     let mut text = format!(
         r#"# The proxy of one rack. The files of all racks have the same shotover_nodes.
 sources:

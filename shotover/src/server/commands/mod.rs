@@ -6,7 +6,7 @@ mod init;
 
 use super::cli::{Cli, Command};
 use super::plan::Plan;
-use crate::cluster::{Home, Scope, Settings, Survey};
+use crate::cluster::{ProxyLocation, Scope, Settings, Survey};
 use crate::config::credentials;
 use anyhow::{Context, Result, bail};
 use std::io::Write;
@@ -41,7 +41,7 @@ fn say(line: impl std::fmt::Display) {
 fn settings_from_flags(cli: &Cli) -> Result<Settings> {
     let flags = &cli.direct;
     let address = SocketAddr::from((Ipv4Addr::LOCALHOST, flags.listen.port));
-    let home = Home::Discovered { address, data_center: flags.data_center.clone(), rack: flags.rack.clone() };
+    let home = ProxyLocation::Discovered { address, data_center: flags.data_center.clone(), rack: flags.rack.clone() };
     let scope = Scope::Cluster { contact_points: flags.contact_points.clone(), home };
     Ok(Settings::new(scope, credentials::load(flags.credentials_file.as_deref())?))
 }
@@ -64,12 +64,12 @@ async fn primary_settings(cli: &Cli, source: Option<&str>) -> Result<Settings> {
 
 /// From the first contact point that answers.
 async fn survey(settings: &Settings) -> Result<Survey> {
-    let mut troubles = String::new();
+    let mut failures = String::new();
     for address in settings.contact_points() {
         match settings.survey(address).await {
             Ok(survey) => return Ok(survey),
-            Err(trouble) => troubles += &format!("\n  {trouble}. {}", trouble.advice()),
+            Err(connect_error) => failures += &format!("\n  {connect_error}. {}", connect_error.advice()),
         }
     }
-    bail!("no contact point can be used:{troubles}")
+    bail!("no contact point can be used:{failures}")
 }

@@ -17,9 +17,9 @@ use tracing::debug;
 const KNOWN_FOR: Duration = Duration::from_secs(60);
 /// How soon a look-up that failed or found nothing is repeated.
 const UNKNOWN_FOR: Duration = Duration::from_secs(1);
-const PATIENCE: Duration = Duration::from_secs(2);
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 /// Beyond this all are forgotten.
-const MOST_TABLES: usize = 1024;
+const MAX_TABLES: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct PartitionKeys {
@@ -55,7 +55,7 @@ impl PartitionKeys {
     pub async fn look_up_and_judge(&self, select: &Request, next: Next<'_>) -> Option<bool> {
         let known = || self.tables.load().get(&self.table_of(select)).cloned();
         let is_stale = || known().is_none_or(|key| !self.is_fresh(&key));
-        let deadline = tokio::time::Instant::now() + PATIENCE;
+        let deadline = tokio::time::Instant::now() + LOOKUP_TIMEOUT;
         if is_stale()
             && let Ok(_turn) = timeout_at(deadline, self.looking.lock()).await
             && is_stale()
@@ -82,7 +82,7 @@ impl PartitionKeys {
 
     fn remember(&self, select: &Request, key: Key) {
         let known = self.tables.load();
-        let mut tables = if known.len() < MOST_TABLES { HashMap::clone(&known) } else { HashMap::default() };
+        let mut tables = if known.len() < MAX_TABLES { HashMap::clone(&known) } else { HashMap::default() };
         tables.insert(self.table_of(select), Arc::new(key));
         self.tables.store(tables.into());
     }

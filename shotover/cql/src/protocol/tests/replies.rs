@@ -18,7 +18,7 @@ use crate::protocol::envelope::{Header, Opcode, Version};
 use crate::protocol::error::ErrorCode;
 use crate::protocol::event::Event;
 use crate::protocol::handshake::{self, Greeting};
-use crate::protocol::parameters::Consistency;
+use crate::protocol::parameters::ConsistencyCode;
 use crate::protocol::reply::Reply;
 use crate::test_support::seeded;
 
@@ -131,7 +131,7 @@ fn a_type_nested_a_million_deep_is_read_without_recursion() {
 
 #[test]
 fn they_read_our_errors() {
-    let quorum = Consistency(4);
+    let quorum = ConsistencyCode(4);
     for version in Version::ALL {
         let read = |reply: Reply| match they_read(&reply, version) {
             ResponseBody::Error(error) if error.serialize_to_vec(theirs(version)) == *reply.body => error.ty,

@@ -20,10 +20,10 @@ impl Simulation {
         Self { chooser, loads: Default::default(), up: [true; 3], now: Instant::now() }
     }
 
-    fn choose(&mut self, wish: Wish) -> Option<u16> {
-        let reach = Reach { rack: vec![0, 1], data_center: vec![0, 1, 2] };
-        self.chooser.choose(wish, &reach, self.now, |node| {
-            Some(Candidate { is_up: self.up[node as usize], in_rack: node < 2, load: &self.loads[node as usize] })
+    fn choose(&mut self, preference: RoutePreference) -> Option<u16> {
+        let eligible = EligibleNodes { rack: vec![0, 1], data_center: vec![0, 1, 2] };
+        self.chooser.choose(preference, &eligible, self.now, |node| {
+            Some(NodeState { is_up: self.up[node as usize], in_rack: node < 2, load: &self.loads[node as usize] })
         })
     }
 
@@ -33,7 +33,7 @@ impl Simulation {
         let (mut pending, mut counts) = (BinaryHeap::new(), [0.0; 3]);
         loop {
             while pending.len() < in_flight && self.now < end {
-                let node = self.choose(Wish::Replica(replicas)).unwrap() as usize;
+                let node = self.choose(RoutePreference::Replica(replicas)).unwrap() as usize;
                 self.loads[node].begin();
                 counts[node] += 1.0;
                 pending.push(Reverse((self.now + latencies[node], node)));
@@ -83,14 +83,14 @@ fn little_leaves_the_rack_when_every_node_is_as_slow() {
 #[test]
 fn the_search_widens_from_rack_replicas_to_any_node() {
     let mut simulation = Simulation::new(true);
-    assert_eq!(simulation.choose(Wish::Replica(&[2, 0])), Some(0));
-    assert_eq!(simulation.choose(Wish::FirstOf(&[2, 0])), Some(2));
-    assert_eq!([(); 4].map(|()| simulation.choose(Wish::AnyNode).unwrap()), [1, 0, 1, 0]);
+    assert_eq!(simulation.choose(RoutePreference::Replica(&[2, 0])), Some(0));
+    assert_eq!(simulation.choose(RoutePreference::FirstOf(&[2, 0])), Some(2));
+    assert_eq!([(); 4].map(|()| simulation.choose(RoutePreference::AnyNode).unwrap()), [1, 0, 1, 0]);
     simulation.up = [false, true, true];
-    assert_eq!(simulation.choose(Wish::Replica(&[2, 0])), Some(2));
-    assert_eq!(simulation.choose(Wish::Replica(&[0])), Some(1));
+    assert_eq!(simulation.choose(RoutePreference::Replica(&[2, 0])), Some(2));
+    assert_eq!(simulation.choose(RoutePreference::Replica(&[0])), Some(1));
     simulation.up = [false, false, true];
-    assert_eq!(simulation.choose(Wish::AnyNode), Some(2));
+    assert_eq!(simulation.choose(RoutePreference::AnyNode), Some(2));
     simulation.up = [false; 3];
-    assert_eq!(simulation.choose(Wish::AnyNode), None);
+    assert_eq!(simulation.choose(RoutePreference::AnyNode), None);
 }

@@ -20,7 +20,7 @@ use tracing::warn;
 
 /// The futures that wait for one request.
 const OVERHEAD: usize = 2048;
-const LONGEST_FINISH: Duration = Duration::from_secs(10);
+const FINISH_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Counts the queued writes of all the server's Tees, also of those that a reload has replaced.
 #[derive(Clone, Default)]
@@ -31,7 +31,7 @@ impl UnfinishedWrites {
     pub async fn finish(&self) {
         let began = Instant::now();
         while let count @ 1.. = self.0.load(Relaxed) {
-            if began.elapsed() > LONGEST_FINISH {
+            if began.elapsed() > FINISH_TIMEOUT {
                 return warn!("Tee lost {count} queued writes: the proxy is stopping");
             }
             tokio::time::sleep(Duration::from_millis(10)).await;
@@ -48,7 +48,7 @@ pub(super) enum Loss {
     Unconfirmed,
 }
 
-pub(super) struct Backlog {
+pub(super) struct MirrorQueue {
     label: String,
     limit: usize,
     bytes: AtomicUsize,
@@ -61,7 +61,7 @@ pub(super) struct Backlog {
     lost_writes: [Counter; 3],
 }
 
-impl Backlog {
+impl MirrorQueue {
     pub fn new(label: &str, limit: usize, unfinished_writes: UnfinishedWrites) -> Self {
         let lost = |reason| {
             let help = "Writes that one side may have run and the other did not confirm.";
@@ -95,16 +95,16 @@ impl Backlog {
         }
         self.queued.add(weight as i64);
         self.unfinished_writes.0.fetch_add(is_write.into(), Relaxed);
-        let (backlog, way, request) = (self.clone(), follower.clone(), request.clone());
+        let (queue, way, request) = (self.clone(), follower.clone(), request.clone());
         follower.chain.detach(async move {
-            let response = backlog.in_turn(&request, &way).await;
+            let response = queue.in_turn(&request, &way).await;
             if Outcome::of(&request, &response) != Outcome::Took {
-                backlog.dropped.increment();
-                backlog.note_loss(&request, Loss::Failed, &response);
+                queue.dropped.increment();
+                queue.note_loss(&request, Loss::Failed, &response);
             }
-            backlog.bytes.fetch_sub(weight, Relaxed);
-            backlog.queued.add(-(weight as i64));
-            backlog.unfinished_writes.0.fetch_sub(is_write.into(), Relaxed);
+            queue.bytes.fetch_sub(weight, Relaxed);
+            queue.queued.add(-(weight as i64));
+            queue.unfinished_writes.0.fetch_sub(is_write.into(), Relaxed);
         });
     }
 

@@ -1,69 +1,69 @@
 //! A client as it travels to another process: its socket, and all that this one knew about it.
 
 use super::shapes::Shapes;
-use super::state::{Stage, State};
-use crate::message::{Identity, Login};
-use crate::observe::Introduction;
+use super::state::{HandshakeStage, State};
+use crate::message::{Login, SessionIdentity};
+use crate::observe::DriverInfo;
 use serde::{Deserialize, Serialize};
-use shotover_cql::protocol::decoder::Backlog;
+use shotover_cql::protocol::decoder::UnhandledInput;
 use shotover_cql::protocol::envelope::{Framing, Version};
 use shotover_cql::protocol::event::Registrations;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use tokio::sync::oneshot;
 
-pub(crate) struct Parcel {
+pub(crate) struct MovingClient {
     /// The address that its source listens on.
     pub source: SocketAddr,
-    pub baggage: Baggage,
+    pub snapshot: ClientSnapshot,
     pub socket: OwnedFd,
     /// Until this is used or dropped, this process leaves the socket alone.
-    pub verdict: oneshot::Sender<Verdict>,
+    pub verdict: oneshot::Sender<MoveOutcome>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum MoveOutcome {
     Taken,
     Refused,
 }
 
 /// It holds the client's password, so it has no `Debug`.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Baggage {
+pub(crate) struct ClientSnapshot {
     pub address: SocketAddr,
-    stage: PackedStage,
-    introduction: Introduction,
+    stage: SavedStage,
+    introduction: DriverInfo,
     follows_redirects: bool,
     framing: Framing,
     registrations: Registrations,
     shapes: Shapes,
     /// Requests, whole or in part, that were read and not yet handled.
-    input: Backlog,
+    input: UnhandledInput,
     /// Replies that were not yet written, already framed.
     #[serde(with = "shotover_cql::as_base64")]
     unsent: Vec<u8>,
 }
 
-/// The parts of a [`Baggage`] that the process that takes the client builds it from.
+/// The parts of a [`ClientSnapshot`] that the process that takes the client builds it from.
 pub(super) struct Restored {
     pub state: State,
-    pub introduction: Introduction,
-    pub input: Backlog,
+    pub introduction: DriverInfo,
+    pub input: UnhandledInput,
     pub unsent: Vec<u8>,
 }
 
-impl Baggage {
+impl ClientSnapshot {
     pub(super) fn of(
         address: SocketAddr,
         state: &State,
-        introduction: Introduction,
-        input: Backlog,
+        introduction: DriverInfo,
+        input: UnhandledInput,
         unsent: Vec<u8>,
     ) -> Self {
         let stage = match &state.stage {
-            Stage::AwaitingStartup => PackedStage::AwaitingStartup,
-            Stage::AwaitingLogin(version) => PackedStage::AwaitingLogin(*version),
-            Stage::Ready(session) => PackedStage::Ready {
+            HandshakeStage::AwaitingStartup => SavedStage::AwaitingStartup,
+            HandshakeStage::AwaitingLogin(version) => SavedStage::AwaitingLogin(*version),
+            HandshakeStage::Ready(session) => SavedStage::Ready {
                 version: session.identity.version(),
                 login: session.identity.login().map(|login| login.token().into()),
                 keyspace: session.identity.keyspace().map(String::from),
@@ -74,14 +74,14 @@ impl Baggage {
         Self { address, stage, introduction, follows_redirects, framing, registrations, shapes, input, unsent }
     }
 
-    pub(super) fn restore(self, ready: impl FnOnce(Identity) -> Stage) -> Restored {
+    pub(super) fn restore(self, ready: impl FnOnce(SessionIdentity) -> HandshakeStage) -> Restored {
         let Self { address: _, stage, introduction, follows_redirects, framing, registrations, shapes, input, unsent } =
             self;
         let stage = match stage {
-            PackedStage::AwaitingStartup => Stage::AwaitingStartup,
-            PackedStage::AwaitingLogin(version) => Stage::AwaitingLogin(version),
-            PackedStage::Ready { version, login, keyspace } => {
-                ready(Identity::new(version, login.as_deref().map(Login::from_token), keyspace.map(Into::into)))
+            SavedStage::AwaitingStartup => HandshakeStage::AwaitingStartup,
+            SavedStage::AwaitingLogin(version) => HandshakeStage::AwaitingLogin(version),
+            SavedStage::Ready { version, login, keyspace } => {
+                ready(SessionIdentity::new(version, login.as_deref().map(Login::from_token), keyspace.map(Into::into)))
             }
         };
         Restored {
@@ -98,7 +98,7 @@ impl Baggage {
 }
 
 #[derive(Serialize, Deserialize)]
-enum PackedStage {
+enum SavedStage {
     AwaitingStartup,
     AwaitingLogin(Version),
     Ready { version: Version, login: Option<Vec<u8>>, keyspace: Option<String> },

@@ -29,14 +29,14 @@ pub(crate) struct ChainFactory {
 }
 
 impl ChainFactory {
-    pub fn start(&self, sinks: &mut WorkerSinks) -> Onward {
+    pub fn start(&self, sinks: &mut WorkerSinks) -> ChainTail {
         self.ending_in((self.sink)(sinks), sinks)
     }
 
-    pub fn ending_in(&self, sink: Rc<dyn Sink>, sinks: &mut WorkerSinks) -> Onward {
+    pub fn ending_in(&self, sink: Rc<dyn Sink>, sinks: &mut WorkerSinks) -> ChainTail {
         let stages = self.stages.iter().map(|(kind, stage)| (stage(sinks), TransformMeter::new(kind))).collect();
-        let links = Links { stages, sink, tasks: OnceCell::new(), _background: self.background.clone() };
-        Onward { links: Rc::new(links), position: 0 }
+        let chain = WorkerChain { stages, sink, tasks: OnceCell::new(), _background: self.background.clone() };
+        ChainTail { chain: Rc::new(chain), position: 0 }
     }
 
     pub fn into_sink(self) -> SinkFactory {
@@ -45,14 +45,14 @@ impl ChainFactory {
 }
 
 /// One worker's chain. Each call in flight holds it, and so finishes on the chain that it started on.
-struct Links {
+struct WorkerChain {
     stages: Vec<(Box<dyn Stage>, TransformMeter)>,
     sink: Rc<dyn Sink>,
     tasks: OnceCell<Rc<Tasks>>,
     _background: Vec<Arc<JoinSet<()>>>,
 }
 
-impl Links {
+impl WorkerChain {
     #[inline]
     fn first_to_want(&self, request: &Request, from: usize) -> Option<usize> {
         (from..self.stages.len()).find(|&position| self.stages[position].0.wants(request))
@@ -60,7 +60,7 @@ impl Links {
 
     async fn see_through(self: Rc<Self>, call: Call, request: Request, first: usize) {
         let (reached_sink, began, (stage, meter)) = (Cell::new(false), tasks::now(), &self.stages[first]);
-        let next = Next { links: &self, position: first + 1, reached_sink: &reached_sink };
+        let next = Next { chain: &self, position: first + 1, reached_sink: &reached_sink };
         let outcome = unless_it_panics(stage.call(request, next)).await;
         meter.record(tasks::now().duration_since(began), outcome.is_err());
         let reply = outcome.map_or_else(|error| failure(&call.request, reached_sink.get(), &error), |it| it.reply);
@@ -70,23 +70,23 @@ impl Links {
 
 /// A chain, or what is left of it after some transform. Unlike a [`Next`], it can outlive a call.
 #[derive(Clone)]
-pub(crate) struct Onward {
-    links: Rc<Links>,
+pub(crate) struct ChainTail {
+    chain: Rc<WorkerChain>,
     position: usize,
 }
 
-impl Onward {
+impl ChainTail {
     /// A transform's failure becomes the error that a client would get.
     pub async fn answer(&self, request: Request) -> Response {
         let (original, reached_sink) = (request.inner.clone(), Cell::new(false));
-        let next = Next { links: &self.links, position: self.position, reached_sink: &reached_sink };
+        let next = Next { chain: &self.chain, position: self.position, reached_sink: &reached_sink };
         let outcome = unless_it_panics(next.run(request)).await;
         outcome.unwrap_or_else(|error| Response::new(failure(&original, reached_sink.get(), &error)))
     }
 
     /// Polls `work` now, and from then on beside the chain's calls.
     pub fn detach(&self, work: impl Future<Output = ()> + 'static) {
-        let tasks = self.links.tasks.get_or_init(Tasks::new).clone();
+        let tasks = self.chain.tasks.get_or_init(Tasks::new).clone();
         let running = tasks.clone();
         tasks.start(work.map(move |()| drop(running)), tasks::now());
     }
@@ -102,7 +102,7 @@ fn unless_it_panics(
 const PANICKED: &str = "a transform panicked";
 
 #[cold]
-fn failure(request: &crate::message::Request, reached_sink: bool, error: &Error) -> Reply<'static> {
+fn failure(request: &crate::message::CheckedRequest, reached_sink: bool, error: &Error) -> Reply<'static> {
     warn_throttled!("A transform failed a request: {error}");
     let message = format_args!("Internal shotover error: {error}");
     if reached_sink && request.may_write() {
@@ -115,7 +115,7 @@ fn failure(request: &crate::message::Request, reached_sink: bool, error: &Error)
 /// The rest of the chain: the transforms after this one, and then the sink.
 #[derive(Clone, Copy)]
 pub struct Next<'a> {
-    links: &'a Rc<Links>,
+    chain: &'a Rc<WorkerChain>,
     position: usize,
     reached_sink: &'a Cell<bool>,
 }
@@ -125,18 +125,18 @@ impl Next<'_> {
     ///
     /// An error from Cassandra is an `Ok` response: see [`Response::error`]. `Err` is a later transform's failure.
     pub async fn run(self, mut request: Request) -> Result<Response, Error> {
-        let Some(position) = self.links.first_to_want(&request, self.position) else {
+        let Some(position) = self.chain.first_to_want(&request, self.position) else {
             // What a transform sends after the first request may depend on that one having run.
             request.inner.outlives_client |= self.reached_sink.replace(true);
             let (call, reply) = Call::awaited(request.inner, Some(request.client));
             if call.is_abandoned() {
                 call.abandon()
             } else {
-                self.links.sink.submit(call, tasks::now())
+                self.chain.sink.submit(call, tasks::now())
             }
             return Ok(Response::new(reply.await));
         };
-        let (began, (stage, meter)) = (tasks::now(), &self.links.stages[position]);
+        let (began, (stage, meter)) = (tasks::now(), &self.chain.stages[position]);
         if stage.reads_rows() {
             request.inner.ask_for_metadata();
         }
@@ -146,29 +146,29 @@ impl Next<'_> {
     }
 
     /// From here on the request counts as having been passed on.
-    pub(crate) fn into_onward(self) -> Onward {
+    pub(crate) fn into_tail(self) -> ChainTail {
         self.reached_sink.set(true);
-        Onward { links: self.links.clone(), position: self.position }
+        ChainTail { chain: self.chain.clone(), position: self.position }
     }
 }
 
-impl Sink for Onward {
+impl Sink for ChainTail {
     fn submit(&self, mut call: Call, now: Instant) {
-        let links = &self.links;
+        let chain = &self.chain;
         let view = |call: &Call| Request { inner: call.request.clone(), client: call.recipient() };
         let first = catch_unwind(AssertUnwindSafe(|| {
-            let first = links.first_to_want(&view(&call), self.position)?;
-            Some((first, links.stages[first].0.reads_rows()))
+            let first = chain.first_to_want(&view(&call), self.position)?;
+            Some((first, chain.stages[first].0.reads_rows()))
         }));
         match first {
-            Ok(None) => links.sink.submit(call, now),
+            Ok(None) => chain.sink.submit(call, now),
             Ok(Some((first, reads_rows))) => {
                 // Before the request is shared, when this would cost a copy.
                 if reads_rows {
                     call.request.ask_for_metadata();
                 }
                 let request = view(&call);
-                links.tasks.get_or_init(Tasks::new).start(links.clone().see_through(call, request, first), now);
+                chain.tasks.get_or_init(Tasks::new).start(chain.clone().see_through(call, request, first), now);
             }
             Err(_) => {
                 let reply = failure(&call.request, false, &PANICKED.into());
@@ -178,29 +178,29 @@ impl Sink for Onward {
     }
 
     fn greeting(&self) -> LocalBoxFuture<'_, Result<Arc<Greeting>, Undiscovered>> {
-        self.links.sink.greeting()
+        self.chain.sink.greeting()
     }
 
     fn check_login(&self, login: Login) -> LocalBoxFuture<'static, Reply<'static>> {
-        self.links.sink.check_login(login)
+        self.chain.sink.check_login(login)
     }
 
     fn notices(&self) -> broadcast::Receiver<Notice> {
-        let stages = self.links.stages[self.position..].iter();
-        stages.rfold(self.links.sink.notices(), |from_below, (stage, _)| stage.notices(from_below))
+        let stages = self.chain.stages[self.position..].iter();
+        stages.rfold(self.chain.sink.notices(), |from_below, (stage, _)| stage.notices(from_below))
     }
 }
 
 /// Stands behind a terminal transform, and greets clients as a cluster without logins would.
-pub(crate) struct DeadEnd(broadcast::Sender<Notice>);
+pub(crate) struct NoSink(broadcast::Sender<Notice>);
 
-impl DeadEnd {
+impl NoSink {
     pub fn factory() -> SinkFactory {
         Arc::new(|_| Rc::new(Self(broadcast::Sender::new(1))))
     }
 }
 
-impl Sink for DeadEnd {
+impl Sink for NoSink {
     fn submit(&self, call: Call, _: Instant) {
         call.answer(Reply::error(ErrorCode::SERVER, "Internal shotover error: the chain ended without an answer"));
     }

@@ -1,8 +1,8 @@
 //! The new process's side of an upgrade.
 
-use super::channel::{Channel, Door, PATIENCE};
-use super::{Commit, FORMAT, Receipt, Request, Response, Shipment, Statement};
-use crate::cluster::{Memory, Running};
+use super::channel::{Channel, STEP_TIMEOUT, UpgradeListener};
+use super::{Commit, FORMAT, Receipt, SavedStatement, UpgradeMessage, UpgradeRequest, UpgradeResponse};
+use crate::cluster::{ClusterMemory, RunningCluster};
 use crate::migrate::Side;
 use crate::net::ports::Ports;
 use crate::prepared::{Cache, Definition, Prepared};
@@ -38,12 +38,12 @@ enum NoOffer {
 
 struct Offer {
     channel: Channel,
-    clusters: Vec<Memory>,
+    clusters: Vec<ClusterMemory>,
     flipped_switches: Vec<(NonZeroU16, bool)>,
 }
 
 /// An upgrade in which the predecessor has stopped accepting, and is about to send its clients.
-pub(crate) struct Takeover {
+pub(crate) struct Upgrade {
     channel: Channel,
     duration: Duration,
 }
@@ -52,12 +52,12 @@ impl<'a> Predecessor<'a> {
     /// Inherits its ports and what it knows of its clusters, if there is one. It may still be busy with an
     /// upgrade of its own, which can take `duration`.
     pub async fn find(path: &'a Path, duration: Duration, ports: &Ports) -> Result<Option<Self>> {
-        Door::check(path)?;
+        UpgradeListener::check(path)?;
         let Some(channel) = Channel::connect(path)? else { return Ok(None) };
-        channel.say(&Request::SendListeningSockets).await?;
-        match channel.receive(PATIENCE.saturating_add(duration)).await? {
-            (Response::SendListeningSockets, sockets) => ports.inherit(sockets),
-            (Response::Error(why), _) => bail!("the running process refused: {why}"),
+        channel.say(&UpgradeRequest::SendListeningSockets).await?;
+        match channel.receive(STEP_TIMEOUT.saturating_add(duration)).await? {
+            (UpgradeResponse::SendListeningSockets, sockets) => ports.inherit(sockets),
+            (UpgradeResponse::Error(why), _) => bail!("the running process refused: {why}"),
             _ => bail!("the running process answered something else"),
         }
         ports.set_accepting(false);
@@ -65,24 +65,24 @@ impl<'a> Predecessor<'a> {
             ports.set_accepting(true);
             return Ok(None);
         };
-        channel.say(&Request::TakeOver { format: FORMAT }).await?;
-        let offer = match channel.receive(PATIENCE).await {
-            Ok((Response::Offer { clusters, flipped_switches }, _)) => {
+        channel.say(&UpgradeRequest::Upgrade { format: FORMAT }).await?;
+        let offer = match channel.receive(STEP_TIMEOUT).await {
+            Ok((UpgradeResponse::Offer { clusters, flipped_switches }, _)) => {
                 Ok(Offer { channel, clusters, flipped_switches })
             }
-            Ok((Response::Error(why), _)) => Err(NoOffer::Refused(why)),
+            Ok((UpgradeResponse::Error(why), _)) => Err(NoOffer::Refused(why)),
             _ => Err(NoOffer::NotUnderstood),
         };
         Ok(Some(Self { path, duration, offer }))
     }
 
     /// What it knows of its clusters.
-    pub fn memories(&self) -> &[Memory] {
+    pub fn memories(&self) -> &[ClusterMemory] {
         self.offer.as_ref().map_or(&[], |offer| &offer.clusters)
     }
 
     /// Call it when ready to serve. `None` if the predecessor keeps its clients, to close them gradually.
-    pub async fn replace(self, server: &Server) -> Result<Option<Takeover>> {
+    pub async fn replace(self, server: &Server) -> Result<Option<Upgrade>> {
         let Self { path, duration, offer } = self;
 
         let Offer { channel, clusters, flipped_switches } = match offer {
@@ -98,29 +98,29 @@ impl<'a> Predecessor<'a> {
         }
         warm_up(&server.launched.clusters, &clusters).await?;
         channel.say(&Commit { duration }).await?;
-        let (Shipment::Batch { statements: first, .. }, _) = channel.receive(PATIENCE).await? else {
+        let (UpgradeMessage::Batch { statements: first, .. }, _) = channel.receive(STEP_TIMEOUT).await? else {
             bail!("the running process sent no statements");
         };
         first.into_iter().for_each(|statement| remember(statement, &server.services.statements));
         channel.say(&Receipt(Vec::new())).await?;
-        Ok(Some(Takeover { channel, duration }))
+        Ok(Some(Upgrade { channel, duration }))
     }
 }
 
-impl Takeover {
+impl Upgrade {
     /// Serves each client as it arrives, and returns when the last has.
     pub async fn adopt_clients(self, server: &Server) -> Result<()> {
         let (sources, statements) = (&server.sources, &server.services.statements);
         let mut adopted = 0;
         loop {
-            let (shipment, sockets) = self.channel.receive(PATIENCE.saturating_add(self.duration)).await?;
-            let Shipment::Batch { statements: new, clients } = shipment else { break };
+            let (shipment, sockets) = self.channel.receive(STEP_TIMEOUT.saturating_add(self.duration)).await?;
+            let UpgradeMessage::Batch { statements: new, clients } = shipment else { break };
             ensure!(clients.len() == sockets.len(), "a batch lacks some of its sockets");
             new.into_iter().for_each(|statement| remember(statement, statements));
             // No socket is touched before the receipt is sent, since until then it may be taken back.
             self.channel.say(&Receipt(clients.iter().map(|(source, _)| sources.can_adopt(*source)).collect())).await?;
-            for ((source, baggage), socket) in clients.into_iter().zip(sockets) {
-                adopted += usize::from(sources.adopt(source, socket, baggage));
+            for ((source, snapshot), socket) in clients.into_iter().zip(sockets) {
+                adopted += usize::from(sources.adopt(source, socket, snapshot));
             }
         }
         info!("Took over {adopted} clients from the old process");
@@ -130,16 +130,16 @@ impl Takeover {
 
 async fn request_gradual_shutdown(path: &Path, duration: Duration) -> Result<()> {
     let Some(channel) = Channel::connect(path)? else { return Ok(()) };
-    channel.say(&Request::GradualShutdown { duration }).await?;
-    match channel.receive(PATIENCE).await.context("the running process did not agree to shut down")? {
-        (Response::Error(why), _) => bail!("the running process refused to shut down: {why}"),
+    channel.say(&UpgradeRequest::GradualShutdown { duration }).await?;
+    match channel.receive(STEP_TIMEOUT).await.context("the running process did not agree to shut down")? {
+        (UpgradeResponse::Error(why), _) => bail!("the running process refused to shut down: {why}"),
         _ => Ok(()),
     }
 }
 
 /// No client moves before this process hears events itself, or one could fall between the two. And if it
 /// cannot reach a cluster that its predecessor can, taking over would turn a mistake into an outage.
-async fn warm_up(own: &[Arc<Running>], followed: &[Memory]) -> Result<()> {
+async fn warm_up(own: &[Arc<RunningCluster>], followed: &[ClusterMemory]) -> Result<()> {
     let warming = own.iter().map(async |running| {
         let (cluster, name) = (&running.cluster, running.cluster.name());
         let Some(before) = followed.iter().find(|followed| followed.name == name) else { return Ok(()) };
@@ -153,7 +153,7 @@ async fn warm_up(own: &[Arc<Running>], followed: &[Memory]) -> Result<()> {
 }
 
 /// Each cluster is asked to prepare it when it is first executed.
-fn remember(statement: Statement, statements: &Cache) {
+fn remember(statement: SavedStatement, statements: &Cache) {
     let prepared = Prepared::new(Definition::new(&statement.text, statement.prepared_in.as_deref()));
     prepared.set_shape(statement.shape);
     prepared.settle_markers(statement.markers);

@@ -16,34 +16,40 @@ mod channel;
 mod predecessor;
 mod successor;
 
-pub(super) use channel::{Channel, Door};
+pub(super) use channel::{Channel, UpgradeListener};
 pub(super) use predecessor::answer;
 pub(super) use successor::Predecessor;
 
-use crate::cluster::Memory;
-use crate::source::Baggage;
+use crate::cluster::ClusterMemory;
+use crate::source::ClientSnapshot;
 use serde::{Deserialize, Serialize};
 use shotover_cql::protocol::result::Shape;
 use std::net::SocketAddr;
 use std::num::NonZeroU16;
 use std::time::Duration;
 
-/// Raise it with any change to what follows `TakeOver`, [`Baggage`] included.
+/// Raise it with any change to what follows `TakeOver`, [`ClientSnapshot`] included.
 const FORMAT: u32 = 2;
 
 /// The first message on each connection.
 #[derive(Serialize, Deserialize)]
-enum Request {
+enum UpgradeRequest {
     SendListeningSockets,
-    GradualShutdown { duration: Duration },
-    TakeOver { format: u32 },
+    GradualShutdown {
+        duration: Duration,
+    },
+    /// Every release must read this one, to answer that its format differs, so its name on the wire never changes.
+    #[serde(rename = "TakeOver")]
+    Upgrade {
+        format: u32,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
-enum Response {
+enum UpgradeResponse {
     SendListeningSockets,
     GradualShutdown,
-    Offer { clusters: Vec<Memory>, flipped_switches: Vec<(NonZeroU16, bool)> },
+    Offer { clusters: Vec<ClusterMemory>, flipped_switches: Vec<(NonZeroU16, bool)> },
     Error(String),
 }
 
@@ -54,17 +60,17 @@ struct Commit {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Shipment {
+enum UpgradeMessage {
     /// With one socket for each client. Its statements are those that no earlier batch had as they are now.
     Batch {
-        statements: Vec<Statement>,
-        clients: Vec<(SocketAddr, Baggage)>,
+        statements: Vec<SavedStatement>,
+        clients: Vec<(SocketAddr, ClientSnapshot)>,
     },
     Done,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Statement {
+struct SavedStatement {
     id: Vec<u8>,
     text: String,
     prepared_in: Option<String>,

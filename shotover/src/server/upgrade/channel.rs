@@ -24,24 +24,24 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
 
 /// The kernel's limit for one packet.
-const MOST_DESCRIPTORS: usize = 253;
+const MAX_DESCRIPTORS: usize = 253;
 const PACKET: usize = 64 << 10;
-const CONTROL_SPACE: usize = rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS));
+const CONTROL_SPACE: usize = rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS));
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 /// How long the other process may keep a step waiting.
-pub(super) const PATIENCE: Duration = Duration::from_secs(30);
+pub(super) const STEP_TIMEOUT: Duration = Duration::from_secs(30);
 
 fn new_socket() -> io::Result<OwnedFd> {
     Ok(rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?)
 }
 
 /// Where a successor knocks.
-pub(crate) struct Door {
+pub(crate) struct UpgradeListener {
     socket: UnixListener,
     path: PathBuf,
 }
 
-impl Door {
+impl UpgradeListener {
     /// Fails early on a path that `open` could not use, or would have to destroy.
     pub fn check(path: &Path) -> Result<()> {
         SocketAddrUnix::new(path).context("the path is too long for a socket")?;
@@ -107,7 +107,7 @@ impl Channel {
                 }
                 Ok(rustix::net::sendmsg(&self.0, &[IoSlice::new(packet)], &mut control, SendFlags::NOSIGNAL)?)
             };
-            timeout(PATIENCE, self.0.async_io(Interest::WRITABLE, send))
+            timeout(STEP_TIMEOUT, self.0.async_io(Interest::WRITABLE, send))
                 .await
                 .context("the other process is stuck")??;
             descriptors.clear();
@@ -119,13 +119,13 @@ impl Channel {
         self.send(message, &[] as &[OwnedFd]).await
     }
 
-    pub(super) async fn receive<T: DeserializeOwned>(&self, patience: Duration) -> Result<(T, Vec<OwnedFd>)> {
+    pub(super) async fn receive<T: DeserializeOwned>(&self, max_wait: Duration) -> Result<(T, Vec<OwnedFd>)> {
         let (mut text, mut descriptors) = (Vec::new(), Vec::new());
         loop {
             let start = text.len();
             text.resize(start + PACKET, 0);
             let receive = || receive_packet(&self.0, &mut text[start..], &mut descriptors);
-            let length = match timeout(patience, self.0.async_io(Interest::READABLE, receive)).await {
+            let length = match timeout(max_wait, self.0.async_io(Interest::READABLE, receive)).await {
                 Ok(length) => length?,
                 // From here on its sends fail, so what it has not said by now it can never think was heard.
                 Err(_) => {
