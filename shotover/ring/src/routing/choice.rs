@@ -56,7 +56,7 @@ impl Chooser {
         now: Instant,
         state_of: impl Fn(u16) -> Option<NodeState<'a>>,
     ) -> Option<u16> {
-        let live = |node| state_of(node).filter(|state_of| state_of.is_up);
+        let live = |node| state_of(node).filter(|state| state.is_up);
         let preferred = match preference {
             RoutePreference::AnyNode => None,
             RoutePreference::Replica(replicas) => self.best_replica(replicas, now, live),

@@ -260,13 +260,14 @@ impl SharedConnection {
         match stream {
             Some(Stream::Awaited { attempt, .. }) => {
                 self.node_view.load.end();
-                self.node_view.meter.answered(&reply, now.duration_since(attempt.sent_at));
+                let took = now.duration_since(attempt.sent_at);
+                self.node_view.meter.answered(&reply, took);
                 if reply.opcode == Opcode::SUPPORTED {
                     let error = LinkError::garbage("SUPPORTED, to a statement");
                     self.dispatcher.lost(attempt, &self.node_view, &error, true);
                     return Err(error);
                 }
-                self.dispatcher.answered(attempt, &self.node_view, reply, now);
+                self.dispatcher.answered(attempt, &self.node_view, reply, took, now);
             }
             Some(Stream::Orphan | Stream::Heartbeat) => {}
             // It does not say which request it is about. That one will meet its deadline.

@@ -14,6 +14,7 @@ use shotover_cql::protocol::reply::Reply;
 use std::fmt::Display;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 use tokio::time::Instant;
 
 /// A node can forget a statement just after preparing it, so one repair is not always enough.
@@ -25,13 +26,20 @@ const MAX_LOSSES: u8 = 3;
 
 impl Dispatcher {
     #[inline]
-    pub(super) fn answered(self: &Rc<Self>, attempt: Attempt, node_view: &Rc<NodeView>, reply: Reply, now: Instant) {
+    pub(super) fn answered(
+        self: &Rc<Self>,
+        attempt: Attempt,
+        node_view: &Rc<NodeView>,
+        reply: Reply,
+        took: Duration,
+        now: Instant,
+    ) {
         match reply.as_error() {
             Some(error) if error.code == ErrorCode::UNPREPARED => return self.unprepared(attempt, node_view),
             Some(error) if error.was_not_run() => return self.refused(attempt, node_view, reply.to_owned()),
             // A quick error must not make a node look quick.
             Some(error) if !matches!(error.code, ErrorCode::READ_TIMEOUT | ErrorCode::WRITE_TIMEOUT) => {}
-            _ => node_view.load.record(now.duration_since(attempt.sent_at), now.into_std()),
+            _ => node_view.load.record(took, now.into_std()),
         }
         attempt.call.answer(reply);
     }
