@@ -1,10 +1,10 @@
 //! Makes a driver's wait for schema agreement mean what it says.
 //!
-//! After DDL a driver polls `schema_version` until all rows match, and the proxies' rows always do. So
-//! that read is held until the live nodes really agree. They are asked afresh, because the DDL may have
-//! come through another proxy. One round of questions serves every client that was waiting when it began.
+//! After DDL a driver polls `schema_version` until all rows match, and the proxies' rows always do. So that read is
+//! held until the live nodes really agree. They are asked afresh, because the DDL may have come through a sibling. One
+//! round of questions serves every client that was waiting when it began.
 //!
-//! If they do not agree in time, the read fails. Drivers take any single row for agreement, even a null.
+//! If the nodes do not agree in time, the read fails, because drivers take any single row for agreement, even a null.
 
 use super::Cluster;
 use super::link::{Link, LinkError};
@@ -82,7 +82,7 @@ pub(super) async fn run(cluster: &Cluster) {
     }
 }
 
-/// So that a table is routed by token as soon as the driver's wait returns.
+/// Waits briefly for a snapshot of schema `version`, so that a new table is routed by token from its first request.
 async fn catch_up(cluster: &Cluster, version: &[u8]) {
     let is_current = |state: &super::ClusterState| {
         state.snapshot.as_ref().is_some_and(|it| it.schema_version.as_deref() == Some(version))
@@ -93,7 +93,7 @@ async fn catch_up(cluster: &Cluster, version: &[u8]) {
     }
 }
 
-/// The version of each node that is alive. `None` if that of any is not known.
+/// The schema version of each live node. `None` if any of them is unknown.
 async fn ask_live_nodes(cluster: &Cluster, links: &mut HashMap<NodeId, Link>) -> Option<Vec<Vec<u8>>> {
     let snapshot = cluster.current_snapshot()?;
     let live: Vec<_> = snapshot.nodes.iter().filter(|node| node.is_up()).collect();
@@ -132,7 +132,7 @@ async fn ask(cluster: &Cluster, node: &Node, link: Option<Link>) -> Result<(Link
     Ok((link, version))
 }
 
-/// The versions of `nodes`, as one of the others has heard them.
+/// The schema versions of `nodes`, from the `system.peers` of a node that could be asked.
 async fn ask_gossip(links: &mut HashMap<NodeId, Link>, nodes: &[Uuid]) -> Option<Vec<Option<Vec<u8>>>> {
     let peers = links.values_mut().next()?.select("SELECT host_id, schema_version FROM system.peers").await.ok()?;
     let version = |id| Some(peers.records().find(|&row| host_id(row) == Some(id))?.bytes("schema_version")?.into());

@@ -16,7 +16,7 @@ impl Backoff {
         Self { next: MIN_PAUSE, longest }
     }
 
-    /// Starts over if what was attempted lasted. What fails again at once keeps backing off.
+    /// Resets the pause if the success `lasted` long enough. Something that fails again at once keeps backing off.
     pub fn note_success(&mut self, lasted: Duration) {
         if lasted > 5 * Self::MAX_PAUSE {
             self.next = MIN_PAUSE;

@@ -1,4 +1,4 @@
-//! One look at a cluster, for the commands that do not serve.
+//! Reads a cluster once, for commands such as `check` and `init` that serve no clients.
 
 use super::link::{Link, LinkError};
 use super::node::ExpectedNode;
@@ -43,21 +43,21 @@ impl ConnectError {
     }
 }
 
-/// The nodes, as one of them lists them.
+/// A cluster's nodes, as one node lists them.
 pub(crate) struct Survey {
     topology: Topology,
-    /// The node that says where a proxy stands, unless it is told.
+    /// The index of the node whose data center and rack a proxy takes when it is given none.
     deciding: Result<usize, UnknownDataCenter>,
 }
 
 impl Settings {
-    /// Connects and logs in as the proxy would, and asks which node it is.
+    /// Connects and logs in as the proxy would, and checks that `address` leads to the `expected` node.
     pub async fn try_node(&self, address: &Address, expected: &ExpectedNode) -> Result<(), ConnectError> {
         self.ask(address, async |link| link.identify().await?.must_be(expected)).await
     }
 
     pub async fn survey(&self, address: &Address) -> Result<Survey, ConnectError> {
-        // By IP address, as the control connection would, since that is what a certificate is checked against.
+        // Dial the IP address, as the control connection does, since that is what a certificate is checked against.
         let resolved = address.resolve().await.ok().and_then(|found| found.min_by_key(|it| it.is_ipv6()));
         let address = &resolved.map_or_else(|| address.clone(), Address::from);
         let read = async |link: &mut Link| {
@@ -87,12 +87,12 @@ impl Settings {
 }
 
 impl Survey {
-    /// The one that was asked comes first.
+    /// Every node of the cluster, starting with the one that was surveyed.
     pub fn nodes(&self) -> impl Iterator<Item = (&Address, &NodeRow)> {
         self.topology.addresses.iter().zip(&self.topology.node_rows)
     }
 
-    /// In the same order.
+    /// Which node each address must lead to, in the order of [`Self::nodes`].
     pub fn expected(&self) -> impl Iterator<Item = ExpectedNode> {
         self.topology.expected()
     }
@@ -105,12 +105,12 @@ impl Survey {
         &self.topology.partitioner
     }
 
-    /// Where a proxy with this `home` would stand.
+    /// The address, data center, rack and host id that a proxy configured with `home` would have.
     pub fn placement(&self, home: &ProxyLocation) -> Result<Proxy, UnknownDataCenter> {
         Ok(ProxyPlacement::settle(home, &self.topology.node_rows, self.deciding.clone()?).own().clone())
     }
 
-    /// Says so, with the names that there are, if the cluster lacks the proxy's data center or rack.
+    /// A message that lists the valid names, if the cluster lacks `proxy`'s data center or rack.
     pub fn misplacement(&self, proxy: &Proxy) -> Option<String> {
         let node_rows = &self.topology.node_rows;
         ProxyPlacement::settle(&ProxyLocation::Listed { proxies: vec![proxy.clone()], own: 0 }, node_rows, 0)

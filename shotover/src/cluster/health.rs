@@ -1,4 +1,4 @@
-//! Brings a node back after it was taken out: probe it, teach it the statements in use, then prefer it again.
+//! Brings back a node that was marked down: probes it, reprepares the statements in use on it, then marks it up.
 
 use super::Cluster;
 use super::backoff::Backoff;
@@ -13,7 +13,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tracing::debug;
 
-/// The rest are repaired when they are first executed.
+/// How many statements a returning node prepares before it is marked up. The rest are reprepared on first use.
 const MAX_WARMED: usize = 1000;
 /// Nodes of other data centers only matter to schema agreement, and a firewall may hide them for good.
 const MAX_PAUSE_ELSEWHERE: Duration = Duration::from_secs(30);
@@ -28,9 +28,9 @@ pub(super) async fn watch(cluster: &Cluster, node: &Node) {
         tokio::time::sleep(backoff.next_pause()).await;
         match probe(cluster, node).await {
             Ok(warmed) => node.mark_up(format_args!("it answers again, and has prepared {warmed} statements")),
-            // Without a login there is no more to find out, and the login says nothing about the node.
+            // The probe can go no further without a login, and a refused login says nothing about the node's health.
             Err(error) if error.refuses_login() => node.mark_up("it asks for a login"),
-            // It went down for another reason, which is all that the log has said.
+            // The node may have gone down for another reason, which is the only one that the log has given.
             Err(error @ LinkError::Unfit(_)) => {
                 warn_throttled!(node = %node.address, "Node {} stays down: {error}", node.address)
             }
@@ -42,8 +42,8 @@ pub(super) async fn watch(cluster: &Cluster, node: &Node) {
     }
 }
 
-/// Gossip can be wrong, so a node that it calls dead is tried and not just taken out. Without gossip, the death of
-/// a node that is not in use would go unseen.
+/// Returns once `node` is down, probing it whenever it is suspected. Gossip can be wrong, so its DOWN event only
+/// prompts a probe. Without that event, the death of an unused node would go unseen.
 async fn until_down(cluster: &Cluster, node: &Node) {
     loop {
         tokio::select! {
@@ -84,7 +84,7 @@ async fn probe(cluster: &Cluster, node: &Node) -> Result<usize, LinkError> {
     let in_use =
         cluster.services.statements.most_recently_used().into_iter().filter(|it| it.form(cluster.id).is_some());
     let mut statements: Vec<_> = in_use.take(MAX_WARMED).collect();
-    // Those with no keyspace come first, because a connection's keyspace can never be cleared.
+    // Statements with no keyspace come first, because a connection's keyspace can never be cleared.
     statements.sort_by(|a, b| a.definition.prepared_in.cmp(&b.definition.prepared_in));
 
     let mut warmed = 0;
@@ -110,7 +110,7 @@ fn should_know_statements(cluster: &Cluster, node: &Node) -> bool {
     cluster.current_snapshot().is_some_and(|it| it.is_among(node, cluster.settings.prepare_on.nodes(&it.eligible)))
 }
 
-/// A statement whose table has been dropped is no fault of the node's.
+/// Turns an error reply into `None`: a statement whose table has been dropped is no fault of the node's.
 fn unless_declined<T>(outcome: Result<T, LinkError>) -> Result<Option<T>, LinkError> {
     match outcome {
         Err(LinkError::Declined(_)) => Ok(None),

@@ -11,13 +11,13 @@ use shotover_ring::routing::Token;
 use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
-/// `/readyz` may first go 2 s by the answers that clients got, and must fail within 3 s.
+/// `/readyz` must fail within 3 s of an outage, and may rely on clients' recent replies for the first 2 s.
 const PROBE_TIMEOUT: Duration = Duration::from_millis(900);
 
 #[derive(Debug, Clone)]
 pub(crate) struct NodeReport {
     pub address: Address,
-    /// Both are `None` behind a single sink, which does not survey its cluster.
+    /// `None`, like `rack`, behind CassandraSinkSingle, which does not survey its cluster.
     pub data_center: Option<String>,
     pub rack: Option<String>,
     pub is_up: bool,
@@ -49,14 +49,14 @@ impl Cluster {
         Some(self.current_snapshot()?.schema.table(keyspace, table)?.partition_key.clone())
     }
 
-    /// Those of the proxy's data center.
+    /// The addresses of `token`'s replicas in the proxy's data center.
     pub fn replicas(&self, keyspace: &str, token: i64) -> Vec<String> {
         let Some(snapshot) = self.current_snapshot() else { return Vec::new() };
         let replicas = snapshot.ring.replicas(keyspace, Token(token)).iter();
         replicas.map(|&node| snapshot.nodes[usize::from(node)].address.to_string()).collect()
     }
 
-    /// Whether a node answers now. It is asked afresh, because an idle proxy is slow to notice a silent node.
+    /// Whether any node answers now. Nodes are probed afresh, because an idle proxy is slow to notice a silent one.
     pub async fn is_reachable(&self) -> bool {
         let addresses: Vec<_> = match self.current_snapshot() {
             Some(snapshot) => {
@@ -70,7 +70,7 @@ impl Cluster {
                 state.greeter.iter().filter(|_| may_borrow).cloned().collect()
             }
         };
-        // One node is usually enough, and all have been asked when half the time is up.
+        // One node is usually enough, so the probes are staggered over the first half of the timeout.
         let stagger = PROBE_TIMEOUT / 2 / addresses.len().max(1) as u32;
         let probe = async |(address, turn): (&Address, u32)| {
             sleep(stagger * turn).await;

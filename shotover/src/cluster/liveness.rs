@@ -1,4 +1,4 @@
-//! When a silent node is sent a heartbeat, and when it is taken out. Every connection to a node goes by this.
+//! Decides, for every connection to a node, when silence calls for a heartbeat and when it means that the node is down.
 
 use std::time::Duration;
 use tokio::time::Instant;

@@ -22,7 +22,7 @@ pub(super) struct Membership {
 }
 
 impl Membership {
-    /// Nodes come and go, so one in common is enough.
+    /// Whether the names match and any host id is shared. Nodes come and go, so one in common is enough.
     pub fn is_same_cluster(&self, other: &Self) -> bool {
         self.cluster_name == other.cluster_name && !self.host_ids.is_disjoint(&other.host_ids)
     }
@@ -77,7 +77,7 @@ impl Cluster {
         self.prove(&mut link, &node.expected).await.map(|()| link)
     }
 
-    /// Fails unless `link` leads to the `expected` node, and that is of this cluster.
+    /// Fails unless `link` leads to the `expected` node, and that node belongs to this cluster.
     pub(super) async fn prove(&self, link: &mut Link, expected: &ExpectedNode) -> Result<(), LinkError> {
         let reached = link.identify().await?;
         reached.must_be(expected)?;
@@ -86,12 +86,12 @@ impl Cluster {
         if self.state.borrow().membership.as_ref().is_some_and(is_known) {
             return Ok(());
         }
-        // It may have joined while nobody was looking.
+        // An unknown node may have joined since the membership was last read.
         self.renew_membership(link, reached).await
     }
 
-    /// Takes a node's word for who belongs, unless it knows nobody who did. The first to be asked says which
-    /// cluster this is.
+    /// Replaces the membership with the nodes that `link`'s node lists, or fails if that node is of another cluster.
+    /// The first node ever asked decides which cluster this is.
     pub(super) async fn renew_membership(&self, link: &mut Link, reached: NodeIdentity) -> Result<(), LinkError> {
         let NodeIdentity { cluster_name, host_id: own_id, .. } = reached;
         let peers = link.select("SELECT host_id FROM system.peers").await?;
@@ -111,8 +111,8 @@ impl Cluster {
         verdict
     }
 
-    /// Whether the cluster accepts a login that `doubter` refused. Until a login succeeds, a node cannot show that it
-    /// belongs to the cluster, so its word counts only if there is no other. `None` if no other answers.
+    /// Whether the other nodes accept a login that `refuser` refused. `None` if none of them answers. A node cannot
+    /// show that it belongs to the cluster until a login succeeds, so its refusal counts only if it is the only node.
     pub(super) async fn others_accept(&self, login: Option<&Login>, refuser: &Node) -> Option<bool> {
         let mut others = self.current_snapshot().map(|snapshot| snapshot.nodes_to_ask()).unwrap_or_default();
         others.retain(|node| node.id != refuser.id);

@@ -1,4 +1,4 @@
-//! The schema events that a gap between two control connections swallowed.
+//! Reconstructs the schema events that were missed between two control connections.
 //!
 //! A driver reads the schema again when its own control connection returns. Behind the proxy that
 //! connection never broke, so the driver has to be told what changed.

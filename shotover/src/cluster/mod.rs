@@ -50,21 +50,21 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 use tokio::sync::{Notify, Semaphore, broadcast};
 
-/// A worker that falls this many notices behind closes its registered clients, so that they read afresh.
+/// A worker that falls this many notices behind closes its registered clients, so that they read the cluster afresh.
 const NOTICE_BACKLOG: usize = 4096;
-/// A node hashes passwords on four threads, or on those that serve requests. More at once only queue there.
+/// A node hashes passwords on four threads, or on its request threads, so more logins at once would only queue there.
 const LOGINS_AT_ONCE: usize = 4;
 /// How long a client waits for a cluster that has neither answered nor refused.
 const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// What has been learnt so far. Once known, a part is kept through any outage.
+/// What discovery has learnt of the cluster. The greeting, membership and snapshot are kept through any outage.
 #[derive(Default)]
 struct ClusterState {
     greeting: Option<Arc<Greeting>>,
     /// The node that gave the greeting.
     greeter: Option<Address>,
     membership: Option<Membership>,
-    /// What the proxy that this one replaces knew, if it too was left to find its data center.
+    /// What was known before a reload or an upgrade, if the proxy had to find its own data center both then and now.
     predecessor: Option<ClusterMemory>,
     snapshot: Option<Arc<Snapshot>>,
     /// Why discovery last failed.
@@ -147,7 +147,8 @@ impl Cluster {
         self.once_known(|state| state.greeting.clone()).await
     }
 
-    /// After a reload or an upgrade, clients that logged in long ago may be all that there are to borrow from.
+    /// Waits for the first snapshot. Discovery borrows `asker`'s login if it has none, because after a reload or an
+    /// upgrade no client may log in again.
     pub async fn snapshot(&self, asker: Option<&Login>) -> Result<Arc<Snapshot>, Undiscovered> {
         self.borrow_login_if_needed(asker);
         self.once_known(|state| state.snapshot.clone()).await
@@ -177,7 +178,7 @@ impl Cluster {
     }
 
     fn publish(&self, snapshot: Arc<Snapshot>) {
-        // Counted under the lock, so that whoever sees the snapshot also sees its generation.
+        // The generation is raised under the lock, so that whoever sees the snapshot also sees its generation.
         self.state.modify(|state| {
             state.snapshot = Some(snapshot);
             self.generation.fetch_add(1, Release);
@@ -189,7 +190,7 @@ impl Cluster {
         let _ = self.notices.send(notice);
     }
 
-    /// For discovery and warming only: no client's request ever runs under it.
+    /// The proxy's own login, configured or borrowed, for discovery and probes. No client's request ever runs under it.
     fn own_login(&self) -> Option<Login> {
         self.settings.credentials.clone().or_else(|| self.borrowed_login.borrow().clone())
     }
@@ -204,7 +205,7 @@ impl Cluster {
         }
     }
 
-    /// For a login that the cluster no longer accepts.
+    /// Stops borrowing `login`, which the cluster no longer accepts.
     fn forget_login(&self, login: Option<&Login>) {
         if login.is_some() && self.borrowed_login.borrow().as_ref() == login {
             self.borrowed_login.modify(|borrowed| borrowed.take_if(|it| Some(&*it) == login));

@@ -10,11 +10,11 @@ use tokio::sync::Notify;
 use tracing::{info, warn};
 use uuid::Uuid;
 
-/// Whom a connection to an address must reach.
+/// Which node a connection to an address must reach.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) enum ExpectedNode {
     Node(Uuid),
-    /// For a forwarded port or a load balancer that is the only way to a node.
+    /// The address is a forwarded port or a load balancer, so any node of this data center may answer.
     AnyNodeIn {
         data_center: String,
     },
@@ -26,7 +26,7 @@ pub(crate) struct Node {
     pub id: NodeId,
     pub address: Address,
     pub expected: ExpectedNode,
-    /// Has its health task try it.
+    /// Notify this to have the node's health task probe it, and mark it down if it is unusable.
     pub suspected: Notify,
     up: AtomicBool,
     has_left: AtomicBool,
@@ -34,7 +34,7 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    /// It starts as up: the first request to find otherwise has not been written, and moves on.
+    /// A new node counts as up. If it is not, the first request fails before it is written, and moves to another node.
     pub fn new(id: NodeId, address: Address, expected: ExpectedNode) -> Self {
         Self {
             id,

@@ -1,4 +1,4 @@
-//! Where a proxy stands that was given no data center: where its first contact point does, up or down.
+//! A proxy that was given no data center takes that of its first contact point, even if that node is down.
 //!
 //! Going by whichever contact point answers would move LOCAL_QUORUM to another data center at a restart.
 
@@ -11,7 +11,7 @@ use futures_util::future::join_all;
 use shotover_cql::protocol::envelope::Version;
 use std::collections::BTreeSet;
 
-/// How often an address that is no node's own is dialled, to see whether it spans data centers.
+/// How many times an indirect address, such as a load balancer's, is dialled to see whether it spans data centers.
 const SAMPLES: usize = 8;
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -25,8 +25,8 @@ pub(crate) struct UnknownDataCenter {
     leads_to_several: bool,
 }
 
-/// The index of the node whose data center and rack stand in for those that were not given.
-/// `topology` was read through the address `dialled`.
+/// The index of the node whose data center and rack the proxy takes when it is given none. `topology` was read through
+/// the address `dialled`.
 pub(super) async fn deciding_node(
     settings: &Settings,
     login: Option<&Login>,

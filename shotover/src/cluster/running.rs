@@ -22,7 +22,7 @@ pub(crate) struct ClusterMemory {
 }
 
 impl ClusterMemory {
-    /// A node in the place where the proxy stood, if that was in this cluster.
+    /// The index of a node in the proxy's former data center, and rack if possible. `None` if the cluster is another.
     pub(super) fn neighbour_in(&self, topology: &Topology) -> Option<usize> {
         self.membership.as_ref().filter(|it| it.is_same_cluster(&topology.membership()))?;
         let (data_center, rack) = self.place.as_ref()?;
@@ -31,14 +31,14 @@ impl ClusterMemory {
     }
 }
 
-/// A cluster is followed until the last of these is dropped.
+/// Keeps a cluster's background tasks running until it is dropped.
 pub(crate) struct RunningCluster {
     pub cluster: Arc<Cluster>,
     following: AbortHandle,
 }
 
 impl RunningCluster {
-    /// Call it on the control thread. `memories` are of the clusters that were followed before.
+    /// Must be called on the control thread. `memories` come from the clusters followed before a reload or an upgrade.
     pub fn start(settings: Settings, services: Services, memories: &[ClusterMemory]) -> Arc<Self> {
         let cluster = Cluster::new(settings, services);
         memories.iter().for_each(|memory| cluster.inherit(memory));
@@ -57,7 +57,7 @@ impl Drop for RunningCluster {
 }
 
 impl Cluster {
-    /// Its contact points, by which it is known again after a reload or an upgrade.
+    /// The cluster's contact points, by which it is recognised after a reload or an upgrade.
     pub fn name(&self) -> String {
         match &self.settings.scope {
             Scope::Cluster { contact_points, .. } => {
@@ -98,7 +98,7 @@ impl Cluster {
         }
     }
 
-    /// Whether it has answered, and discovery has no login to give it.
+    /// Whether the cluster has asked for a login, and discovery has none to give.
     pub fn awaits_login(&self) -> bool {
         let asks = self.state.borrow().greeting.as_ref().is_some_and(|greeting| greeting.authenticator.is_some());
         asks && self.own_login().is_none()

@@ -11,14 +11,14 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Schema {
     pub replication: BTreeMap<String, Replication>,
-    /// By keyspace, then by name.
+    /// Keyed by keyspace, then by table name.
     pub tables: HashMap<String, HashMap<String, TableSchema>>,
 }
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct TableSchema {
     pub partition_key: Vec<KeyColumn>,
-    /// Changes when any column does.
+    /// A hash of the table's columns, which changes when any of them does.
     pub digest: u64,
 }
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 /// Sinks with equal settings share one running cluster, which is how a reload keeps its pools.
 #[derive(PartialEq)]
 pub(crate) struct Settings {
-    /// Names it in metrics. For the sink of a source's own chain, this is the source's name.
+    /// The chain's name in metrics. For the sink of a source's own chain, this is the source's name.
     pub chain: String,
     pub scope: Scope,
     pub connect_timeout: Duration,
@@ -20,16 +20,16 @@ pub(crate) struct Settings {
     pub tls: Option<Connector>,
     /// Where nodes take the certificate of `tls` as a login, clients get its role without one of their own.
     pub clients_use_certificate_role: bool,
-    /// For discovery. Without them a client's login is borrowed.
+    /// The login for discovery. Without one, a client's login is borrowed.
     pub credentials: Option<Login>,
     pub prepare_on: PrepareOn,
     pub leave_slow_rack: bool,
-    /// Distinct combinations of protocol version, login and keyspace, per worker.
+    /// How many combinations of protocol version, login and keyspace each worker may serve at once.
     pub max_pools: usize,
 }
 
 impl Settings {
-    /// Every other setting has its default.
+    /// Gives every setting but `scope` and `credentials` its default.
     pub fn new(scope: Scope, credentials: Option<Login>) -> Self {
         Self {
             chain: "cassandra".into(),
@@ -55,12 +55,12 @@ pub(crate) enum Scope {
     Single(Address),
 }
 
-/// Where this proxy stands.
+/// How the proxy gets its address, data center and rack.
 #[derive(Debug, PartialEq)]
 pub(crate) enum ProxyLocation {
-    /// As entry `own` of the list that every proxy has.
+    /// The proxy is entry `own` of a list that all its siblings share.
     Listed { proxies: Vec<Proxy>, own: usize },
-    /// Alone. What is not given is that of the first contact point.
+    /// The proxy has no siblings. A data center or rack that is not given is taken from the first contact point.
     Discovered { address: SocketAddr, data_center: Option<String>, rack: Option<String> },
 }
 
@@ -70,7 +70,7 @@ pub(crate) enum PrepareOn {
     /// Every live node of the data center.
     #[default]
     All,
-    /// The others learn a statement when it is first executed on them.
+    /// The live nodes of the proxy's rack. Other nodes prepare a statement when it is first executed on them.
     LocalRack,
 }
 

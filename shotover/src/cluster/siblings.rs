@@ -1,7 +1,7 @@
-//! Tells this proxy's drivers when another proxy leaves and returns.
+//! Tells this proxy's drivers when a sibling leaves and returns.
 //!
-//! A driver hears events on one connection, which may be to any of the proxies, so each watches all the
-//! others. Only a sibling's own word removes it: one that merely cannot be reached from here may be well.
+//! A driver hears events on one connection, which may be to any of the proxies, so each watches all its siblings. A
+//! sibling is removed only when it reports that it is leaving: one that cannot be reached from here may be healthy.
 
 use super::backoff::Backoff;
 use super::link::{Link, LinkError};
@@ -26,11 +26,11 @@ const MAX_ABSENCE: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
 pub(super) struct Siblings {
-    /// Those that said that they were leaving, and have not been seen serving since.
+    /// Siblings that said that they were leaving, and have not been seen serving since.
     absent: Mutex<BTreeSet<SocketAddr>>,
-    /// Those of this data center that answered the last poll as serving.
+    /// Siblings in this data center that answered the last poll as serving.
     live: Mutex<BTreeSet<SocketAddr>>,
-    /// A proxy that is leaving says no more about others, or drivers could be left with no node at all.
+    /// Whether this proxy is leaving. It then removes no more siblings, or drivers could be left with no node at all.
     is_leaving: AtomicBool,
 }
 
@@ -45,7 +45,7 @@ impl Siblings {
 }
 
 impl Cluster {
-    /// Whether drivers have another proxy to go to.
+    /// Whether drivers have a sibling in this data center to go to.
     pub fn has_live_sibling(&self) -> bool {
         !self.siblings.live.lock().is_empty()
     }
@@ -61,7 +61,7 @@ impl Cluster {
         }
     }
 
-    /// This proxy, and all of them.
+    /// This proxy's entry and the whole list of proxies. `None` if no list is configured.
     fn proxies(&self) -> Option<(&Proxy, &[Proxy])> {
         let Scope::Cluster { home: ProxyLocation::Listed { proxies, own }, .. } = &self.settings.scope else {
             return None;
@@ -73,7 +73,7 @@ impl Cluster {
         self.notify(Notice::Event(Arc::new(Event::node_change(kind, change, proxy))));
     }
 
-    /// The peers tables change before the event, because the event makes drivers read them.
+    /// Removes or restores `sibling` in the peers tables, and only then sends the event that makes drivers read them.
     async fn set_absent(&self, sibling: SocketAddr, is_absent: bool) {
         set_member(&self.siblings.absent, sibling, is_absent);
 
@@ -111,7 +111,7 @@ async fn watch(cluster: &Cluster, sibling: SocketAddr, is_near: bool) {
             }
             _ => {}
         }
-        // It spares drivers the rest of their reconnection delay.
+        // An UP event spares drivers the rest of their reconnection delay.
         if is_serving && was_lost {
             cluster.announce(EventKind::Status, "UP", sibling);
         }
@@ -120,7 +120,7 @@ async fn watch(cluster: &Cluster, sibling: SocketAddr, is_near: bool) {
     }
 }
 
-/// `None` if it cannot be reached. An upgrade closes the link, so a fresh one gets the last word.
+/// `None` if `sibling` cannot be reached. An upgrade closes the link, so a failure is retried on a fresh one.
 async fn poll(cluster: &Cluster, sibling: SocketAddr, link: &mut Option<Link>) -> Option<Presence> {
     async fn ask(mut link: Link) -> Result<(Link, Presence), LinkError> {
         let presence = link.presence().await?;

@@ -1,7 +1,7 @@
 //! CassandraSinkCluster and CassandraSinkSingle.
 //!
-//! Both pool connections and repair prepared statements. The cluster sink also routes, and answers the
-//! tables from which drivers would learn the nodes' addresses.
+//! Both pool connections and reprepare statements. The cluster sink also routes, and answers the tables from which
+//! drivers would learn the nodes' addresses.
 
 use super::{Cluster, Dispatcher, RunningCluster, Scope};
 use crate::message::{Call, CheckedRequest, Login, Notice, Sink, SinkFactory, StatementRef, Undiscovered};
@@ -69,7 +69,7 @@ impl Sink for CassandraSink {
     }
 }
 
-/// A read of `system.local` or of a peers table. Its PREPARE is the node's to answer: that shows no rows.
+/// The table that `select` reads, if `system.local` or a peers table. Its PREPARE shows no rows, so goes to a node.
 #[inline(always)]
 fn discovery_table(select: StatementRef) -> Option<SystemTable> {
     let keyspace = select.keyspace().filter(|keyspace| keyspace == "system")?;
@@ -95,7 +95,7 @@ async fn answer_discovery(dispatcher: Rc<Dispatcher>, call: Call) {
     }
 }
 
-/// `None` if it is safe for a node to answer.
+/// The proxy's own reply to a read of `system.local` or a peers table. `None` if it is safe for a node to answer.
 async fn evaluate(cluster: &Cluster, request: &CheckedRequest) -> Option<Reply<'static>> {
     let (statement, login) = (request.executed()?, request.session.identity.login());
     let table = discovery_table(statement)?;

@@ -16,9 +16,9 @@ use uuid::Uuid;
 /// Immutable, apart from each node's health.
 #[derive(Default)]
 pub(crate) struct Snapshot {
-    /// Of every data center, in the ring's numbering.
+    /// The nodes of every data center, in the ring's numbering.
     pub(super) nodes: Vec<Arc<Node>>,
-    /// In the same numbering. `None` behind a single sink.
+    /// Numbered like `nodes`. `None` behind CassandraSinkSingle.
     pub(super) topology: Option<Arc<Topology>>,
     pub(super) eligible: EligibleNodes,
     /// The data center's nodes with the control node first. Schema is read from and changed on the
@@ -48,7 +48,7 @@ impl Discovery {
     }
 }
 
-/// The proxies, and which of them this is.
+/// The proxies that drivers see, and which of them is this one.
 #[derive(Clone)]
 pub(super) struct ProxyPlacement {
     proxies: Vec<Proxy>,
@@ -57,7 +57,7 @@ pub(super) struct ProxyPlacement {
 }
 
 impl ProxyPlacement {
-    /// What `home` leaves open is taken from the member at the index `deciding`.
+    /// Takes the data center and rack that `home` leaves open from the node at index `deciding`.
     pub fn settle(home: &ProxyLocation, node_rows: &[NodeRow], deciding: usize) -> Self {
         match home {
             ProxyLocation::Listed { proxies, own } => Self { proxies: proxies.clone(), own: *own, absent: Vec::new() },
@@ -70,7 +70,7 @@ impl ProxyPlacement {
                     .find(|it| it.data_center == data_center)
                     .unwrap_or(deciding);
                 let rack = rack.clone().unwrap_or_else(|| neighbour.rack.clone());
-                // Derived, so that drivers know the proxy again after a restart.
+                // The host id is derived from the address, so that drivers recognise the proxy after a restart.
                 let host_id = Uuid::new_v5(&Uuid::NAMESPACE_URL, format!("shotover://{address}").as_bytes());
                 Self {
                     proxies: vec![Proxy { address: *address, data_center, rack, host_id }],
@@ -81,7 +81,7 @@ impl ProxyPlacement {
         }
     }
 
-    /// As drivers should see it while these siblings are away.
+    /// The placement that drivers should see while the `absent` siblings are away.
     pub fn without(&self, absent: Vec<SocketAddr>) -> Self {
         let is_present = |proxy: &&Proxy| !absent.contains(&proxy.address);
         let own = self.proxies[..self.own].iter().filter(is_present).count();
@@ -101,7 +101,7 @@ impl ProxyPlacement {
         }
     }
 
-    /// Says so, with the names that there are, if the cluster lacks this proxy's data center or rack.
+    /// A message that lists the valid names, if the cluster lacks this proxy's data center or rack.
     pub fn misplacement(&self, node_rows: &[NodeRow]) -> Option<String> {
         let Proxy { data_center, rack, .. } = self.own();
         let data_centers: BTreeSet<_> = node_rows.iter().map(|node_row| &node_row.data_center).collect();
@@ -123,7 +123,7 @@ impl Snapshot {
         Self { nodes: vec![node], eligible, control_first: vec![0], ..Self::default() }
     }
 
-    /// Slow on a large cluster, unless `ring` is still good.
+    /// Slow on a large cluster, unless the previous snapshot's `ring` is passed in for reuse.
     pub(super) fn build(
         discovery: &Discovery,
         placement: &ProxyPlacement,
@@ -163,7 +163,7 @@ impl Snapshot {
         self.nodes.iter().find(|node| node.address == *address)
     }
 
-    /// Whether `node` is one of those with these `indices`.
+    /// Whether `node` is at one of these `indices` into the snapshot's nodes.
     pub(super) fn is_among(&self, node: &Node, indices: &[u16]) -> bool {
         indices.iter().any(|&index| self.nodes[usize::from(index)].id == node.id)
     }

@@ -20,14 +20,14 @@ use uuid::Uuid;
 const OWN_ADDRESS_DIAL: Duration = Duration::from_secs(1);
 const OWN_ADDRESS_HANDSHAKE: Duration = Duration::from_secs(5);
 
-/// The nodes. The one that was asked comes first.
+/// The cluster's nodes, as one node lists them. That node is at index 0.
 #[derive(Debug, PartialEq)]
 pub(super) struct Topology {
     pub addresses: Vec<Address>,
     host_ids: Vec<Uuid>,
     /// Whether the first address is only what was dialled, and not the node's own.
     is_indirect: bool,
-    /// What each node advertises to clients, and to other nodes.
+    /// The IP addresses that each node advertises: to clients, then to other nodes.
     ips: Vec<[Option<IpAddr>; 2]>,
     pub node_rows: Vec<NodeRow>,
     cluster_name: String,
@@ -35,7 +35,7 @@ pub(super) struct Topology {
     pub lowest_release: String,
 }
 
-/// The columns of the peers tables. They change only with the node's version, so once per connection will do.
+/// The columns of the peers tables. They change only with the node's version, so they are read once per connection.
 pub(super) struct PeersColumns {
     pub peers: Table,
     pub peers_v2: Option<Table>,
@@ -57,8 +57,9 @@ impl PeersColumns {
 }
 
 impl Topology {
-    /// Reads it over `link`, which was opened to `dialled`. A node that `known_address` gives none for is known by
-    /// its own address, if that leads to it. Otherwise `dialled` is a forwarded port, and has to do.
+    /// Reads the topology and `system.local` over `link`, which was opened to `dialled`. The node that answers is
+    /// listed at its `known_address`, else at its own address if that leads to it, else at `dialled` (a forwarded
+    /// port).
     pub async fn read(
         link: &mut Link,
         peers_columns: &PeersColumns,
@@ -70,7 +71,7 @@ impl Topology {
         let incomplete = || LinkError::Inconclusive("its system.local is incomplete".into());
         let row = local.records().next().ok_or_else(incomplete)?;
         let id = host_id(row).unwrap_or_default();
-        // Whatever leads to a lone node leads to no other.
+        // A cluster's only node keeps the dialled address, which cannot lead to any other.
         let own = node_address(row, dialled.port).filter(|own| own != dialled && !peers.rows.is_empty());
         let (address, is_indirect) = match (own, known_address(id)) {
             (None, _) => (dialled.clone(), false),
@@ -81,7 +82,7 @@ impl Topology {
         Ok((Self { is_indirect, ..Self::from_tables(&address, row, &peers).ok_or_else(incomplete)? }, local))
     }
 
-    /// For each address, whom it must lead to.
+    /// Which node each of `addresses` must lead to.
     pub fn expected(&self) -> impl Iterator<Item = ExpectedNode> {
         self.host_ids.iter().enumerate().map(|(index, host_id)| match index == 0 && self.is_indirect {
             true => ExpectedNode::AnyNodeIn { data_center: self.node_rows[0].data_center.clone() },
@@ -98,7 +99,7 @@ impl Topology {
         self.ips[node].contains(&Some(address.ip())) && self.addresses[node].port == address.port()
     }
 
-    /// Leaves out the rows that drivers would: incomplete ones, repeats, and the asked node's own.
+    /// Skips the peers rows that drivers skip: incomplete ones, repeats, and any for the asked node itself.
     fn from_tables(asked: &Address, local: Record, peers: &Table) -> Option<Self> {
         let (mut addresses, mut node_rows) = (vec![asked.clone()], vec![node_row(local)?]);
         let (mut host_ids, mut ips) = (vec![host_id(local).unwrap_or_default()], vec![node_ips(local)]);
@@ -151,7 +152,7 @@ async fn leads_to(node: Uuid, address: &Address, settings: &Settings, login: Opt
         && matches!(timeout(OWN_ADDRESS_HANDSHAKE, identify).await, Ok(Ok(reached)) if reached.host_id == node)
 }
 
-/// Of a row of `system.local` or of a peers table.
+/// The IP addresses for clients and for other nodes, from a row of `system.local` or of a peers table.
 fn node_ips(row: Record) -> [Option<IpAddr>; 2] {
     [row.inet("native_address").or(row.inet("rpc_address")), row.inet("peer").or(row.inet("broadcast_address"))]
 }

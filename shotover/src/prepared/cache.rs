@@ -1,7 +1,7 @@
-//! The ids that clients hold.
+//! The cache of prepared statements, keyed by the ids that clients hold.
 //!
-//! Bounded in count and in bytes. When it is full the statements least recently used are dropped, and
-//! a client that executes one is told to prepare it again.
+//! The cache is bounded in count and in bytes. When it is full the statements least recently used are dropped, and a
+//! client that executes one is told to prepare it again.
 
 use super::{ClusterId, Prepared, PreparedRef};
 use crate::seam::{HashMap, HashSet};
@@ -39,7 +39,7 @@ struct Entries {
     bytes: usize,
 }
 
-/// An estimate that covers the outline, a form and the maps' entries.
+/// Estimates the bytes that a statement takes: its text, its outline, one form and the maps' entries.
 fn weight(text: &str) -> usize {
     text.len() + 1024
 }
@@ -56,7 +56,7 @@ impl Cache {
         }
     }
 
-    /// For a cluster that will keep forms of these statements.
+    /// Allocates the id under which a cluster keeps its forms of the cached statements.
     pub fn new_cluster_id(&self) -> ClusterId {
         ClusterId(self.clusters.fetch_add(1, Relaxed))
     }
@@ -65,7 +65,7 @@ impl Cache {
         self.limits
     }
 
-    /// How often a limit has made it drop statements.
+    /// How many times the cache has reached a limit and dropped statements.
     pub fn evictions(&self) -> u64 {
         self.evictions.load(Relaxed)
     }
@@ -103,8 +103,8 @@ impl Cache {
         (id, new.clone())
     }
 
-    /// For tables that may have been made anew. A node keeps no record of that: once anybody has prepared a
-    /// statement again, it takes old values for the new types. No table stands for a whole keyspace.
+    /// Forgets `cluster`'s forms of batches and of statements on `tables`, which may have been recreated: once anybody
+    /// reprepares one, a node reads old values as the new types. A table of `None` means the whole keyspace.
     pub fn forget_forms<'a>(&self, cluster: ClusterId, tables: impl Iterator<Item = (&'a str, Option<&'a str>)>) {
         let tables = HashSet::from_iter(tables);
         if tables.is_empty() {
@@ -143,7 +143,7 @@ impl Cache {
         }
     }
 
-    /// Frees a tenth more than it must, so that the sort is rare.
+    /// Makes room for a statement of `needed` bytes. An eviction frees a tenth extra, so that the sort is rare.
     fn make_room(&self, entries: &mut Entries, needed: usize) {
         let CacheLimits { statements, bytes } = self.limits;
         let fits = |entries: &Entries, count, size| entries.by_id.len() < count && entries.bytes + needed <= size;

@@ -8,21 +8,21 @@ use shotover_cql::text::{KeyColumn, KeyPlan};
 use std::sync::{Arc, OnceLock};
 use tokio::time::Instant;
 
-/// Unique within a server.
+/// Identifies a cluster within one server.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct ClusterId(pub u32);
 
-/// Unique within a cluster. A node that changes its address gets a new one.
+/// Identifies a node within its cluster. A node that changes its address gets a new id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct NodeId(pub u32);
 
-/// When the statement was last prepared again on one node. Whoever holds the lock is doing so now.
+/// When a statement was last reprepared on one node. Whoever holds the lock is repreparing it now.
 pub(crate) type ReprepareTurn = Arc<tokio::sync::Mutex<Option<Instant>>>;
 
 #[derive(Debug)]
 pub(crate) struct Form {
     pub cluster: ClusterId,
-    /// It can differ from the id that clients hold, and from another cluster's.
+    /// The statement's id on this cluster, which can differ from the id that clients hold and from another cluster's.
     pub id: Vec<u8>,
     definition: Arc<Definition>,
     pub shape: Shape,
@@ -49,8 +49,8 @@ impl Form {
         (&self.id, self.shape, self.markers_digest) == (&other.id, other.shape, other.markers_digest)
     }
 
-    /// Where the node did not say which markers make up the key, the text is read against the table's
-    /// key columns, as soon as those are known.
+    /// How to find the statement's partition key. If the node did not say which markers make it up, the text is read
+    /// against the table's key columns, as soon as those are known.
     #[inline]
     pub fn key_plan<'a>(&self, key_columns: impl FnOnce() -> Option<&'a [KeyColumn]>) -> Option<&KeyPlan> {
         if let Some(plan) = self.key_plan.get() {

@@ -17,14 +17,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock, Weak};
 
-/// CQL text, read once.
+/// A statement's CQL text and what was parsed from it.
 #[derive(Debug)]
 pub(crate) struct Definition {
     pub text: String,
     pub outline: Outline,
-    /// The keyspace that was current when it was prepared, and must be again to prepare it anew.
+    /// The keyspace that was current when the statement was prepared, and must be again to reprepare it.
     pub prepared_in: Option<Arc<str>>,
-    /// The keyspace that it acts on: the one that it names, else `prepared_in`.
+    /// The keyspace that the statement acts on: the one that it names, else `prepared_in`.
     pub keyspace: Option<String>,
     pub table: Option<String>,
     pub fingerprint: Fingerprint,
@@ -54,20 +54,20 @@ impl Definition {
 pub(crate) struct Prepared {
     pub definition: Arc<Definition>,
     forms: ArcSwap<Vec<Arc<Form>>>,
-    /// The digest of the types that its values are encoded for. If its table is made anew with others, a node
-    /// may take the same bytes for them, so the statement is then replaced and never changed.
+    /// The digest of the types that clients encode the values for. It is set once: if the table is recreated with other
+    /// types, a node could misread the same bytes, so the whole statement is replaced.
     markers: OnceLock<Option<u64>>,
-    /// It has replaced one with other types, under the same id.
+    /// Whether this statement replaced one with other marker types, under the same id.
     retyped: AtomicBool,
-    /// The shape of its rows when a client was last told. 0 stands for unknown.
+    /// The number of result columns that a client was last told of. 0 stands for unknown, as in `columns_digest`.
     column_count: AtomicUsize,
     columns_digest: AtomicU64,
     reshaped: AtomicBool,
     /// The client's statement, if this is what a transform made of it.
     pub origin: Weak<Prepared>,
-    /// What transforms have made of its text, oldest first. Each has forms of its own.
+    /// The statements that transforms have made of this one, oldest first. Each has forms of its own.
     rewrites: ArcSwap<Vec<Arc<Prepared>>>,
-    /// On the cache's clock.
+    /// When the statement was last used, on the cache's clock.
     last_used: AtomicU64,
 }
 
@@ -87,7 +87,7 @@ impl Prepared {
         }
     }
 
-    /// Lends the form without touching a count that other cores share.
+    /// Lends `cluster`'s form to `read`, without touching a reference count that other cores share.
     #[inline]
     pub fn with_form<T>(&self, cluster: ClusterId, read: impl FnOnce(&Arc<Form>) -> T) -> Option<T> {
         self.forms.load().iter().find(|form| form.cluster == cluster).map(read)
@@ -117,7 +117,7 @@ impl Prepared {
         self.replace_form(form.cluster, Some(form));
     }
 
-    /// Has the cluster asked about it again before its next execution.
+    /// Drops `cluster`'s form of the statement and its rewrites, so that each is reprepared before it is next executed.
     pub fn forget_form(&self, cluster: ClusterId) {
         self.replace_form(cluster, None);
         self.rewrites.load().iter().for_each(|rewrite| rewrite.forget_form(cluster));
@@ -127,18 +127,18 @@ impl Prepared {
         self.forms.rcu(|forms| Vec::from_iter(forms.iter().filter(|it| it.cluster != cluster).chain(form).cloned()));
     }
 
-    /// `None` until they are settled.
+    /// The digest of the types that clients encode the values for. `None` until `settle_markers` is called.
     #[inline]
     pub fn markers(&self) -> Option<Option<u64>> {
         self.markers.get().copied()
     }
 
-    /// Does nothing if they are settled already.
+    /// Sets the digest of the markers' types, unless it is set already.
     pub fn settle_markers(&self, digest: Option<u64>) {
         self.markers.get_or_init(|| digest);
     }
 
-    /// Whether a cluster that knows it in this form reads its values as they are meant.
+    /// Whether a cluster that knows the statement as `form` reads its values as the types that clients meant.
     #[inline]
     pub fn fits(&self, form: &Form) -> bool {
         self.markers() == Some(form.markers_digest)
@@ -154,7 +154,7 @@ impl Prepared {
         self.mark_reshaped();
     }
 
-    /// Whether its result columns have ever changed, so that clients may disagree about them.
+    /// Whether the statement's result columns have ever changed, so that clients may disagree about them.
     #[inline]
     pub fn is_reshaped(&self) -> bool {
         self.reshaped.load(Relaxed)
@@ -164,7 +164,7 @@ impl Prepared {
         self.reshaped.store(true, Relaxed);
     }
 
-    /// `None` if its columns could not be read.
+    /// The number of result columns that a client was last told of. `None` if that is unknown.
     #[inline]
     pub fn column_count(&self) -> Option<usize> {
         Some(self.column_count.load(Relaxed)).filter(|&count| count > 0)
@@ -191,7 +191,7 @@ struct Held(Arc<Prepared>);
 impl PreparedRef {
     /// The statement that has this text instead, in the same keyspace.
     pub fn with_text(&self, text: &str) -> Self {
-        /// One that is dropped only has to be prepared again.
+        /// Rewrites kept per statement. One that is dropped only has to be prepared again.
         const MAX_REWRITES: usize = 8;
         if self.definition.text == text {
             return self.clone();

@@ -1,7 +1,7 @@
 //! Which node gets a request.
 //!
-//! Among equally eligible replicas this takes the better of two random ones. That spreads load almost as
-//! well as taking the best, without every worker and proxy rushing to the same node at once.
+//! Among equally eligible replicas, the better of two random ones is taken. That spreads load almost as well as taking
+//! the best, without every worker and proxy rushing to the same node at once.
 
 use super::Load;
 use smallvec::SmallVec;
@@ -9,7 +9,7 @@ use std::time::Instant;
 
 /// A replica that takes this many times as long as its rival loses, however idle it is.
 const SLOWER: f32 = 2.0;
-/// And this many times, for a while, to lose against another rack.
+/// A sluggish replica in the proxy's rack loses to one in another rack if it takes this many times as long.
 const FAR_SLOWER: f32 = 4.0;
 
 #[derive(Clone, Copy)]
@@ -23,9 +23,9 @@ pub struct NodeState<'a> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum RoutePreference<'a> {
     AnyNode,
-    /// The quickest of these.
+    /// The quickest of these replicas, preferring the proxy's rack.
     Replica(&'a [u16]),
-    /// The first of these that is up, in whichever rack, so that every proxy picks the same.
+    /// The first of these nodes that is up, in whichever rack, so that every proxy picks the same.
     FirstOf(&'a [u16]),
 }
 
@@ -47,7 +47,7 @@ impl Chooser {
         Self { random, turn: 0, leave_slow_rack }
     }
 
-    /// A node that is up. `candidate` gives `None` for one that the request has already been to.
+    /// Picks a node that is up. `state_of` must give `None` for a node that the request has already been to.
     #[inline]
     pub fn choose<'a>(
         &mut self,
@@ -68,7 +68,7 @@ impl Chooser {
             .or_else(|| self.next_in_turn(&eligible.data_center, |node| live(node).is_some()))
     }
 
-    /// For when every node is out: one that passes `untried`, in the hope that it is back.
+    /// Picks a node that passes `untried` when every node is marked down, in the hope that it is back.
     pub fn last_resort(&mut self, eligible: &EligibleNodes, untried: impl Fn(u16) -> bool) -> Option<u16> {
         self.next_in_turn(&eligible.data_center, untried)
     }
@@ -109,7 +109,7 @@ impl Chooser {
         Some(if second_wins { second } else { first })
     }
 
-    /// Carries on from the node that it last gave, so that the successor of a dead one gets no more than its share.
+    /// Picks the next usable node after the last one picked, so that a dead node's successor gets only its share.
     fn next_in_turn(&mut self, nodes: &[u16], usable: impl Fn(u16) -> bool) -> Option<u16> {
         let node_at = |turn: usize| nodes[turn % nodes.len()];
         self.turn = (1..=nodes.len()).map(|step| self.turn.wrapping_add(step)).find(|&turn| usable(node_at(turn)))?;

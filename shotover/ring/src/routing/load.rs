@@ -3,22 +3,22 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-/// Differences below this are noise. Like the other constants, it is a judgement.
+/// Latency differences below this many seconds are noise. Like the other constants here, the value is a judgement.
 const NOISE: f32 = 0.001;
-/// An estimate that no reply renews fades, so a node that was avoided is tried again.
+/// A latency that no reply renews halves in this many seconds, so a node that was avoided is tried again.
 const HALF_LIFE: f32 = 1.5;
 const FRESH_FOR: Duration = Duration::from_millis(250);
-/// A node is sluggish once its typical latency has been above the first for as long as the second.
+/// A node is sluggish once its typical latency has been above this many seconds for `SLUGGISH_AFTER`.
 const SLUGGISH: f32 = 0.020;
 const SLUGGISH_AFTER: Duration = Duration::from_secs(2);
 
-/// Latencies are in seconds.
+/// One node's requests in flight and recent latency. Latencies are in seconds.
 #[derive(Debug, Default)]
 pub struct Load {
     in_flight: Cell<u32>,
-    /// As of `last_reply`.
+    /// The moving average of the latency as of `last_reply`. It fades while no reply comes.
     latency: Cell<f32>,
-    /// The same average, but it never fades: only quick replies clear a node's name.
+    /// A moving average of the latency that never fades, so only quick replies make a node stop being sluggish.
     typical: Cell<f32>,
     last_reply: Cell<Option<Instant>>,
     slow_since: Cell<Option<Instant>>,
@@ -61,7 +61,7 @@ impl Load {
         self.slow_since.get().is_some_and(|since| now.duration_since(since) >= SLUGGISH_AFTER)
     }
 
-    /// Whether it has replied so lately that its latency is known.
+    /// Whether the node has replied so lately that its latency is known.
     pub fn is_fresh(&self, now: Instant) -> bool {
         self.stale_for(now).is_none()
     }

@@ -10,11 +10,11 @@ use super::replication::{Factor, Replication};
 /// More replicas than this would widen every row of the table without improving the choice.
 const MAX_LISTED_REPLICAS: usize = 32;
 
-/// What placement needs to know about a member.
+/// What placement needs to know about a node.
 pub(super) struct NodePlace {
-    /// In the local data center, and the owner of at least one token.
+    /// Whether the node is in the local data center and owns at least one token.
     pub is_local: bool,
-    /// A number below the count of members, shared by the members of one rack.
+    /// A number below the count of nodes, shared by the nodes of one rack.
     pub rack: usize,
 }
 
@@ -43,7 +43,7 @@ pub(super) struct Placement {
 }
 
 impl Placement {
-    /// `owners` holds, in ring order, the index in `sites` of each token's owner.
+    /// `owners` holds, in ring order, the index in `places` of each token's owner.
     pub fn build(rule: Rule, owners: &[u16], places: &[NodePlace]) -> Placement {
         let local_nodes = places.iter().filter(|place| place.is_local).count();
         let row_length = 1 + rule.factor.full.min(local_nodes).min(MAX_LISTED_REPLICAS);

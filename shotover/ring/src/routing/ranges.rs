@@ -5,7 +5,7 @@
 
 #[derive(Debug)]
 pub(super) struct Ranges {
-    /// Ascending. Each ends a range that starts just after the one before.
+    /// The last token of each range, ascending. A range starts just after the end of the one before.
     ends: Box<[i64]>,
     /// Where each stretch starts in `ends`, and then where the last one stops.
     starts: Box<[u32]>,
@@ -19,7 +19,7 @@ impl Ranges {
         Self { starts: (0..=1 << bits).map(start).collect(), ends: ends.into(), bits }
     }
 
-    /// Past the last end, the ring wraps round to the first range.
+    /// The index of the range that holds `token`. Past the last end, the ring wraps round to the first range.
     #[inline]
     pub fn holding(&self, token: i64) -> usize {
         let stretch = stretch_of(token, self.bits);

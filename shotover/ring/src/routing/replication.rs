@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Replication {
     Simple(Factor),
-    /// By data center.
+    /// A factor for each data center, by name.
     NetworkTopology(BTreeMap<String, Factor>),
-    /// Local to each node, or a class or factor that we cannot read. Not routed by token.
+    /// The keyspace is local to each node, or has a class or factor that we cannot read. It is not routed by token.
     Unknown,
 }
 
@@ -27,7 +27,7 @@ impl Factor {
 }
 
 impl Replication {
-    /// From the `replication` column of `system_schema.keyspaces`.
+    /// Parses the `replication` column of `system_schema.keyspaces`.
     pub fn parse(options: &BTreeMap<String, String>) -> Replication {
         let class = options.get("class").map_or("", String::as_str);
         match class.strip_prefix("org.apache.cassandra.locator.").unwrap_or(class) {

@@ -23,7 +23,7 @@ pub struct NodeRow {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Token(pub i64);
 
-/// Immutable: a change in the cluster makes a new one. The default knows no replicas.
+/// Maps tokens to replicas. A change in the cluster makes a new ring. The default knows no replicas.
 #[derive(Debug, Default)]
 pub struct Ring {
     is_murmur3: bool,
@@ -59,8 +59,8 @@ impl Ring {
         self.is_murmur3.then(|| Token(murmur3::token(key)))
     }
 
-    /// The full replicas in the local data center, in ring order, as indices into the members
-    /// that the ring was built from. Empty when they are unknown.
+    /// The full replicas in the local data center, in ring order, as indices into the `node_rows` that the ring was
+    /// built from. Empty when they are unknown.
     pub fn replicas(&self, keyspace: &str, token: Token) -> &[u16] {
         let Some(placement) = self.keyspaces.get(keyspace) else { return &[] };
         placement.replicas(self.ranges.holding(token.0)).unwrap_or_default()

@@ -1,4 +1,4 @@
-//! Runs a [`Query`] over a table in memory. Where a node would refuse it too, so do we, in its words.
+//! Runs a [`Query`] over a table in memory. A query that a node would refuse is refused with the node's message.
 
 use std::borrow::Cow;
 
@@ -7,7 +7,7 @@ use super::{json, wire};
 use shotover_cql::protocol::table::{Cell, Column, Table};
 use shotover_cql::text::{Bound, KeyType, Term};
 
-/// `tokens` can hold megabytes, and a short query can repeat it many times.
+/// The `tokens` column can hold megabytes, and a short query can select it many times.
 const MAX_RESULT_BYTES: usize = 32 << 20;
 
 const NEEDS_FILTERING: &str = "Cannot execute this query as it might involve data filtering and \

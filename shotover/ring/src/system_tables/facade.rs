@@ -1,4 +1,4 @@
-//! Builds the three tables from the control node's own, and decides who answers a query on them.
+//! Builds `system.local` and the peers tables from the control node's own, and decides who answers a query on them.
 
 use std::collections::BTreeSet;
 
@@ -37,9 +37,9 @@ impl SystemTable {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Answer {
     Rows(Table),
-    /// A node's answer cannot hold anything that the facade hides.
+    /// Pass the query to a node, whose answer cannot hold anything that the facade hides.
     AskNode,
-    /// The message of an INVALID error.
+    /// Answer with an INVALID error that has this message.
     Refused(String),
 }
 
@@ -63,7 +63,7 @@ pub struct Facade {
     local: Table,
     peers: Table,
     peers_v2: Option<Table>,
-    /// Those that have a proxy.
+    /// The data centers that have a proxy.
     pub data_centers: BTreeSet<String>,
 }
 
@@ -100,14 +100,14 @@ impl Facade {
             (SystemTable::Local, _) => &self.local,
             (SystemTable::Peers, _) => &self.peers,
             (SystemTable::PeersV2, Some(peers_v2)) => peers_v2,
-            // In the words of a node that lacks it. During an upgrade, asking one could reach one that has it.
+            // Refuse as a node without the table does. While Cassandra is being upgraded, another node may have it.
             (SystemTable::PeersV2, None) => return Answer::Refused("unconfigured table peers_v2".into()),
         };
         match Query::parse(text) {
             Some(query) => {
                 evaluate::run(&query, rows, values).map_or_else(|why| Answer::Refused(why.to_string()), Answer::Rows)
             }
-            // Never for the peers tables: their paging state and row count are about real nodes.
+            // A node is never asked about the peers tables: its paging state and row count are about real nodes.
             None if table == SystemTable::Local && !self.reads_rewritten_column(text) => Answer::AskNode,
             None => Answer::Refused(format!(
                 "The proxy answers queries on system.{} itself, and cannot evaluate this one. It \

@@ -1,13 +1,13 @@
 //! Keeps gocql 1.x from panicking over a keyspace that has replicas where there is no proxy.
 //!
-//! It panics if as many data centers have replicas as it can see, and yet one that it sees has none. That cannot
-//! happen where it sees them all. So in that case alone, its own query is told only of those that it sees.
+//! gocql panics if a keyspace has replicas in as many data centers as gocql sees, yet none in one of those. That needs
+//! a data center that it cannot see. For such a keyspace alone, its query is told only of those that it sees.
 
 use shotover_cql::protocol::table::Table;
 use shotover_cql::protocol::wire::Writer;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// With gocql's tabs, so that no other reader's query is taken for it.
+/// gocql's query for a keyspace, down to its tabs, so that no other client's query is taken for it.
 const KEYSPACE_QUERY: &str =
     "\n\t\tSELECT durable_writes, replication\n\t\tFROM system_schema.keyspaces\n\t\tWHERE keyspace_name = ?";
 
@@ -16,7 +16,7 @@ pub fn is_keyspace_query(text: &str) -> bool {
     text == KEYSPACE_QUERY
 }
 
-/// The answer to that query, if it has to differ from `keyspace`, which is the node's.
+/// The node's answer to gocql's keyspace query, cut down to the `seen` data centers. `None` if it is safe as it is.
 pub fn safe_answer(mut keyspace: Table, seen: &BTreeSet<String>) -> Option<Table> {
     let mut options = keyspace.records().next()?.text_map("replication")?;
     if !would_panic(&options, seen) {
@@ -34,7 +34,7 @@ pub fn safe_answer(mut keyspace: Table, seen: &BTreeSet<String>) -> Option<Table
 }
 
 fn would_panic(options: &BTreeMap<String, String>, seen: &BTreeSet<String>) -> bool {
-    // It passes over a factor such as `3/1`, which it cannot read.
+    // gocql skips a factor such as `3/1`, which it cannot read.
     let replicated: Vec<_> =
         options.iter().filter(|(_, factor)| factor.parse::<u64>().is_ok_and(|it| it > 0)).collect();
     options.get("class").is_some_and(|class| class.contains("NetworkTopologyStrategy"))

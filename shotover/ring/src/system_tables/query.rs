@@ -37,14 +37,14 @@ pub(super) struct Relation {
 }
 
 pub(super) enum Allowed {
-    /// `= a` or `IN (a, b)`.
+    /// The values of `= a` or `IN (a, b)`.
     Terms(Vec<Term>),
-    /// `IN ?`
+    /// The marker of `IN ?`, which is bound to a list.
     List(Term),
 }
 
-/// Whether `text` reads `schema_version`, and at most what tells nodes apart besides. That is how drivers poll for
-/// schema agreement. Discovery reads it too, but along with much else.
+/// Whether `text` is a driver's poll for schema agreement: it selects `schema_version`, and otherwise only columns that
+/// identify a node. A driver's discovery reads that column too, but along with much else.
 pub fn polls_schema_version(text: &str) -> bool {
     Query::parse(text).is_some_and(|query| {
         let mut columns = query.selectors.iter().map(|selector| selector.column.as_deref().unwrap_or_default());
@@ -57,7 +57,7 @@ pub fn polls_schema_version(text: &str) -> bool {
 }
 
 impl<'t> Query<'t> {
-    /// `None` for anything beyond the subset, valid CQL or not.
+    /// `None` for anything that the facade cannot evaluate, valid CQL or not.
     pub fn parse(text: &'t str) -> Option<Query<'t>> {
         let mut parser = Parser { text, cursor: Cursor::new(text) };
         parser.expect("select")?;
@@ -97,7 +97,7 @@ impl Parser<'_> {
         self.cursor.take_symbol(symbol).then_some(())
     }
 
-    /// JSON and DISTINCT are not reserved: in `SELECT json FROM`, it is a column.
+    /// Takes JSON or DISTINCT if it is used as a keyword. Neither is reserved: `SELECT json FROM` names a column.
     fn modifier(&mut self, keyword: &str) -> bool {
         let mut ahead = self.cursor.clone();
         let found = ahead.take(keyword) && !(ahead.at("from") || ahead.at("as") || ahead.at_symbol(b','));

@@ -5,7 +5,7 @@
 //! in the same order as Cassandra does, so its first choice is a rack that holds a replica
 //! whenever there is one. It also follows that a lone proxy owns the whole ring.
 //!
-//! Siblings never talk about this, so the result must not depend on the order of the input.
+//! Each sibling deals the tokens by itself, so the result must not depend on the order of the input.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -15,7 +15,7 @@ use crate::routing::NodeRow;
 
 type Rack<'a> = (&'a str, &'a str);
 
-/// The order of the fields is the order of the ring.
+/// One token of the ring. The fields are ordered so that entries sort in ring order.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Entry<'a> {
     /// `None` under a partitioner whose tokens are not numbers.
@@ -65,7 +65,7 @@ fn ring_of(node_rows: &[NodeRow]) -> Vec<Entry<'_>> {
     ring
 }
 
-/// Makes up a token for a rack that has more proxies than tokens: drivers ignore a peer with none.
+/// Makes up a token for a rack that has more proxies than tokens: drivers ignore a node with none.
 fn add_token<'a>(ring: &mut Vec<Entry<'a>>, rack: Rack<'a>) {
     let place = |number| ring.binary_search_by_key(&Some(number), |entry| entry.number).err();
     // Eighteen digits are a valid token under every partitioner, even read as hexadecimal.
@@ -75,7 +75,7 @@ fn add_token<'a>(ring: &mut Vec<Entry<'a>>, rack: Rack<'a>) {
     }
 }
 
-/// A token there splits a range of the rack's own, and so takes no keys from another rack.
+/// The middle of `rack`'s widest range. A new token there takes no keys from another rack.
 fn middle_of_widest_range(ring: &[Entry], rack: Rack) -> Option<i128> {
     let ranges = ring.iter().enumerate().filter(|(_, entry)| entry.rack == rack);
     let bounds = ranges.filter_map(|(index, entry)| match index.checked_sub(1) {

@@ -1,4 +1,4 @@
-//! The wire forms of the few types that the three tables use.
+//! The wire forms of the few types that `system.local` and the peers tables use.
 
 use std::net::IpAddr;
 

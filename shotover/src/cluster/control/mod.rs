@@ -27,7 +27,7 @@ use tracing::info;
 const DEBOUNCE: Duration = Duration::from_millis(50);
 /// How often the control node is asked for its schema version, which also shows that it is alive.
 const HEARTBEAT: Duration = Duration::from_secs(2);
-/// How often the peers are read although no event says that they changed.
+/// How often the list of nodes is read again when no event says that it changed.
 const RESURVEY: Duration = Duration::from_secs(30);
 
 pub(super) async fn run(cluster: &Arc<Cluster>) {
@@ -53,7 +53,7 @@ pub(super) async fn run(cluster: &Arc<Cluster>) {
 struct Control<'a> {
     cluster: &'a Arc<Cluster>,
     publisher: Publisher,
-    /// Settled by the first findings, and then fixed: drivers do not expect a node to change its rack.
+    /// Set by the first discovery and then fixed, because drivers do not expect a node to change its rack.
     placement: Option<ProxyPlacement>,
     /// The first node of this round that would not let the proxy in, with its greeting and the login it was given.
     refuser: Option<(Address, Greeting, Option<Login>)>,
@@ -62,9 +62,9 @@ struct Control<'a> {
 /// Why a control connection ended.
 enum ControlEnd {
     Failed(LinkError),
-    /// The node is in another data center, and has told us of nearer ones.
+    /// The control node is in another data center, and a node of the proxy's own is up.
     TooFar,
-    /// The proxy cannot tell which data center is its own. Another node would tell it no more.
+    /// The proxy cannot tell which data center is its own, and asking another node would not help.
     Unplaced(UnknownDataCenter),
 }
 
@@ -82,7 +82,7 @@ impl Control<'_> {
         let Scope::Cluster { home, .. } = &self.cluster.settings.scope else {
             *worked = true;
             self.publisher.note_connected();
-            // So that the cluster is still known when all the nodes of today have been replaced.
+            // Keep the membership current, so that the cluster is still recognised after all its nodes are replaced.
             loop {
                 let reached = link.identify().await?;
                 self.cluster.renew_membership(&mut link, reached).await?;
@@ -138,7 +138,7 @@ impl Control<'_> {
         Ok(self.placement.insert(ProxyPlacement::settle(home, &topology.node_rows, deciding)).clone())
     }
 
-    /// `previous` is what this link last found. Its schema is kept if that has not changed.
+    /// Reads the nodes and the schema. `previous` is this link's last result, whose schema is reused if unchanged.
     async fn survey(
         &self,
         link: &mut Link,
@@ -151,7 +151,7 @@ impl Control<'_> {
         let way = (dialled, &self.cluster.settings, login.as_ref());
         // A node that has never been dialled counts as up, so on a new link only the dialled address is known to work.
         let known_address = |id| self.publisher.address_of(id).filter(|known| known == dialled || previous.is_some());
-        // The version is read first, so the schema is never older than it says.
+        // The schema version is read before the schema, so the schema is never older than its version says.
         let (topology, local) = Topology::read(link, &peers_columns, way, known_address).await?;
         let mut discovery = Discovery { local, peers_columns, topology: Arc::new(topology), schema: Arc::default() };
         discovery.schema = match previous.filter(|_| !has_schema_changed) {

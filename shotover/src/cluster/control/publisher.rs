@@ -16,7 +16,7 @@ use uuid::Uuid;
 
 pub(super) struct Publisher {
     cluster: Arc<Cluster>,
-    /// By host id and address: a node that replaces another, or that moves, starts afresh.
+    /// Keyed by host id and address, so that a node that replaces another, or that moves, starts afresh.
     nodes: HashMap<(ExpectedNode, Address), Arc<Node>>,
     health_tasks: JoinSet<()>,
 
@@ -58,7 +58,7 @@ impl Publisher {
         }
     }
 
-    /// Where a node that is in use is dialled.
+    /// The address at which the node with `host_id` is dialled, if that node is up.
     pub fn address_of(&self, host_id: Uuid) -> Option<Address> {
         self.nodes
             .values()
@@ -97,7 +97,7 @@ impl Publisher {
         self.cluster.state.modify(|state| state.membership = Some(discovery.topology.membership()));
         let (nodes, departed) = self.reconcile(&discovery.topology);
         let to_build = discovery.clone();
-        // Off this thread, which also accepts clients.
+        // A large ring is slow to build, and this thread also accepts clients.
         match crate::seam::off_thread(move || Snapshot::build(&to_build, &placement, nodes, ring)).await {
             Ok(snapshot) => self.cluster.publish(Arc::new(snapshot)),
             Err(failure) => error!("Cannot build the ring: {failure}"),

@@ -17,7 +17,7 @@ impl Control<'_> {
         self.refuser = None;
         let known = self.cluster.current_snapshot().map(|snapshot| snapshot.nodes_to_ask()).unwrap_or_default();
         let mut addresses: Vec<_> = known.iter().map(|node| node.address.clone()).collect();
-        // After the known nodes, in case the whole cluster has moved.
+        // The contact points are tried after the known nodes, in case the whole cluster has moved.
         let mut contact_points = match &self.cluster.settings.scope {
             Scope::Cluster { contact_points, .. } => contact_points.iter(),
             Scope::Single(_) => [].iter(),
@@ -48,7 +48,7 @@ impl Control<'_> {
             if worked {
                 return debug!(node = %address, "No control connection to {address}: {error}");
             }
-            // A known node's health task says this, and so does the failure of a first discovery.
+            // Warn only of contact points: health tasks report known nodes, and a first discovery reports its failure.
             if matches!(error, LinkError::Unfit(_))
                 && !known.is_empty()
                 && known.iter().all(|node| node.address != *address)
@@ -57,7 +57,7 @@ impl Control<'_> {
             }
             causes.push(format!("{address}: {error}"));
             refusals += usize::from(error.refuses_login());
-            // Until the cluster is known, one node's word is all that there is.
+            // Until the cluster is known, one node's refusal counts for all of them.
             if error.refuses_login() && self.borrows_login() && self.cluster.state.borrow().membership.is_none() {
                 refusals = causes.len();
                 break;
@@ -66,7 +66,7 @@ impl Control<'_> {
         // No node takes the proxy's login, so clients must be asked for theirs.
         if let Some((address, greeting, login)) = self.refuser.take() {
             self.publish_greeting(address.clone(), greeting);
-            // One refusal beside nodes that did not answer may be a stranger's.
+            // A lone refusal, while other nodes did not answer, may come from a node of another cluster.
             if self.borrows_login() && refusals >= causes.len().min(2) {
                 self.cluster.forget_login(login.as_ref());
                 return debug!(node = %address, "No control connection to {address} until a client logs in");

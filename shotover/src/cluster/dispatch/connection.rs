@@ -31,9 +31,9 @@ use tokio::time::{Interval, MissedTickBehavior};
 const SWEEP: Duration = liveness::CHECK_EVERY;
 const IDLE_HEARTBEAT: Duration = Duration::from_secs(30);
 const IDLE_LIFETIME: Duration = Duration::from_secs(120);
-/// With this many, the connection is retired, which is the only way to get their ids back.
+/// A connection with this many timed-out streams is retired, which is the only way to get their ids back.
 const MAX_ORPHANS: usize = 256;
-/// What is in the output cannot be taken back, so no more than about this is put there ahead of the socket.
+/// An encoded request can no longer be dropped, so only about this much is encoded ahead of the socket.
 const MAX_UNSENT_BYTES: usize = 256 << 10;
 
 /// An attempt, and the body to send if that is not its request's own.
@@ -44,19 +44,19 @@ pub(super) struct SharedConnection {
     pub node_view: Rc<NodeView>,
     pub identity: SessionIdentity,
     pub lane: Lane,
-    /// It takes no new requests, and closes when the last is answered.
+    /// Whether the connection takes no new requests. It then closes when the last is answered.
     pub retired: Cell<bool>,
-    /// Its USE failed, so it is retired at the next sweep. Not at once: each request would cost a login.
+    /// Whether the handshake's USE failed. Retiring waits for the next sweep, or each request would cost a login.
     lacks_keyspace: Cell<bool>,
-    /// Until its handshake is done.
+    /// True until the handshake is done.
     is_opening: Cell<bool>,
-    /// Held back by the handshake or by a full socket, where they can still be dropped. They count as streams.
+    /// Requests held back by the handshake or a full socket. They can still be dropped, and count as streams.
     waiting: RefCell<VecDeque<Outgoing>>,
     out: RefCell<Encoder>,
     streams: RefCell<Streams>,
     signal: Signal,
     silence: RefCell<Silence>,
-    /// How long it has had no request.
+    /// How long the connection has had no request.
     idleness: Cell<Duration>,
 }
 
@@ -142,14 +142,14 @@ impl SharedConnection {
         self.dispatcher.drop_unsent(attempt);
     }
 
-    /// Whether nobody waits for a reply from it.
+    /// Whether no request is queued or awaited on this connection.
     fn is_idle(&self) -> bool {
         self.streams.borrow().awaited() == 0 && self.waiting.borrow().is_empty()
     }
 
     pub async fn run(self: Rc<Self>) {
         let _counted = self.node_view.meter.connection();
-        // After a panic its requests are settled like those of any lost connection, and the next opens another.
+        // A panic is treated like a lost connection: its requests are settled, and the next request opens another.
         let outcome = AssertUnwindSafe(self.serve()).catch_unwind().await;
         let outcome = outcome.unwrap_or_else(|_| Err(LinkError::Inconclusive("its task panicked".into())));
         self.dispatcher.retire(&self);
@@ -241,8 +241,8 @@ impl SharedConnection {
     #[inline]
     fn take_reply(&self, header: Header, body: Body, now: Instant) -> Result<(), LinkError> {
         let reply = match body {
-            // The statement's fault and not the node's. The decoder skips the rows, and if the length is garbage it
-            // skips later replies too, so no more requests come this way.
+            // An oversized result is the statement's fault, not the node's. The decoder skips it, and would skip later
+            // replies too if the length is garbage, so the connection is retired.
             Err(Unreadable::TooLarge(length)) if header.opcode == Opcode::RESULT => {
                 self.dispatcher.retire(self);
                 let why =
@@ -270,7 +270,7 @@ impl SharedConnection {
                 self.dispatcher.answered(attempt, &self.node_view, reply, took, now);
             }
             Some(Stream::Orphan | Stream::Heartbeat) => {}
-            // It does not say which request it is about. That one will meet its deadline.
+            // An error on stream 0 does not say which request it is about, so that request is left to time out.
             None if header.stream == 0 && reply.opcode == Opcode::ERROR => {
                 warn_throttled!(node = %self.node_view.node.address, "Node {} sent {} about no request", self.node_view.node.address, reply.summary());
             }

@@ -1,4 +1,4 @@
-//! Where a request would go, by the code that routes it.
+//! Works out where a request would go, using the code that really routes it.
 
 use super::{Attempt, Dispatcher};
 use crate::cluster::NodeReport;
@@ -9,7 +9,7 @@ use shotover_ring::routing::RoutePreference;
 use std::collections::BTreeSet;
 use tokio::time::Instant;
 
-/// The choice among equals is random or in turn. This many for each node show every outcome.
+/// The choice among equal nodes is random or in turn, so it is repeated this often per node to show every outcome.
 const TRIALS_PER_NODE: usize = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,12 +26,12 @@ pub(crate) struct Explanation {
     pub key_columns: Option<Vec<String>>,
     pub token: Option<i64>,
     pub replicas: Vec<NodeReport>,
-    /// Those that it could be sent to now.
+    /// The nodes that the request could be sent to now.
     pub chosen: Vec<NodeReport>,
 }
 
 impl Dispatcher {
-    /// For a QUERY. It is not sent, but every node is tried to see whether it is up.
+    /// Explains the route of a QUERY without sending it. The data center's nodes are probed to see which are up.
     pub async fn explain(&self, request: CheckedRequest) -> anyhow::Result<Explanation> {
         const UNROUTABLE: &str = "the statement cannot be routed";
         let (snapshot, settings) = (self.cluster.snapshot(None).await?, &self.cluster.settings);

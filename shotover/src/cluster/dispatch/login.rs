@@ -28,7 +28,7 @@ const QUEUE_TIMEOUT: Duration = Duration::from_secs(60);
 pub(super) type Checks = RefCell<HashMap<Login, Shared<LocalBoxFuture<'static, Reply<'static>>>>>;
 
 impl Dispatcher {
-    /// The node's answer: AUTH_SUCCESS, or an error.
+    /// Checks `login` on a node, and returns AUTH_SUCCESS or an error.
     pub fn check_login(self: &Rc<Self>, login: Login) -> LocalBoxFuture<'static, Reply<'static>> {
         let mut checks = self.login_checks.borrow_mut();
         let check = checks.entry(login.clone()).or_insert_with(|| {
@@ -43,7 +43,7 @@ impl Dispatcher {
         check.clone().boxed_local()
     }
 
-    /// `node` has refused a login that clients hold. They are closed, unless the other nodes accept it.
+    /// Handles `node`'s refusal of a login that clients hold: those clients are closed unless another node accepts it.
     pub(super) fn doubt_login(self: &Rc<Self>, login: Option<&Login>, node: &Arc<Node>, error: &LinkError) {
         if !self.doubted_logins.borrow_mut().insert(login.cloned()) {
             return;
@@ -72,7 +72,7 @@ impl Cluster {
             return Reply::error(ErrorCode::OVERLOADED, "The proxy has too many logins to check");
         };
         let mut failure = Reply::error(ErrorCode::OVERLOADED, "The proxy knows of no node to check the login");
-        // A node shows which it is only after a login. So the first to reject one may be of another cluster.
+        // A node can be identified only after a login, so the first to reject one may be of another cluster.
         let mut rejection = None::<(Arc<Node>, Reply)>;
         for node in self.login_judges().await {
             match self.log_in_at(&node, login).await {
@@ -94,8 +94,8 @@ impl Cluster {
         rejection.map_or(failure, |(_, verdict)| verdict)
     }
 
-    /// Live nodes in random order, to spread the hashing. Discovery may itself be waiting for a login, and
-    /// then the node that asked for one will do.
+    /// The nodes to check a login on, live ones first and shuffled to spread the hashing. Discovery may itself be
+    /// waiting for a login, and then the node that asked for one is used.
     async fn login_judges(&self) -> Vec<Arc<Node>> {
         let at = |address| self.new_node(address, ExpectedNode::AnyNode);
         let Some(snapshot) = self.current_snapshot() else {
@@ -119,7 +119,7 @@ impl Cluster {
         let mut link = Link::start(&node.address, &self.settings, Version::V4).await?;
         let success = if link.asks_for_login() { Some(link.log_in(Some(login)).await?) } else { None };
         self.prove(&mut link, &node.expected).await?;
-        // Its consent would say nothing about the password.
+        // A node that asks for no login has proved nothing about the password.
         success.ok_or_else(|| LinkError::Inconclusive("it does not check logins".into()))
     }
 }

@@ -1,4 +1,4 @@
-//! One worker's way to one cluster: it routes each call to a node, and sees it through to its reply.
+//! Each worker has a dispatcher per cluster, which routes each call to a node and sees it through to its reply.
 //!
 //! A call in the dispatcher's hands is an [`Attempt`]. On the hot path it is routed (`route`), appended
 //! to a shared connection (`connection`) and answered from that connection's read loop (`outcome`),
@@ -34,7 +34,7 @@ pub(crate) struct Dispatcher {
     pub cluster: Arc<Cluster>,
     view: RefCell<Option<Rc<View>>>,
     chooser: RefCell<Chooser>,
-    /// Where partition keys are put together.
+    /// A reused buffer in which partition keys are put together.
     key: RefCell<Vec<u8>>,
     pools: RefCell<HashMap<SessionIdentity, pool::Pool>>,
     login_checks: login::Checks,
@@ -45,7 +45,7 @@ pub(crate) struct Dispatcher {
 
 struct Attempt {
     call: Call,
-    /// When it was last handed to a connection.
+    /// When the request was last handed to a connection.
     sent_at: Instant,
     /// Boxed, since most attempts never have one and all are moved about.
     history: Option<Box<History>>,
@@ -53,14 +53,14 @@ struct Attempt {
 
 #[derive(Default)]
 struct History {
-    /// It goes to this node or nowhere.
+    /// The only node that the request may go to.
     pinned: Option<Rc<NodeView>>,
     tried: SmallVec<[NodeId; 4]>,
     reprepares: u8,
     refusals: u8,
-    /// How often it was in flight on a connection that was lost.
+    /// How many connections were lost with the request in flight on them.
     losses: u8,
-    /// What the client is told if no other node takes it.
+    /// What the client is told if no other node takes the request.
     last_failure: Option<Reply<'static>>,
 }
 
@@ -108,7 +108,7 @@ impl Dispatcher {
         self.dispatch(Attempt { sent_at: now, ..attempt });
     }
 
-    /// Of an attempt that is not yet written. Its sender has moved on, and must not see it run later.
+    /// Whether an unwritten attempt is overdue or abandoned. Its sender has then moved on, so it must not run.
     fn is_unwanted(&self, attempt: &Attempt, now: Instant) -> bool {
         self.is_overdue(attempt, now) || attempt.call.is_abandoned()
     }

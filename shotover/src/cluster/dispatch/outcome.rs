@@ -1,6 +1,6 @@
-//! What becomes of an attempt: it is answered, repaired, moved to another node, or failed.
+//! What becomes of an attempt: it is answered, reprepared, moved to another node, or failed.
 //!
-//! One rule governs all of it. A request that may have run is never sent again, unless it is a plain read.
+//! A request that may have run is never sent again, unless it is a plain read.
 
 use super::view::NodeView;
 use super::{Attempt, Dispatcher};
@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
 
-/// A node can forget a statement just after preparing it, so one repair is not always enough.
+/// A node can forget a statement just after preparing it, so one reprepare is not always enough.
 const MAX_REPREPARES: u8 = 3;
 /// When this many nodes have turned a request away, offering it to more would only add to the overload.
 const MAX_REFUSALS: u8 = 3;
@@ -44,7 +44,7 @@ impl Dispatcher {
         attempt.call.answer(reply);
     }
 
-    /// The client's statement is still good, so passing the error on would only start a loop.
+    /// Reprepares after UNPREPARED. The client's id is still good, so passing the error on would only start a loop.
     #[cold]
     fn unprepared(self: &Rc<Self>, mut attempt: Attempt, node_view: &Rc<NodeView>) {
         if attempt.history().reprepares >= MAX_REPREPARES {
@@ -57,7 +57,7 @@ impl Dispatcher {
         tokio::task::spawn_local(self.clone().reprepare(attempt, node_view.clone()));
     }
 
-    /// The node is up, and would not run it.
+    /// Handles a request that a live node did not run: it moves to another node, until `MAX_REFUSALS` have refused.
     #[cold]
     pub(super) fn refused(self: &Rc<Self>, mut attempt: Attempt, node_view: &NodeView, refusal: Reply<'static>) {
         attempt.history().refusals += 1;
@@ -67,7 +67,7 @@ impl Dispatcher {
         self.move_on(attempt, node_view, refusal);
     }
 
-    /// Its connection ended before its reply came.
+    /// Handles an attempt whose connection ended before its reply came.
     pub(super) fn lost(
         self: &Rc<Self>,
         mut attempt: Attempt,
@@ -116,7 +116,7 @@ impl Dispatcher {
         self.redispatch(attempt);
     }
 
-    /// No node is left to try.
+    /// Fails an attempt that has no node left to try.
     #[cold]
     pub(super) fn give_up(&self, mut attempt: Attempt) {
         let consistency = attempt.call.request.consistency();

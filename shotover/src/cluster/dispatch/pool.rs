@@ -16,7 +16,7 @@ use shotover_cql::protocol::reply::Reply;
 use std::borrow::Cow;
 use std::rc::Rc;
 
-/// The connections that take new requests. One that has none is removed.
+/// One identity's connections that take new requests, by node and lane. An empty pool is removed.
 pub(super) type Pool = HashMap<NodeId, [Option<Rc<SharedConnection>>; Lane::COUNT]>;
 
 impl Dispatcher {
@@ -47,7 +47,7 @@ impl Dispatcher {
         connection.push(attempt, rewritten);
     }
 
-    /// The connection takes requests at once, and sends them when its handshake is done.
+    /// Opens a connection, which queues requests until its handshake is done. `None` if that would exceed `max_pools`.
     #[cold]
     fn open(
         self: &Rc<Self>,
@@ -68,7 +68,7 @@ impl Dispatcher {
         Some(connection)
     }
 
-    /// Gives `connection` no more requests. The next one opens another.
+    /// Gives `connection` no more requests. The next request opens another.
     pub(super) fn retire(&self, connection: &SharedConnection) {
         let SharedConnection { node_view, identity, lane, .. } = connection;
         if connection.retired.replace(true) {

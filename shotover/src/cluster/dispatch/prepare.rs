@@ -1,7 +1,7 @@
 //! Keeps prepared statements working on every node.
 //!
-//! A client's PREPARE goes to many nodes at once. Any node that turns out not to know a statement is
-//! taught it out of the client's sight, so no client has to guess where its EXECUTE will go.
+//! A client's PREPARE goes to many nodes at once. If a node turns out not to know a statement, it is reprepared there
+//! without the client noticing, so no client has to guess where its EXECUTE will go.
 
 use super::outcome::not_run;
 use super::view::NodeView;
@@ -22,7 +22,7 @@ use tokio::time::Instant;
 
 /// After one node rejects a statement, how long the others get to accept it. Its table may be new.
 const SECOND_OPINION: Duration = Duration::from_millis(250);
-/// A copy per node of a larger PREPARE is not worth its memory. One node gets it, and repair does the rest.
+/// A larger PREPARE goes to one node only, to save memory. The others prepare it when it is first executed on them.
 const MAX_BROADCAST_BYTES: usize = 64 << 10;
 
 impl Dispatcher {
@@ -30,12 +30,12 @@ impl Dispatcher {
         let request = &call.request;
         let Some(prepared) = request.being_prepared() else { return };
         let reply = self.prepare_widely(request).await;
-        // An error is the client's to read.
+        // An error reply has nothing to learn from, and goes to the client as it is.
         let _ = prepared.learn_from(self.cluster.id, &reply, request.version());
         call.answer(reply);
     }
 
-    /// The first success, so a slow or dead node delays nobody. The other nodes carry on unwatched.
+    /// Prepares on many nodes and returns the first success, so a slow or dead node delays nobody. The rest carry on.
     async fn prepare_widely(self: &Rc<Self>, request: &CheckedRequest) -> Reply<'static> {
         if let Err(cause) = self.cluster.snapshot(request.session.identity.login()).await {
             return Reply::unavailable(request.consistency(), cause);
@@ -69,7 +69,7 @@ impl Dispatcher {
         self.ask(request.clone(), None).await
     }
 
-    /// Sends a request of the dispatcher's own to `peer`, or with none, to any node that will take it.
+    /// Sends a request of the dispatcher's own to `node_view`, or with `None`, to any node that will take it.
     fn ask(
         self: &Rc<Self>,
         request: CheckedRequest,
@@ -90,7 +90,7 @@ impl Dispatcher {
     ) -> Result<Option<u64>, Reply<'static>> {
         let reply = self.ask(request.preparing(&prepared.definition), node_view).await;
         let failure = |fault| match reply.as_error() {
-            // It is the PREPARE whose fate is unknown. The request, which may be a write, has not been sent.
+            // Only the PREPARE timed out. The request itself, which may be a write, has not run.
             Some(error) if error.code == ErrorCode::READ_TIMEOUT => {
                 Reply::unavailable(request.consistency(), error.message)
             }
@@ -100,7 +100,7 @@ impl Dispatcher {
         prepared.learn_from(self.cluster.id, &reply, request.version()).map_err(|fault| failure(fault).unrun())
     }
 
-    /// For statements that this cluster is not known to have with the types that the client has.
+    /// Prepares the statements that this cluster is not known to have with the client's types, then sends the attempt.
     pub(super) async fn dispatch_once_prepared(self: Rc<Self>, attempt: Attempt) {
         let request = &attempt.call.request;
         let unknown = executed_statements(request).into_iter().filter(|it| self.fits(it) != Some(true));
@@ -131,7 +131,7 @@ impl Dispatcher {
         prepared.with_form(self.cluster.id, |form| prepared.fits(form))
     }
 
-    /// UNPREPARED, if a node could take the request's values for other types than they were encoded as.
+    /// An UNPREPARED reply, if a node could read the request's values as other types than they were encoded for.
     fn retyped(&self, request: &CheckedRequest) -> Option<Reply<'static>> {
         let is_retyped = |it: &PreparedRef| self.fits(it) == Some(false);
         request.statements().find(|it| it.prepared().is_some_and(is_retyped))?.id().map(Reply::unprepared)
@@ -153,13 +153,13 @@ impl Dispatcher {
             Ok(_) if !is_known => self.redispatch(attempt),
             // Preparing may have changed an id.
             Ok(_) => self.send(Attempt { sent_at: now, ..attempt }, &node_view, true),
-            // Its table may only be too new for this node.
+            // The statement's table may only be too new for this node.
             Err(failure) if node_view.node.is_up() => self.refused(attempt, &node_view, failure),
             Err(failure) => self.move_on(attempt, &node_view, failure),
         }
     }
 
-    /// One PREPARE serves every request, of any worker, that was sent before it was answered.
+    /// Reprepares on one node. One PREPARE serves every request, of any worker, sent before it was answered.
     async fn prepare_again(
         self: &Rc<Self>,
         prepared: &Prepared,
@@ -173,7 +173,7 @@ impl Dispatcher {
         if *reprepared_at > Some(attempt.sent_at) {
             return Ok(());
         }
-        // Otherwise everybody in the queue would wait on a dead node in turn.
+        // Fail now, or each request queued for this lock would wait on the dead node in turn.
         if was_up && !node_view.node.is_up() {
             return Err(not_run(request, node_view, "it went down while the statement was prepared again"));
         }
@@ -183,7 +183,7 @@ impl Dispatcher {
     }
 }
 
-/// Each statement once, however often a batch repeats it.
+/// The prepared statements that `request` executes, each once however often a batch repeats it.
 fn executed_statements(request: &CheckedRequest) -> Vec<&PreparedRef> {
     let mut seen = HashSet::default();
     request.statements().filter_map(|it| it.prepared()).filter(|prepared| seen.insert(Arc::as_ptr(prepared))).collect()

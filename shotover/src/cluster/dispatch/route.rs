@@ -1,4 +1,4 @@
-//! What a request asks of the node that gets it, and which node that turns out to be.
+//! Works out which nodes a request prefers, and chooses one.
 
 use super::view::{NodeView, View};
 use super::{Attempt, Dispatcher};
@@ -10,17 +10,17 @@ use crate::prepared::Form;
 use shotover_ring::routing::{NodeState, RoutePreference};
 use std::rc::Rc;
 
-/// When every node is out, a request tries this many before it fails.
+/// When every node is marked down, a request still tries this many before it fails.
 const MAX_LAST_RESORTS: usize = 3;
 
 pub(super) struct Route<'a> {
     pub preference: RoutePreference<'a>,
-    /// Whether the cluster knows any of its statements by another id than the client does.
+    /// Whether the cluster knows any of the request's statements by another id than the client does.
     pub ids_differ: bool,
 }
 
 impl Dispatcher {
-    /// `None` if one of its statements has yet to be prepared on this cluster, or had other types there.
+    /// `None` if a statement of `request` has yet to be prepared on this cluster, or had other types there.
     #[inline]
     pub(super) fn route<'a>(&self, request: &CheckedRequest, view: &'a View) -> Option<Route<'a>> {
         let snapshot = &*view.snapshot;
@@ -102,7 +102,7 @@ impl Dispatcher {
         (!replicas.is_empty()).then_some(replicas)
     }
 
-    /// `None` when there is nowhere left to go.
+    /// Picks the node for `attempt`. `None` when no node is left to try.
     #[inline]
     pub(super) fn choose(&self, attempt: &Attempt, preference: RoutePreference, view: &View) -> Option<Rc<NodeView>> {
         let history = attempt.history.as_deref();

@@ -14,7 +14,7 @@ pub(super) const MAX_REQUESTS: usize = i16::MAX as usize - 1;
 const MAX_SLOTS: usize = 1 << 15;
 
 pub(super) enum Stream {
-    /// `position` is how many bytes the connection's output held before it.
+    /// A request whose reply is awaited. `position` is how many bytes the connection had queued or written before it.
     Awaited {
         attempt: Attempt,
         position: u64,
@@ -34,7 +34,7 @@ pub(super) struct Streams {
 }
 
 impl Streams {
-    /// For a connection whose handshake used the ids up to `last_id`.
+    /// An empty table for a connection whose handshake used the ids up to `last_id`.
     pub fn after(last_id: i16) -> Self {
         Self { last_id, ..Self::default() }
     }
@@ -44,7 +44,7 @@ impl Streams {
         self.used
     }
 
-    /// Whether the node owes nothing at all.
+    /// Whether the node owes no reply, not even to an orphan or a heartbeat.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.used == 0
@@ -60,7 +60,7 @@ impl Streams {
         self.orphans
     }
 
-    /// Finds the id that `insert` will take.
+    /// Picks a free id, to be passed to `insert`.
     #[inline]
     pub fn next_id(&mut self) -> i16 {
         if self.used * 2 >= self.slots.len() && self.slots.len() < MAX_SLOTS {
@@ -86,7 +86,7 @@ impl Streams {
         &mut self.slots[index]
     }
 
-    /// Ids that differ in their low bits still do with one bit more.
+    /// Doubles the table. No two ids collide, since those that differ in their low bits still do with one bit more.
     #[cold]
     fn grow(&mut self) {
         let larger = std::iter::repeat_with(|| None).take((self.slots.len() * 2).max(4)).collect();
@@ -95,14 +95,14 @@ impl Streams {
         }
     }
 
-    /// `None` if one is already out.
+    /// Takes a stream id for a heartbeat. `None` if a heartbeat is already in flight.
     pub fn reserve_heartbeat(&mut self) -> Option<i16> {
         let id = (!std::mem::replace(&mut self.has_heartbeat, true)).then(|| self.next_id())?;
         self.insert(id, Stream::Heartbeat);
         Some(id)
     }
 
-    /// `None` if the id is not in use.
+    /// Frees `id` and returns its stream. `None` if the id is not in use.
     #[inline]
     pub fn remove(&mut self, id: i16) -> Option<Stream> {
         let (_, stream) = (self.used > 0).then(|| self.slot(id))?.take_if(|(held, _)| *held == id)?;

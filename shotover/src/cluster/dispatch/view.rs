@@ -22,7 +22,7 @@ pub(super) struct NodeView {
 pub(super) struct View {
     generation: u64,
     pub snapshot: Arc<Snapshot>,
-    /// In the snapshot's numbering, each with whether it is in the proxy's rack.
+    /// The nodes in the snapshot's numbering, each with whether it is in the proxy's rack.
     pub node_views: Vec<(Rc<NodeView>, bool)>,
 }
 

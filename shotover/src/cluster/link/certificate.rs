@@ -1,7 +1,7 @@
 //! Keeps the sink's client certificate from logging clients in.
 //!
-//! A node may take a certificate as a login. It then accepts any password, or after 5.0 asks for none, which
-//! looks like a cluster without logins. So each connection that shows one first finds out what it did.
+//! A node may take a certificate as a login. It then accepts any password, or after 5.0 asks for none, which looks like
+//! a cluster without logins. So each connection that presents a certificate first finds out whether that logged it in.
 
 use super::{Link, LinkError};
 use crate::cluster::Settings;
@@ -11,7 +11,7 @@ use crate::net::tls::Connector;
 use shotover_cql::protocol::envelope::Version;
 use shotover_cql::protocol::error::ErrorCode;
 
-/// See [`Link::start`].
+/// Does the work of [`Link::start`] for a sink that has a client certificate.
 pub(super) async fn start(
     connector: &Connector,
     address: &Address,
@@ -52,10 +52,10 @@ pub(super) async fn start(
 enum Effect {
     /// The certificate only opens the connection.
     None,
-    /// The same, as a made-up login has just shown.
+    /// The node rejected a made-up login, so the certificate only opens the connection.
     RejectedDecoy,
     LoggedIn,
-    /// The node goes by certificates, and this one has not logged in.
+    /// The node takes certificates as logins, but has no role for this one.
     NoRole,
     Unclear,
 }
@@ -70,10 +70,10 @@ async fn find_effect(link: &mut Link, connector: &Connector, settings: &Settings
     let role = format!("shotover-probe-{}", crate::seam::random_uuid().simple());
     match link.log_in(Some(&Login::plain(&role, &role))).await {
         Ok(_) => Ok(Effect::LoggedIn),
-        // It could be given a role at any moment.
+        // The certificate has no role now, but could be given one at any moment.
         Err(LinkError::LoginRejected(..)) if class.contains("MutualTls") => Ok(Effect::NoRole),
         Err(LinkError::LoginRejected(reply, _)) => {
-            // It has read the login, so its audit log is spared further decoys.
+            // The node named the decoy's role, so it checks passwords. Spare its audit log further decoys.
             if reply.as_error().is_some_and(|error| error.message.contains(&role)) {
                 connector.password_checker.get_or_init(|| class);
             }
@@ -83,7 +83,7 @@ async fn find_effect(link: &mut Link, connector: &Connector, settings: &Settings
     }
 }
 
-/// Every role may list its own roles, and an anonymous connection is told that it is one.
+/// Runs `LIST ROLES` to see whether `link` is logged in: any role may, and an anonymous connection is told so.
 async fn ask_for_roles(link: &mut Link) -> Result<Effect, LinkError> {
     let reply = match link.select("LIST ROLES").await {
         Ok(_) => return Ok(Effect::LoggedIn),

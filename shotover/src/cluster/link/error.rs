@@ -9,19 +9,19 @@ use std::fmt::Display;
 use std::io;
 use std::time::Duration;
 
-/// Sorted by what the caller should do about it.
+/// Why a link failed, grouped by what the caller should do about it.
 #[derive(Debug, thiserror::Error)]
 pub(in crate::cluster) enum LinkError {
-    /// Take the node out.
+    /// The connection failed, went silent or carried garbage. Mark the node down.
     #[error("{0}")]
     Broken(String),
-    /// Take the node out.
+    /// TLS failed. Mark the node down.
     #[error("{0}")]
     Tls(TlsError),
-    /// The node is well, but it is not the one that was meant, or would give clients a role. Take it out.
+    /// The node is healthy, but is not the expected one, or would give clients a role. Mark it down.
     #[error("{0}")]
     Unfit(String),
-    /// The node is well, and said no.
+    /// The node is healthy, and answered with an error.
     #[error("it answered {}", .0.describe())]
     Declined(Reply<'static>),
     /// The node could not judge a login. As with a rejection, its message is not shown: it may quote the password.

@@ -1,6 +1,6 @@
-//! A connection that one task has to itself, and asks one thing at a time.
+//! A link is a connection to a node that one task has to itself, with one request in flight at a time.
 //!
-//! Discovery, probes and login checks use it as it is. A shared connection is a link whose handshake is done.
+//! Discovery, probes and login checks use links directly. A shared connection starts as one, for its handshake.
 
 mod certificate;
 mod error;
@@ -33,7 +33,7 @@ use tokio_rustls::TlsConnector;
 
 /// How long a node that is alive may take over one of the proxy's own requests.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-/// The protocol's own limit.
+/// The protocol's own limit on a body.
 const MAX_REPLY_BYTES: usize = 256 << 20;
 
 pub(super) struct Link {
@@ -41,22 +41,22 @@ pub(super) struct Link {
     decoder: Decoder,
     out: Encoder,
     version: Version,
-    /// Each request takes the next, so that a reply sent twice is not taken for the next request's.
+    /// Each request takes a new stream id, so that a reply sent twice is not taken for the next request's.
     last_stream: i16,
-    /// The streams on which a reply is owed.
+    /// The stream of the request in flight, if any.
     request: Option<i16>,
     heartbeat: Option<i16>,
-    /// Until the handshake is done, a node refuses heartbeats.
+    /// Whether the handshake is done. Until then, a node refuses heartbeats.
     is_ready: bool,
-    /// The class that the node named, if it asked for a login.
+    /// The authenticator class that the node named, if it asked for a login.
     pub authenticator: Option<String>,
 
-    /// Those that have arrived. The owner of a registered link takes them after each call.
+    /// The events that have arrived. The owner of a registered link takes them after each call.
     pub events: Vec<Event>,
 }
 
 impl Link {
-    /// Good for OPTIONS alone: see `start`.
+    /// Connects without STARTUP, so the link can only send OPTIONS. For anything else, use `start`.
     pub async fn connect(address: &Address, settings: &Settings, version: Version) -> Result<Self, LinkError> {
         Self::connect_with(settings.tls.as_ref().map(|connector| &connector.tls), address, settings, version).await
     }
@@ -76,7 +76,7 @@ impl Link {
         Ok(Self::over(Socket::Tls(Box::new(stream.into())), version))
     }
 
-    /// Good for `presence` alone.
+    /// Connects to a sibling. The link can only be used for `presence`.
     pub async fn to_sibling(address: SocketAddr, settings: &Settings) -> Result<Self, LinkError> {
         let stream = dial(&address.into(), settings.connect_timeout).await?;
         Ok(Self::over(Socket::Plain(stream), PROBE.version))
@@ -98,7 +98,7 @@ impl Link {
     }
 
     pub async fn presence(&mut self) -> Result<Presence, LinkError> {
-        // A probe is known by its stream.
+        // A sibling recognises a probe by its stream id.
         self.last_stream = PROBE.stream - 1;
         Ok(Presence::of(&self.expect(PROBE.opcode, &[], Opcode::SUPPORTED).await?))
     }
@@ -200,7 +200,7 @@ impl Link {
         if reply.opcode == wanted { Ok(reply) } else { Err(LinkError::unexpected(reply)) }
     }
 
-    /// Cancelling it loses nothing.
+    /// Waits until `events` is not empty. Cancel safe.
     pub async fn until_event(&mut self) -> Result<(), LinkError> {
         while self.events.is_empty() {
             if self.exchange_bytes().await?.is_some() {
@@ -210,7 +210,7 @@ impl Link {
         Ok(())
     }
 
-    /// With the last stream id that it used.
+    /// The link's socket and decoder, and the last stream id that it used.
     pub fn into_parts(self) -> (Socket, Decoder, i16) {
         (self.socket, self.decoder, self.last_stream)
     }
@@ -221,7 +221,7 @@ impl Link {
         self.last_stream
     }
 
-    /// Cancelling it leaves the link unusable.
+    /// Sends a request and waits for its reply. Not cancel safe: cancelling leaves the link unusable.
     async fn call(&mut self, opcode: Opcode, body: &[u8]) -> Result<Reply<'static>, LinkError> {
         self.request = Some(self.push(opcode, body));
         let (started, mut silence, mut reply) = (Instant::now(), Silence::default(), None);
@@ -253,7 +253,7 @@ impl Link {
                 match (header.stream, body.map(|body| Reply::received(header, body))) {
                     (_, Err(error)) => outcome = Err(LinkError::garbage(error)),
                     (id, _) if Some(id) == *heartbeat => *heartbeat = None,
-                    // One of a kind that we do not know is of no use to anybody.
+                    // An event of an unknown kind is dropped.
                     (EVENT_STREAM, Ok(event)) => events.extend(Event::read(&event)),
                     // 4.1 puts some errors on stream 0. Here they can only be about our one request.
                     (id, Ok(reply))
@@ -268,7 +268,7 @@ impl Link {
             })
         };
         let framed = poll_fn(|cx| match socket.poll_send(cx, out) {
-            // A TLS peer says why it hung up in an alert, which only a read can find.
+            // The other end of a TLS connection says why it hung up in an alert, which only a read can find.
             Poll::Ready(Err(error)) => socket.poll_read(cx, READ_BUFFER, |_| ()).map(|read| read.and(Err(error))),
             _ => socket.poll_read(cx, READ_BUFFER, &mut take_in),
         });
