@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tracing::error;
 
-/// Keeps a task that panics at once from spinning.
+/// The pause before a restart, so that a task that panics at once does not spin.
 const RESTART_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Default)]
@@ -55,7 +55,7 @@ impl Supervisor {
 #[error("{0} has died")]
 pub(crate) struct Dead(String);
 
-/// Takes a task off the list of the dead, also if it is cancelled while it waits.
+/// Takes a task off the `dead` list when it restarts, or is cancelled while it waits to.
 struct Listed<'a>(&'a Supervisor, String);
 
 impl Drop for Listed<'_> {

@@ -80,12 +80,12 @@ impl Kit {
         Ok(Self { chain: factory.ending_in(node.clone(), sinks), node })
     }
 
-    /// Decides what the stand-in answers from now on. Until then it is [`Response::void`].
+    /// Sets what the stand-in for Cassandra answers from now on. The default is [`Response::void`].
     pub fn answer_with(&self, answer: impl Fn(&Request) -> Response + 'static) {
         *self.node.answer.borrow_mut() = Box::new(answer);
     }
 
-    /// What the client would get.
+    /// Sends `request` through the transform, and returns the response that the client would get.
     pub async fn send(&self, request: Request) -> Response {
         self.chain.answer(request).await
     }
@@ -135,7 +135,7 @@ impl Recipient for TestConnection {
 }
 
 impl Default for Client {
-    /// From 127.0.0.1, with no login and no keyspace.
+    /// A client at 127.0.0.1, with no login and no keyspace.
     fn default() -> Self {
         let connection = Rc::new(TestConnection((Ipv4Addr::LOCALHOST, 50_000).into()));
         Self { identity: SessionIdentity::new(Version::V4, None, None), connection }
@@ -143,33 +143,33 @@ impl Default for Client {
 }
 
 impl Client {
-    /// As after `USE keyspace`.
+    /// Returns this client as it would be after `USE keyspace`.
     pub fn in_keyspace(self, keyspace: &str) -> Self {
         Self { identity: self.identity.in_keyspace(Some(keyspace.into())), ..self }
     }
 
-    /// As after logging in.
+    /// Returns this client as it would be after logging in as `role`.
     pub fn with_role(self, role: &str) -> Self {
         let keyspace = self.identity.keyspace().map(Arc::from);
         Self { identity: SessionIdentity::new(Version::V4, Some(Login::plain(role, "")), keyspace), ..self }
     }
 
-    /// Another connection, from `address`.
+    /// Returns a client on a new connection from `address`, with this one's login and keyspace.
     pub fn with_address(self, address: SocketAddr) -> Self {
         Self { connection: Rc::new(TestConnection(address)), ..self }
     }
 
-    /// A QUERY.
+    /// Makes a QUERY of `text`.
     pub fn query(&self, text: &str) -> Request {
         self.request(Opcode::QUERY, vec![DraftStatement::new(text, [])])
     }
 
-    /// A PREPARE.
+    /// Makes a PREPARE of `text`.
     pub fn prepare(&self, text: &str) -> Request {
         self.request(Opcode::PREPARE, vec![DraftStatement::new(text, [])])
     }
 
-    /// An EXECUTE of `text`, as if it had been prepared.
+    /// Makes an EXECUTE of `text`, as if it had been prepared.
     pub fn execute(&self, text: &str, values: impl IntoIterator<Item = Value>) -> Request {
         let prepared = PreparedRef::from(Arc::new(Prepared::new(Definition::new(text, self.identity.keyspace()))));
         let mut statement = DraftStatement::new(text, values);
@@ -177,7 +177,7 @@ impl Client {
         self.request(Opcode::EXECUTE, vec![statement])
     }
 
-    /// A BATCH of the statements of these requests.
+    /// Makes a BATCH of the statements of `requests`.
     pub fn batch(&self, requests: impl IntoIterator<Item = Request>) -> Request {
         let statements = requests.into_iter().flat_map(|it| Draft::of(&it.inner).expect("it was checked").statements);
         self.request(Opcode::BATCH, statements.collect())

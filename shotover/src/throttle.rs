@@ -15,7 +15,7 @@ impl Throttle {
 
     pub fn admits(&self) -> bool {
         let mut last = self.0.lock();
-        // The throttles are the process's, and simulations that run side by side must not silence each other.
+        // Throttles are global, and simulations that run side by side must not silence each other.
         let admitted = cfg!(test) || last.is_none_or(|last| last.elapsed() >= QUIET);
         if admitted {
             *last = Some(Instant::now());

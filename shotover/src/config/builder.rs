@@ -32,23 +32,23 @@ pub(crate) struct Builder<'a> {
 #[derive(Default)]
 pub(super) struct ChainContext {
     label: String,
-    /// The login for its sink's discovery, unless the sink has its own.
+    /// The login that the chain's sink uses for discovery, unless the sink has its own.
     login: Option<Login>,
     /// 1 for a source's own chain, and more for a Tee's.
     depth: usize,
     /// The first transform that every request must meet.
     pub guard: Option<&'static str>,
     pub has_tee: bool,
-    /// Whether it has had a Tee whose mirror can get a request that the rest of it has not accepted.
+    /// Whether the chain so far has a Tee whose mirror can get a request that later transforms have not accepted.
     pub has_free_mirror: bool,
-    /// Whether it sends drivers to a proxy beside each node.
+    /// Whether the chain has CassandraPeersRewrite, which sends drivers to a proxy beside each node.
     rewrites_peers: bool,
 }
 
-/// A single sink shows drivers the nodes' own addresses, and they dial those.
+/// A warning that drivers can go round a chain: CassandraSinkSingle shows them the nodes' own addresses.
 pub(crate) struct Bypass {
     pub finding: String,
-    /// Whether a mirror, a rule or the like is then skipped.
+    /// Whether drivers that go round the chain skip a guard, such as a Tee or QueryRules.
     pub skips_guard: bool,
 }
 
@@ -61,11 +61,11 @@ pub(super) struct Entry {
     /// The transform's type.
     pub kind: &'static str,
     pub name: Option<String>,
-    /// Without `name`.
+    /// The entry's keys, without `name`.
     pub keys: YamlNode,
 }
 
-/// What an entry adds to its chain. With a sink, it ends it.
+/// What an entry adds to its chain. A part that has a sink ends the chain.
 #[derive(Default)]
 pub(super) struct Part {
     pub stages: Vec<(&'static str, StageFactory)>,
@@ -84,7 +84,7 @@ impl<'a> Builder<'a> {
         Self { find, launcher: None, mistakes, unstarted_sinks, switch_ports, bypass: None, current }
     }
 
-    /// What it builds runs on the current runtime until it is dropped.
+    /// A builder that starts what it builds, on the current runtime. Each chain runs until it is dropped.
     pub(super) fn starting(find: Find, launcher: &'a mut Launcher) -> Self {
         Self { launcher: Some(launcher), ..Self::checking(find) }
     }
@@ -93,8 +93,8 @@ impl<'a> Builder<'a> {
         self.launcher.is_some()
     }
 
-    /// Of the list under `owner`'s key `chain`, or of `owner` if that is a list. It is only fit for use if
-    /// `mistakes` stays empty.
+    /// Builds a chain from the list under `owner`'s key `chain`, or from `owner` if that is a list. The result is
+    /// only fit for use if `mistakes` stays empty.
     pub fn chain(&mut self, owner: &YamlNode, label: &str, login: Option<Login>) -> ChainFactory {
         let inner =
             ChainContext { label: label.into(), login, depth: self.current.depth + 1, ..ChainContext::default() };
@@ -162,7 +162,7 @@ impl<'a> Builder<'a> {
         Ok(Part { sink: Some(sink), ..Part::default() })
     }
 
-    /// The list under `owner`'s key `chain`, as the rest of the chain that is being built.
+    /// Builds the list under `owner`'s key `chain` as the rest of the current chain.
     pub(super) fn inline(&mut self, owner: &YamlNode) -> Part {
         let ChainFactory { stages, sink, background } = self.parts(owner);
         Part { stages, sink: Some(sink), background }

@@ -7,10 +7,10 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use std::num::NonZeroUsize;
 
-/// Each is a kind of source, and begins the names of that source's transforms.
+/// Shotover 0.7's other protocols. Each is a kind of source, and begins the names of that source's transforms.
 pub(super) const OTHER_PROTOCOLS: [&str; 4] = ["Valkey", "Redis", "Kafka", "OpenSearch"];
 
-/// Whether Shotover has a transform of this name that the proxy lacks.
+/// Whether Shotover 0.7 has a transform of this name that this proxy lacks.
 pub(super) fn is_unsupported_transform(name: &str) -> bool {
     ["Protect", "DebugForceEncode", "DebugForceParse", "DebugLogToFile"].contains(&name)
         || OTHER_PROTOCOLS.iter().any(|protocol| name.starts_with(protocol))
@@ -37,7 +37,7 @@ pub(super) struct ConnectionBalanceAndPool {
     chain: IgnoredAny,
 }
 
-/// For the transforms that spread clients over copies of a sub-chain. One shared copy does that better.
+/// Builds `ParallelMap` or `ConnectionBalanceAndPool` as one copy of its sub-chain, since sinks already pool.
 pub(super) fn inline_chain<Keys: DeserializeOwned>(builder: &mut Builder, entry: Entry) -> Result<Part, Mistake> {
     if builder.is_starting() {
         tracing::info!("{} runs its chain once: connections to nodes are already pooled and shared", entry.kind);
@@ -46,7 +46,7 @@ pub(super) fn inline_chain<Keys: DeserializeOwned>(builder: &mut Builder, entry:
     entry.keys.read::<Keys>().map(|_| part)
 }
 
-/// It does nothing: one write to a node already carries all the requests that are ready for it.
+/// A transform that does nothing: one write to a node already carries all the requests that are ready for it.
 #[derive(Deserialize)]
 pub(super) struct Coalesce {
     flush_when_buffered_message_count: Option<usize>,

@@ -17,7 +17,7 @@ struct Credentials {
     password: String,
 }
 
-/// From the file if there is one, else from the environment.
+/// Reads the login from `file` if one is given, and else from the environment.
 pub(crate) fn load(file: Option<&Path>) -> Result<Option<Login>> {
     let Some(path) = file else { return from_environment() };
     let Credentials { username, password } = Document::open(path)?

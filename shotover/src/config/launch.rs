@@ -1,4 +1,4 @@
-//! Starts the parts of a configuration that can outlive it, or takes them over from the one before.
+//! Starts a configuration's clusters and Tee switches, or reuses those of the configuration before it.
 
 use crate::cluster::{ClusterMemory, RunningCluster, Services, Settings};
 use crate::message::SinkFactory;
@@ -25,7 +25,7 @@ pub(crate) struct Launcher {
     pub services: Services,
     pub http: Http,
     pub unfinished_writes: UnfinishedWrites,
-    /// Those of the configuration in force.
+    /// The clusters and switches of the configuration in force, which the new one may reuse.
     pub earlier: Launched,
     /// What is known of the clusters that this process, or the one that it replaces, has followed.
     pub memories: Vec<ClusterMemory>,

@@ -48,7 +48,7 @@ impl Default for Config {
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct ProcessLimits {
-    /// Requests in flight, partial requests and unsent replies, of all clients together.
+    /// The most bytes of requests in flight, partial requests and unsent replies, of all clients together.
     pub max_buffered_bytes: NonZeroUsize,
     pub max_prepared_statements: NonZeroUsize,
     pub max_prepared_bytes: NonZeroUsize,

@@ -19,10 +19,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use tracing::{info, warn};
 
-/// A file in which no mistake was found.
+/// A topology file in which no mistake was found.
 pub(crate) struct TopologyFile {
     pub sources: Vec<(SourceConfig, ChainConfig)>,
-    /// The certificates, keys and credentials that it names.
+    /// The files of certificates, keys and credentials that the topology names.
     pub files: Vec<PathBuf>,
 }
 
@@ -113,7 +113,7 @@ fn read_source(
 }
 
 impl SourceConfig {
-    /// With every default.
+    /// A source on `listen_addr` with every other key at its default.
     pub fn listening_on(listen_addr: Address) -> Self {
         Self {
             name: "cassandra".into(),
@@ -134,7 +134,7 @@ impl ChainConfig {
         builder.chain(&self.source, self.source.get("name").and_then(YamlNode::text).unwrap_or_default(), None)
     }
 
-    /// What it starts ends when the factory and all that was made from it are dropped, or at once on an error.
+    /// Starts the chain. It stops when the factory and all that was made from it are dropped, or at once on an error.
     pub fn start(&self, launcher: &mut Launcher) -> Result<SinkFactory> {
         let mut builder = Builder::starting(registry::find, launcher);
         let chain = self.walk(&mut builder);
@@ -152,7 +152,7 @@ impl ChainConfig {
         check.bypass
     }
 
-    /// Of every Cassandra sink, in the order of the file.
+    /// The settings of every Cassandra sink in the chain, in the order of the file.
     pub fn sink_settings(&self) -> Result<Vec<Settings>> {
         let mut check = Builder::checking(registry::find);
         self.walk(&mut check);

@@ -18,7 +18,7 @@ pub(crate) struct Budget {
 }
 
 impl Default for Budget {
-    /// Has no limit until one is set.
+    /// A budget with no limit, until `set_limit` gives it one.
     fn default() -> Self {
         Self { limit: isize::MAX.into(), used: 0.into() }
     }
@@ -29,7 +29,7 @@ impl Budget {
         self.limit.store(bytes.try_into().unwrap_or(isize::MAX), Relaxed);
     }
 
-    /// As far as the workers have reported.
+    /// The bytes in use, as far as the workers have reported them.
     #[inline]
     pub fn used(&self) -> isize {
         self.used.load(Relaxed)
@@ -59,7 +59,7 @@ impl Account {
         self.budget.used() > self.limit()
     }
 
-    /// Whether clients that hoard are to be dealt with, so that the last quarter is left for the others.
+    /// Whether three quarters of the budget are used. Clients that hold much are then refused or closed.
     #[inline]
     pub fn is_tight(&self) -> bool {
         self.budget.used() > self.limit() / 4 * 3
@@ -100,7 +100,7 @@ impl Charge {
 }
 
 impl Clone for Charge {
-    /// A copy of what is charged for costs as much again.
+    /// Charges the same bytes again, for a copy of the data.
     fn clone(&self) -> Self {
         self.account.charge(self.bytes.get())
     }

@@ -10,17 +10,17 @@ use std::net::SocketAddr;
 use std::rc::{Rc, Weak};
 use std::task::Poll;
 
-/// Whoever waits for a reply. Being held by `Rc`, it can never come to mean a newer client.
+/// Whoever waits for a reply. A call holds it by `Rc` and not by id, so no reply can reach a newer client.
 pub(crate) trait Recipient {
-    /// Must only append and wake: it runs inside a node's read loop.
+    /// Takes the reply. It runs inside a node's read loop, so it must only append to a buffer and wake a task.
     fn receive(&self, request: &CheckedRequest, reply: Reply<'_>);
 
-    /// Where it connected from, if it is a client.
+    /// The address that the recipient connected from, if it is a client.
     fn address(&self) -> Option<SocketAddr> {
         None
     }
 
-    /// Whether no reply can reach it any more.
+    /// Whether the recipient has gone, so that no reply can reach it.
     fn is_gone(&self) -> bool {
         false
     }
@@ -55,7 +55,7 @@ impl Call {
         (call, reply)
     }
 
-    /// Whether it should be dropped, if it has not been written yet.
+    /// Whether the client has gone, so that the request need not be sent if it has not been already.
     pub fn is_abandoned(&self) -> bool {
         !self.request.outlives_client && self.recipient.as_ref().is_some_and(|recipient| recipient.is_gone())
     }

@@ -8,7 +8,7 @@ use shotover_cql::text::{BatchType, Bound, Class, Cursor, StatementKind, Term};
 use std::fmt::Display;
 
 impl CheckedRequest {
-    /// Whether any of it may have taken effect, given its reply.
+    /// Whether any part of the request may have taken effect, given its reply.
     pub fn may_have_run(&self, reply: &Reply) -> bool {
         let Some(error) = reply.as_error() else { return true };
         match error.code {
@@ -19,7 +19,7 @@ impl CheckedRequest {
         }
     }
 
-    /// An error that no driver answers by sending the request again.
+    /// The error for a request that may or may not have run: a timeout of a kind that no driver retries.
     pub fn outcome_unknown(&self, message: impl Display) -> Reply<'static> {
         if self.may_write() {
             Reply::write_timeout(self.version(), self.consistency(), self.write_type(), message)
@@ -47,8 +47,8 @@ impl CheckedRequest {
         [BatchType::Logged, BatchType::Unlogged, BatchType::Counter].get(usize::from(self.layout().batch_type)).copied()
     }
 
-    /// A node looks for live replicas before each round of Paxos and before each partition's mutation, so it can
-    /// find too few after it has applied some. A logged batch is checked as a whole.
+    /// Whether UNAVAILABLE can come after part of the request was applied. A node looks for live replicas before
+    /// each round of Paxos and before each partition's mutation. A logged batch is checked as a whole.
     fn runs_in_steps(&self) -> bool {
         let names_several_rows = |statement: StatementRef| {
             let mut cursor = Cursor::new(statement.text());
@@ -64,14 +64,14 @@ impl CheckedRequest {
     }
 }
 
-/// Whether it has `c = c + n` or `c += n`, or the same with `-`. Of a bound `n`, only the length tells a
-/// number from a collection.
+/// Whether the statement has `c = c + n` or `c += n`, or either with `-`. When `n` is a bound value, only its
+/// length tells a number from a collection.
 fn updates_a_counter(statement: StatementRef) -> bool {
     let text = statement.text();
     let mut cursor = Cursor::new(text);
     while matches!(statement.kind(), StatementKind::Update | StatementKind::Batch) && !cursor.at_end() {
         let lexeme = cursor.advance();
-        // `c = c -1` has no minus of its own.
+        // In `c = c -1`, the minus is lexed as part of the number.
         let subtracts = cursor.current().class == Class::Integer && cursor.current().source(text).starts_with('-');
         if lexeme.is_name()
             && !lexeme.is(text, "timestamp")

@@ -17,23 +17,23 @@ use tokio::time::Instant;
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Rejection {
     Malformed(Malformed),
-    /// It is never forwarded: for all we know it is a USE, or a read of the peers.
+    /// A prepared id that is not in the cache. It is never forwarded, since it could be a USE or read `system.peers`.
     UnknownId(Vec<u8>),
 }
 
-/// Its copies share one body.
+/// A well-formed request whose prepared ids are all known. Its clones share one body.
 #[derive(Clone)]
 pub(crate) struct CheckedRequest {
     pub session: Rc<Session>,
-    /// When its last byte was read.
+    /// When the request's last byte was read.
     pub received: Instant,
-    /// It belongs with another that may have run, and so is sent even if its client has gone.
+    /// Whether to send the request even if its client has gone, because it belongs with another that may have run.
     pub outlives_client: bool,
-    /// `None` only while it is dropped.
+    /// `None` only while the request is being dropped.
     parts: Option<Rc<Parts>>,
 }
 
-/// Everything that owns heap memory. It is reused, so a request in steady state allocates nothing.
+/// A request's heap memory. It is reused, so that in steady state a request allocates nothing.
 #[derive(Clone)]
 struct Parts {
     header: Header,
@@ -43,9 +43,9 @@ struct Parts {
     sources: Vec<EntrySource>,
     /// The text entries end to end. A `String`, so that they are not checked for UTF-8 at each use.
     texts: String,
-    /// Of the text entries. It never shrinks, so that each outline keeps its storage.
+    /// The outlines of the text entries. The list never shrinks, so that each outline keeps its storage.
     outlines: Vec<Outline>,
-    /// `None` while it is spare.
+    /// `None` while these parts wait in `SPARES` to be reused.
     charge: Option<Charge>,
 }
 
@@ -112,12 +112,12 @@ impl CheckedRequest {
         Rc::make_mut(self.parts.as_mut().expect("present until dropped"))
     }
 
-    /// What it counts for in the memory budget.
+    /// The bytes that the request counts for in the memory budget.
     pub fn footprint(&self) -> usize {
         self.parts().size() + self.body().len()
     }
 
-    /// As the client sent it, without the flags that end at the proxy.
+    /// The header as the client sent it, without the flags that are not forwarded.
     #[inline]
     pub fn header(&self) -> Header {
         self.parts().header
@@ -171,7 +171,7 @@ impl CheckedRequest {
         (self.header().opcode == Opcode::PREPARE).then(|| self.statements().next()?.prepared())?
     }
 
-    /// Of the first statement. Quicker than asking that statement.
+    /// The kind of the first statement. Quicker than going through `statements`.
     #[inline]
     pub fn first_kind(&self) -> Option<StatementKind> {
         let parts = self.parts();
@@ -186,7 +186,7 @@ impl CheckedRequest {
         self.first_kind() == Some(StatementKind::Use) && self.executed().is_some()
     }
 
-    /// Whether running it could change data or schema. What the lexer does not recognise could.
+    /// Whether the request could change data or schema. A statement that the lexer does not recognise could.
     pub fn may_write(&self) -> bool {
         let reads = |it: StatementRef| {
             matches!(
@@ -197,7 +197,7 @@ impl CheckedRequest {
         self.being_prepared().is_none() && !self.executed().is_some_and(reads)
     }
 
-    /// Whether running it twice is harmless. A serial read can finish another client's write.
+    /// Whether running the request twice is harmless. Not so for a serial read, which can finish another's write.
     pub fn is_plain_read(&self) -> bool {
         !self.may_write() && !self.consistency().is_serial()
     }
@@ -234,7 +234,7 @@ impl Drop for CheckedRequest {
     }
 }
 
-/// Beyond these bounds the parts of a finished request are freed.
+/// The most memory that a thread keeps from finished requests for reuse.
 const MAX_SPARE_BYTES: usize = 4 << 20;
 const MAX_BYTES_PER_SPARE: usize = 256 << 10;
 
@@ -280,7 +280,7 @@ impl Parts {
         });
     }
 
-    /// Roughly the memory that it keeps alive, its place in a connection's table included.
+    /// Roughly the memory that the request keeps alive, its place in a connection's table included.
     #[inline]
     fn size(&self) -> usize {
         const FIXED: usize = 512;

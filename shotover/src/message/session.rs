@@ -26,7 +26,7 @@ impl Login {
         &self.0
     }
 
-    /// `None` unless the token is SASL PLAIN.
+    /// The role that logs in, or `None` unless the token is SASL PLAIN.
     pub fn role(&self) -> Option<&str> {
         let mut fields = self.0.split(|&byte| byte == 0);
         match [(); 4].map(|()| fields.next()) {
@@ -37,7 +37,7 @@ impl Login {
 }
 
 impl fmt::Debug for Login {
-    /// Never the password.
+    /// Shows the role, and never the password.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?}", self.role().unwrap_or("(unnamed)"))
     }
@@ -46,7 +46,7 @@ impl fmt::Debug for Login {
 /// Clients with equal identities share a pool of connections.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct SessionIdentity {
-    /// Of the other fields, since every request looks its pool up.
+    /// A hash of the other fields, computed once because every request looks its pool up.
     digest: u64,
     version: Version,
     login: Option<Login>,
@@ -88,7 +88,7 @@ impl Hash for SessionIdentity {
 #[derive(Debug)]
 pub(crate) struct Session {
     pub identity: SessionIdentity,
-    /// What its requests are charged to.
+    /// The account that the session's requests are charged to.
     pub account: Rc<Account>,
     /// How many more replies must be light before the client counts as light again.
     heavy_for: Cell<u8>,
@@ -103,7 +103,7 @@ impl Session {
         Self::new(identity, self.account.clone())
     }
 
-    /// A heavy client uses connections of their own kind, where it cannot hold up light ones.
+    /// Whether the client is heavy. Heavy clients get separate connections to nodes, so as not to hold up light ones.
     #[inline]
     pub fn is_heavy(&self) -> bool {
         self.heavy_for.get() > 0

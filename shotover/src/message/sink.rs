@@ -1,4 +1,4 @@
-//! The end of a chain: what takes requests, and what it tells clients unasked.
+//! The end of a chain, which takes requests and sends notices to clients.
 
 use super::{Call, Login};
 use crate::prepared::ClusterId;
@@ -11,15 +11,15 @@ use std::sync::Arc;
 use tokio::sync::broadcast;
 use tokio::time::Instant;
 
-/// The end of a chain, on one worker. A whole chain is one too.
+/// The end of a chain, on one worker. A whole chain is a `Sink` too.
 pub(crate) trait Sink {
     /// Takes on the duty to answer `call`. It must not wait, and may answer at once.
     fn submit(&self, call: Call, now: Instant);
 
-    /// What to tell a new client, or why there is nothing to tell it.
+    /// The cluster's side of a new client's handshake, or why that is not known yet.
     fn greeting(&self) -> LocalBoxFuture<'_, Result<Arc<Greeting>, Undiscovered>>;
 
-    /// Answers with AUTH_SUCCESS, or with an error.
+    /// Checks a client's login, and answers with AUTH_SUCCESS or an error.
     fn check_login(&self, login: Login) -> LocalBoxFuture<'static, Reply<'static>>;
 
     fn notices(&self) -> broadcast::Receiver<Notice>;
@@ -30,10 +30,10 @@ pub(crate) trait Sink {
 #[error("The proxy cannot use the cluster: {}", .0.as_deref().unwrap_or("no contact point has answered yet"))]
 pub(crate) struct Undiscovered(pub Option<String>);
 
-/// Called once on each worker. What the workers share is built beforehand and captured.
+/// Makes a sink, once on each worker. What the workers share is built beforehand and captured.
 pub(crate) type SinkFactory = Arc<dyn Fn(&mut WorkerSinks) -> Rc<dyn Sink> + Send + Sync>;
 
-/// A worker's one sink for each cluster. They are handed from one configuration to the next, so that a reload finds
+/// A worker's sinks, one for each cluster. They are kept from one configuration to the next, so that a reload finds
 /// their pools still open.
 #[derive(Default)]
 pub(crate) struct WorkerSinks {

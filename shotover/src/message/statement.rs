@@ -43,7 +43,7 @@ impl<'a> StatementRef<'a> {
         self.outline().kind()
     }
 
-    /// The keyspace that it names, else the one that it would be looked up in.
+    /// The keyspace that the statement names, or else the current one.
     #[inline]
     pub fn keyspace(&self) -> Option<Cow<'a, str>> {
         match self.origin {
@@ -54,7 +54,7 @@ impl<'a> StatementRef<'a> {
         }
     }
 
-    /// The keyspace that its unqualified names are looked up in.
+    /// The keyspace in which the statement's unqualified names are looked up.
     pub fn current_keyspace(&self) -> Option<&'a str> {
         match self.origin {
             Origin::Text { current_keyspace, .. } => current_keyspace,
@@ -77,7 +77,7 @@ impl<'a> StatementRef<'a> {
         }
     }
 
-    /// What is executed, or in a PREPARE what is being prepared.
+    /// The prepared statement that is executed, or in a PREPARE is being prepared. `None` for plain text.
     #[inline]
     pub fn prepared(&self) -> Option<&'a PreparedRef> {
         match self.origin {

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 const CQL_PORT: u16 = 9042;
 
-/// A name stays a name, so that it is looked up again whenever it is dialled.
+/// A host and a port. A host name is kept unresolved, so that it is looked up again whenever it is dialled.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, serde::Deserialize)]
 #[serde(try_from = "String")]
 pub(crate) struct Address {

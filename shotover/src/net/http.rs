@@ -20,12 +20,13 @@ use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-/// Past this the oldest is closed, so that idle ones can neither use up descriptors nor keep a health check out.
+/// An endpoint closes its oldest connection beyond this many, so that idle ones can neither use up descriptors
+/// nor keep a health check out.
 const MAX_CONNECTIONS: usize = 128;
 /// How long a stopped endpoint waits for the clients that it has accepted.
 const LAST_REQUESTS_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Starts the server's HTTP endpoints, and stops them all at its end.
+/// Starts the server's HTTP endpoints, and stops them all when the server stops.
 #[derive(Clone)]
 pub(crate) struct Http {
     ports: Ports,
@@ -33,7 +34,7 @@ pub(crate) struct Http {
     is_ending: watch::Sender<bool>,
 }
 
-/// Dropping it stops the endpoint. Idle connections are closed, and the others get one more answer.
+/// A running HTTP endpoint. Dropping it stops it: idle connections are closed, and the others get one more answer.
 pub(crate) struct Endpoint {
     _running: watch::Sender<()>,
 }
@@ -59,7 +60,7 @@ impl Http {
         Self { ports, is_ending: watch::Sender::new(false) }
     }
 
-    /// Call it on the control thread. Two endpoints may share an address for the moment that a reload takes.
+    /// Serves `routes`. Call it on the control thread. Two endpoints may share an address during a reload.
     pub fn serve(&self, address: SocketAddr, routes: Router) -> io::Result<Endpoint> {
         let running = watch::Sender::new(());
         let stop = Stop { own: running.subscribe(), all: self.is_ending.subscribe() };
@@ -119,7 +120,7 @@ async fn answer(socket: TcpStream, routes: Router, mut stop: Stop) {
         tokio::select! {
             biased;
             _ = &mut connection => return,
-            // Any sooner, hyper would close it unanswered, and clients do not retry on a fresh connection.
+            // Wait for a first request, or hyper closes the connection unanswered, and clients do not retry that.
             () = has_asked.notified() => connection.as_mut().graceful_shutdown(),
         }
         drop(connection.await);

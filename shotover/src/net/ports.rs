@@ -22,14 +22,14 @@ struct Shared {
     is_paused: Watched<bool>,
 }
 
-/// The socket closes with the last port that has it.
+/// A handle to a listening socket, which closes when its last `Port` is dropped.
 pub(crate) struct Port {
     listener: Arc<TcpListener>,
     ports: Ports,
 }
 
 impl Ports {
-    /// Call it on the control thread.
+    /// Listens on `address`, reusing a socket that is open or inherited. Call it on the control thread.
     pub fn open(&self, address: SocketAddr) -> io::Result<Port> {
         let mut open = self.0.open.lock();
         open.retain(|(_, listener)| listener.strong_count() > 0);
@@ -46,7 +46,7 @@ impl Ports {
         Ok(Port { listener, ports: self.clone() })
     }
 
-    /// While another process shares the ports, only one of the two accepts.
+    /// Pauses or resumes accepting on every port. In an upgrade, only one of the two processes may accept.
     pub fn set_accepting(&self, is_accepting: bool) {
         self.0.is_paused.modify(|is_paused| *is_paused = !is_accepting);
     }
@@ -57,7 +57,7 @@ impl Ports {
         open.iter().map(|listener| seam::duplicate(&**listener)).collect()
     }
 
-    /// Offers these to `open`, and closes whatever is left of the last offer.
+    /// Keeps a predecessor's sockets for `open` to use, and closes those of the previous call that it did not use.
     pub fn inherit(&self, sockets: Vec<OwnedFd>) {
         *self.0.inherited.lock() = sockets.into_iter().map(Into::into).collect();
     }

@@ -1,4 +1,4 @@
-//! The hand-off between two tasks of one thread: append to the other's buffer, then wake it.
+//! Wakes another task of the same thread, after something has been appended to its buffer.
 
 use std::cell::Cell;
 use std::task::{Context, Waker};
@@ -8,13 +8,13 @@ use std::task::{Context, Waker};
 pub(crate) struct Signal(Cell<Option<Waker>>);
 
 impl Signal {
-    /// For the owning task, last thing before it returns `Pending`.
+    /// Arms the signal. The owning task calls it last, before it returns `Pending`.
     #[inline]
     pub fn register(&self, cx: &Context) {
         self.0.set(Some(cx.waker().clone()));
     }
 
-    /// For the owning task, first thing when polled: it has no need to wake itself.
+    /// Disarms the signal. The owning task calls it first when polled, so that it does not wake itself.
     #[inline]
     pub fn clear(&self) {
         self.0.take();

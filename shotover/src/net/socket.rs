@@ -15,7 +15,7 @@ use tokio_rustls::TlsStream;
 pub(crate) const READ_BUFFER: usize = 256 << 10;
 
 thread_local! {
-    /// Every socket of a thread is read into this, so an idle one holds no memory.
+    /// The one read buffer of all the thread's sockets, so that an idle socket holds no memory.
     static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
 
@@ -68,12 +68,12 @@ impl Socket {
                 Poll::Pending => return Ok(None),
             }
         }
-        // Unlike waking itself, this puts the task behind sockets that have become ready meanwhile.
+        // Unlike a plain wake, `yield_now` puts the task behind sockets that have become ready meanwhile.
         let _pending = pin!(tokio::task::yield_now()).poll(cx);
         Ok(None)
     }
 
-    /// Ready once everything in `out` is with the kernel.
+    /// Writes `out`, and is ready once the kernel has all of it.
     #[inline]
     pub fn poll_send(&mut self, cx: &mut Context, out: &mut Encoder) -> Poll<io::Result<()>> {
         while out.unsent() > 0 {
@@ -87,7 +87,7 @@ impl Socket {
 
     /// Holds written bytes back, for 200 ms at most, so that they leave with the end of the stream.
     pub fn cork(&self) {
-        // Without it they only leave a little sooner.
+        // If corking fails, the bytes only leave a little sooner.
         let _ = seam::cork(self.tcp());
     }
 
@@ -115,7 +115,7 @@ impl Socket {
     }
 }
 
-/// Whether the fault is this process's own, and says nothing about the other end.
+/// Whether this process ran out of descriptors or memory, which says nothing about the other end.
 pub(crate) fn is_out_of_resources(error: &io::Error) -> bool {
     matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM))
 }

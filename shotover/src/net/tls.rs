@@ -23,7 +23,7 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 pub(crate) struct SourceTls {
     certificate_path: PathBuf,
     private_key_path: PathBuf,
-    /// When set, clients must present a certificate that it signed.
+    /// When set, clients must present a certificate that this authority signed.
     certificate_authority_path: Option<PathBuf>,
 }
 
@@ -48,7 +48,7 @@ pub(crate) struct SinkTls {
     certificate_authority_path: PathBuf,
     certificate_path: Option<PathBuf>,
     private_key_path: Option<PathBuf>,
-    /// The chain of trust is checked either way.
+    /// Whether a node's certificate must name its host. The chain of trust is checked either way.
     verify_hostname: bool,
 }
 
@@ -80,13 +80,13 @@ impl SinkTls {
     }
 }
 
-/// Two are equal if they were made from the same certificates, and so with the same key.
+/// Opens TLS to nodes. Two connectors are equal if their certificates and `verify_hostname` are.
 pub(crate) struct Connector {
     pub tls: TlsConnector,
     pub without_certificate: TlsConnector,
-    /// An authenticator that has been seen to check passwords although it was shown this certificate.
+    /// The class of an authenticator that has been seen to check passwords even when shown the proxy's certificate.
     pub password_checker: OnceLock<String>,
-    /// The authorities, then any certificate of our own; and `verify_hostname`.
+    /// What equality compares: the authorities' certificates, then the proxy's own if any; and `verify_hostname`.
     made_from: (Vec<Vec<CertificateDer<'static>>>, bool),
 }
 

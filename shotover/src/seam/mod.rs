@@ -2,7 +2,7 @@
 //!
 //! This crate's own tests get simulated ones, chosen at compile time, so a release pays nothing. The rest of
 //! determinism needs no seam: time is `tokio::time`, which a test can pause, and `fastrand` is seeded per thread.
-//! `clippy.toml` bans the ways round.
+//! `clippy.toml` bans the calls and types that would bypass this module.
 
 #[cfg(not(test))]
 mod real;

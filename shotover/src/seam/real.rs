@@ -17,7 +17,7 @@ pub(crate) use tokio::net::{TcpListener, TcpStream};
 /// A connection that belongs to no runtime, and so can pass to another thread.
 pub(crate) type DetachedStream = std::net::TcpStream;
 
-/// Room for a whole fleet of applications reconnecting at once. The kernel may allow less.
+/// The listen queue has room for a whole fleet of applications reconnecting at once. The kernel may allow less.
 const BACKLOG: u32 = 4096;
 
 pub(crate) async fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
@@ -33,7 +33,7 @@ pub(crate) async fn connect(host: &str, port: u16) -> io::Result<TcpStream> {
 pub(crate) fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
-    // Accepted sockets inherit both. Keepalive finds clients that vanished without closing.
+    // Accepted sockets inherit nodelay and keepalive. Keepalive finds clients that vanished without closing.
     socket.set_nodelay(true)?;
     socket.set_keepalive(true)?;
     socket.bind(address)?;

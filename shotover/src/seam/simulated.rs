@@ -17,7 +17,7 @@ fn network() -> Network {
     Network::current().expect("a unit test that opens a socket must run in the simulator")
 }
 
-/// There are no names, only IP addresses.
+/// Accepts only IP addresses, since the simulator has no host names.
 pub(crate) async fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
     Ok(vec![SocketAddr::new(host.parse().map_err(io::Error::other)?, port)])
 }
@@ -38,7 +38,7 @@ pub(crate) fn attach(stream: DetachedStream) -> io::Result<TcpStream> {
     Ok(stream)
 }
 
-/// Corking and descriptors are the kernel's, and are tested with real processes.
+/// The error for corking and file descriptors, which need a kernel and are tested with real processes.
 fn needs_a_kernel<T>() -> io::Result<T> {
     Err(io::ErrorKind::Unsupported.into())
 }
@@ -64,7 +64,7 @@ pub(crate) async fn spawn_worker(_: String, _: usize, work: impl AsyncFnOnce() +
     Ok(())
 }
 
-/// The pause lets other tasks run meanwhile, as they would.
+/// Runs `work` on this thread, after a random pause that lets other tasks run as they would in production.
 pub(crate) async fn off_thread<T>(work: impl FnOnce() -> T) -> io::Result<T> {
     tokio::time::sleep(Duration::from_millis(fastrand::u64(..5))).await;
     Ok(work())

@@ -15,11 +15,11 @@ use std::path::PathBuf;
 #[derive(Debug, Parser)]
 #[command(name = "shotover-proxy", version)]
 pub(super) struct Cli {
-    /// Sources and their chains [default: config/topology.yaml]
+    /// The file that lists the sources and their chains [default: config/topology.yaml]
     #[arg(short, long, value_name = "PATH", global = true, conflicts_with = "contact_points")]
     pub topology_file: Option<PathBuf>,
 
-    /// Logging, metrics and memory limits [default: config/config.yaml, or none with --contact-point]
+    /// The file for logging, metrics and memory limits [default: config/config.yaml, or none with --contact-point]
     #[arg(short, long, value_name = "PATH", global = true)]
     pub config_file: Option<PathBuf>,
 
@@ -27,31 +27,31 @@ pub(super) struct Cli {
     #[arg(long, value_name = "IP:PORT")]
     pub admin: Option<SocketAddr>,
 
-    /// Worker threads [default: the number of cores]
+    /// How many worker threads to run [default: the number of cores]
     #[arg(long, value_name = "N")]
     pub core_threads: Option<NonZeroUsize>,
 
-    /// Stack size of each worker
+    /// The stack size of each worker thread
     #[arg(long, value_name = "BYTES", default_value_t = 2 << 20, value_parser = clap::value_parser!(u32).range(128 << 10..))]
     pub stack_size: u32,
 
-    /// Logs go to stdout
+    /// The format of the log, which goes to stdout
     #[arg(long, value_name = "FORMAT", value_enum, default_value_t = LogFormat::Human)]
     pub log_format: LogFormat,
 
-    /// Reload when the files change, as on SIGHUP
+    /// Reload the configuration when its files change, as on SIGHUP
     #[arg(long)]
     pub watch: bool,
 
-    /// Take over from the process that has this socket, if one does, and let the next take over from this
+    /// The Unix socket for upgrades in place. If a running proxy listens on it, this one replaces that proxy
     #[arg(long, value_name = "PATH")]
     pub hotreload_socket: Option<PathBuf>,
 
-    /// How long the old process has to move its clients to this one, and to close those with TLS
+    /// In an upgrade, how long the old process has to move its clients here and to close its TLS clients
     #[arg(long, value_name = "N", default_value_t = 60)]
     pub hotreload_gradual_shutdown_seconds: u64,
 
-    /// On SIGTERM or SIGINT, how long to wait for drivers to go to the other proxies. 0 does not send them
+    /// On SIGTERM or SIGINT, how long to wait for drivers to move to the other proxies. 0 skips this step
     #[arg(long, value_name = "N", default_value_t = 10)]
     pub leave_seconds: u64,
 
@@ -67,7 +67,7 @@ pub(super) struct Cli {
 }
 
 impl Cli {
-    /// Exits after a mistake, `--help`, `--version` or `--completions`.
+    /// Parses the command line. Exits after a mistake in it, `--help`, `--version` or `--completions`.
     pub fn parse_or_exit(version: &'static str) -> Self {
         let mut command = Self::command().version(version);
         let cli = Self::from_arg_matches(&command.get_matches_mut()).unwrap_or_else(|error| error.exit());
@@ -86,7 +86,7 @@ impl Cli {
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Without files")]
 pub(super) struct Direct {
-    /// A node of the cluster. Repeat it for more
+    /// A Cassandra node to discover the cluster from. Repeat the flag for more nodes
     #[arg(long = "contact-point", value_name = "HOST[:PORT]", global = true)]
     pub contact_points: Vec<Address>,
 
@@ -100,7 +100,7 @@ pub(super) struct Direct {
     )]
     pub listen: Address,
 
-    /// Where drivers are told that the proxy is [default: --listen]
+    /// The address that drivers are given for this proxy [default: --listen]
     #[arg(long, value_name = "IP[:PORT]", global = true, requires = "contact_points")]
     pub advertise: Option<Address>,
 
@@ -124,7 +124,7 @@ pub(super) enum Command {
     Check(CheckArguments),
     /// Write the files for one proxy per rack, from the live cluster
     Init(InitArguments),
-    /// Show a statement's token and replicas, and which node would get it. It is not run
+    /// Show a statement's token and replicas, and which node would get it, without running it
     Explain(ExplainArguments),
 }
 
@@ -149,11 +149,11 @@ pub(super) struct InitArguments {
     #[arg(long, value_name = "PATH")]
     pub tls_authority: Option<PathBuf>,
 
-    /// The certificate to show to the nodes
+    /// The client certificate to present to the nodes
     #[arg(long, value_name = "PATH", requires_all = ["tls_authority", "tls_key"])]
     pub tls_certificate: Option<PathBuf>,
 
-    /// Its private key
+    /// The private key of --tls-certificate
     #[arg(long, value_name = "PATH", requires = "tls_certificate")]
     pub tls_key: Option<PathBuf>,
 }
@@ -167,15 +167,15 @@ fn parse_placement(text: &str) -> Result<(String, SocketAddr)> {
 
 #[derive(Debug, Args)]
 pub(super) struct ExplainArguments {
-    /// The statement, with its values written out
+    /// The CQL statement, with literal values in place of bind markers
     #[arg(value_name = "CQL")]
     pub statement: String,
 
-    /// The keyspace of a table that the statement names without one
+    /// The keyspace to use if the statement names none
     #[arg(short, long, value_name = "NAME")]
     pub keyspace: Option<String>,
 
-    /// The source of the topology file to go by [default: the first]
+    /// The source in the topology file whose routing to explain [default: the first]
     #[arg(long, value_name = "NAME")]
     pub source: Option<String>,
 }

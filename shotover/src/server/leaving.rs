@@ -10,7 +10,7 @@ use tracing::info;
 
 /// Long enough for every sibling to have polled this proxy and changed its peers tables.
 const SIBLINGS_NOTICE: Duration = Duration::from_millis(600);
-/// And for drivers to have read the event that removes it.
+/// Long enough for drivers to have read the event that removes this proxy.
 const DRIVERS_NOTICE: Duration = Duration::from_millis(200);
 
 /// Does nothing if there is no live sibling: drivers must never be told that their only node is gone.
@@ -21,8 +21,8 @@ pub(super) async fn leave(workers: &Workers, clusters: &[Arc<RunningCluster>], m
     info!("Sending drivers to the other proxies");
     clusters.iter().for_each(|running| running.cluster.begin_leaving());
     let steps = async {
-        // The Python driver answers a removal by dropping what is in flight and sending it again
-        // elsewhere. So by then nothing that is in flight may have run.
+        // The Python driver answers a removal by sending its requests in flight again elsewhere. So those that
+        // run here must finish before the removal is announced.
         drop(timeout(max_wait / 2, workers.await_each_source(Source::turn_clients_away)).await);
         workers.each_source(Source::admit_leaving).await;
         sleep(SIBLINGS_NOTICE).await;

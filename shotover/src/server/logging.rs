@@ -20,7 +20,7 @@ pub(super) enum LogFormat {
     Json,
 }
 
-/// Beyond this, lines are dropped and counted, so that a reader who stalls never holds up a worker.
+/// Lines beyond this many are dropped and counted, so that a stalled reader of stdout never holds up a worker.
 const MAX_QUEUED_LINES: usize = 16_384;
 
 #[derive(Clone)]
@@ -54,7 +54,7 @@ impl Logging {
         (logging, guard)
     }
 
-    /// The directives of `RUST_LOG` are applied after these, and so win.
+    /// Applies `main_log_level`. The directives of `RUST_LOG` are applied after it, and so win.
     pub fn set_level(&self, directives: &str) -> Result<()> {
         let overrides = std::env::var("RUST_LOG").unwrap_or_default();
         self.replace_filter(&[("main_log_level", directives), ("RUST_LOG", &overrides)])
@@ -76,7 +76,7 @@ impl Log for Logging {
     }
 }
 
-/// The proxy's own messages already say what their fields hold, which are there for programs.
+/// Prints only a line's message. The proxy's own messages repeat their fields, which exist for the JSON log.
 fn message_only(writer: &mut Writer, field: &Field, value: &dyn std::fmt::Debug) -> std::fmt::Result {
     let mut visitor = DefaultVisitor::new(writer.by_ref(), true);
     if field.name() == "message" {
@@ -85,7 +85,7 @@ fn message_only(writer: &mut Writer, field: &Field, value: &dyn std::fmt::Debug)
     visitor.finish()
 }
 
-/// Each list of directives comes with the name of its origin.
+/// Parses `(origin, directives)` pairs, in order. An error names the origin of the bad directive.
 pub(super) fn parse_filter(lists: &[(&str, &str)]) -> Result<EnvFilter> {
     let mut filter = EnvFilter::default();
     for (origin, directives) in lists {

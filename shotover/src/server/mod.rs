@@ -40,14 +40,14 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tracing::warn;
 use workers::Workers;
 
-/// How long past an upgrade's deadline a client waits for what it has in flight.
+/// How long after an upgrade's deadline the remaining clients may wait for replies before they are cut off.
 const LAST_REPLIES_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// What no reload can change.
+/// The settings that are fixed at start, and that no reload can change.
 pub(crate) struct ServerSettings {
     pub workers: usize,
     pub stack_size: usize,
-    /// Only the limits on prepared statements are fixed.
+    /// Only the limits on prepared statements are read from here. `max_buffered_bytes` is set by each commit.
     pub limits: ProcessLimits,
     pub log: Arc<dyn Log>,
 }
@@ -74,7 +74,7 @@ pub(crate) struct Built {
 }
 
 impl Server {
-    /// It serves nothing until a configuration is committed.
+    /// Starts the workers. No client is served until a configuration is committed.
     pub async fn start(settings: ServerSettings) -> Result<Self> {
         let services = Services::new(Cache::new(cache_limits(settings.limits)));
         let (budget, ports) = (Arc::default(), Ports::default());
@@ -94,7 +94,8 @@ impl Server {
         })
     }
 
-    /// Does everything that can fail. `inherited` is what the process that this one replaces knew.
+    /// Starts the plan's chains and binds its ports, which is all that can fail in a start or a reload.
+    /// `inherited` is what the predecessor knew of its clusters.
     pub fn build(&self, plan: &Plan, inherited: &[ClusterMemory]) -> Result<Built> {
         let mut launcher = Launcher {
             services: self.services.clone(),
@@ -131,7 +132,7 @@ impl Server {
         self.serve_admin(config.observability_interface);
     }
 
-    /// A port that keeps its address is kept, with the history that its page shows.
+    /// Starts, moves or stops the admin endpoint. If its address is unchanged, the status page keeps its history.
     fn serve_admin(&mut self, address: Option<SocketAddr>) {
         if self.admin.as_ref().map(|(address, _)| *address) != address {
             let start = |address| admin::start(address, &self.http, self.overview.clone());
@@ -150,7 +151,7 @@ impl Server {
         leaving::leave(&self.workers, &self.launched.clusters, limit).await;
     }
 
-    /// For when another process has the ports: closes the clients that are left, one by one until `deadline`.
+    /// Closes the remaining clients one by one until `deadline`, once a successor has taken the ports.
     async fn make_way(&mut self, deadline: Instant, interruption: impl Future<Output = ()>) {
         self.admin = None;
         self.ports.set_accepting(false);
@@ -178,13 +179,13 @@ impl Server {
 
 #[cfg(test)]
 impl Server {
-    /// Exactly what counts against `max_buffered_bytes`.
+    /// The exact number of bytes that count against `max_buffered_bytes`.
     pub async fn buffered_bytes(&self) -> isize {
         self.workers.report_use().await;
         self.budget.used()
     }
 
-    /// Panics on the first worker that gets to it, as a bug would.
+    /// Makes one worker panic, as a bug would.
     pub async fn kill_a_worker(&self) {
         let is_first = Arc::new(std::sync::atomic::AtomicBool::new(true));
         let kill = move |_: &Source| assert!(!is_first.swap(false, std::sync::atomic::Ordering::Relaxed), "killed");

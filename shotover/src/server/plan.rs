@@ -20,7 +20,7 @@ const DEFAULT_CONNECTION_LIMIT: usize = 20_000;
 pub(crate) struct Plan {
     pub config: Config,
     pub sources: Vec<SourcePlan>,
-    /// Every file that it depends on, certificates and credentials included.
+    /// Every file that the plan depends on, certificates and credentials included.
     pub files: Vec<PathBuf>,
 }
 
@@ -86,8 +86,8 @@ impl SourcePlan {
         })
     }
 
-    /// Starts a new chain on the current runtime, with the certificates as they are now. It runs until the
-    /// blueprint and all that was made from it are dropped.
+    /// Starts a new chain on the current runtime, with the certificates as they are now. The chain runs until the
+    /// returned settings and all that was made from them are dropped.
     pub fn build(&self, launcher: &mut Launcher) -> Result<SourceSettings> {
         Ok(SourceSettings {
             limits: self.keys.limits,
@@ -108,7 +108,7 @@ impl SourcePlan {
         }
     }
 
-    /// Of every Cassandra sink, those of sub-chains included.
+    /// The settings of every Cassandra sink of the source, those of sub-chains included.
     pub fn sink_settings(&self) -> Result<Vec<Settings>> {
         match &self.chain {
             Chain::FromFile(chain) => chain.sink_settings(),
@@ -163,7 +163,7 @@ impl FlagSink {
     }
 }
 
-/// IPv4 first, since that is where most clients look for `localhost`.
+/// Looks `address` up, preferring IPv4, since that is where most clients look for `localhost`.
 async fn resolve(address: &Address) -> Result<SocketAddr> {
     let found = address.resolve().await.with_context(|| format!("cannot look up {address}"))?;
     found.min_by_key(SocketAddr::is_ipv6).with_context(|| format!("{address} has no IP address"))

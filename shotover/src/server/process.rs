@@ -1,4 +1,4 @@
-//! The life of the process: start, perhaps in another's place; reload; and stop, perhaps for another.
+//! The life of the process: start, reload, upgrade and shutdown.
 
 use super::cli::Cli;
 use super::logging::Logging;
@@ -44,7 +44,7 @@ impl StopSignals {
 }
 
 impl Process {
-    /// It fails if it cannot start, or once it has stopped because a worker died.
+    /// Runs the proxy until it is stopped or replaced. Fails if it cannot start, or if a worker has died.
     pub async fn run(cli: Cli, logging: Logging) -> Result<()> {
         let (interrupt, terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         let (mut stop, mut hangup) = (StopSignals { interrupt, terminate }, signal(SignalKind::hangup())?);
@@ -60,7 +60,7 @@ impl Process {
                 }
                 _ = hangup.recv() => process.reload().await,
                 Some(()) = OptionFuture::from(watch.map(Watch::until_changed)) => process.reload().await,
-                // A signal waits for the answer: a client that is in transit must not be closed under the successor.
+                // Signals wait until the successor is answered, so that no client is closed while it is being moved.
                 Some(accepted) = OptionFuture::from(upgrade_listener.map(UpgradeListener::accept)) => {
                     if let Some(deadline) = process.answer_successor(accepted).await {
                         break process.make_way(deadline, &mut stop).await;
@@ -115,7 +115,7 @@ impl Process {
         Ok(process)
     }
 
-    /// Whatever can fail comes before anything changes.
+    /// Puts `plan` in force. Every step that can fail comes before the first change.
     async fn apply(&mut self, plan: &Plan, inherited: &[ClusterMemory]) -> Result<()> {
         let built = self.server.build(plan, inherited)?;
         self.logging.set_level(&plan.config.main_log_level)?;
@@ -142,7 +142,7 @@ impl Process {
         info!("Reloaded the configuration");
     }
 
-    /// If this process has been replaced, returns by when its last clients must be closed.
+    /// Answers one upgrade request. If this process was replaced, returns the deadline for closing its last clients.
     async fn answer_successor(&mut self, accepted: Result<Channel>) -> Option<Instant> {
         let channel = match accepted {
             Ok(channel) => channel,
@@ -168,7 +168,7 @@ impl Process {
         })
     }
 
-    /// A signal ends the wait for the last clients.
+    /// Closes the clients that an upgrade left behind. SIGINT or SIGTERM has them all drained at once.
     async fn make_way(&mut self, deadline: Instant, stop: &mut StopSignals) {
         self.upgrade_listener = None;
         self.server.make_way(deadline, stop.next()).await;

@@ -48,7 +48,7 @@ fn run_cli(cli: Cli) -> ExitCode {
     }
 }
 
-/// The usual soft limit of 1,024 is far below `connection_limit`.
+/// Raises the limit on open files, since the usual soft limit of 1,024 is far below `connection_limit`.
 fn raise_descriptor_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {

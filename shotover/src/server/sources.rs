@@ -27,7 +27,7 @@ impl Sources {
         Self { workers, supervisor, listening: Vec::new(), acceptors: JoinSet::new() }
     }
 
-    /// A source is known by its address: one that keeps it keeps its port open and its clients connected.
+    /// Replaces all sources. One whose address stays the same keeps its port open and its clients connected.
     pub async fn replace(&mut self, sources: Vec<(Listener, SourceSettings)>) {
         self.stop_accepting().await;
         let all_settings: Vec<_> = sources.iter().map(|(listener, it)| (listener.address(), it.clone())).collect();
@@ -51,7 +51,7 @@ impl Sources {
         }
     }
 
-    /// Closes the ports that nothing else holds.
+    /// Stops accepting clients, and closes the ports that nothing else holds.
     pub async fn stop_accepting(&mut self) {
         self.acceptors.shutdown().await;
     }

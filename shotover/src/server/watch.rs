@@ -14,7 +14,7 @@ pub(super) struct Watch {
 }
 
 impl Watch {
-    /// Take it before the files are read, so that a change made while they are is not missed.
+    /// Records the files as they are now. Only later changes are noticed, so a reload does this before reading them.
     pub fn of(files: impl IntoIterator<Item = PathBuf>) -> Self {
         Self { files: files.into_iter().map(|path| (path.clone(), digest(&path))).collect() }
     }
@@ -23,7 +23,7 @@ impl Watch {
         Self::of(self.files.iter().map(|(path, _)| path.clone()))
     }
 
-    /// Watches `files` from now on, keeping what it knew of those that it was already watching.
+    /// Watches `files` from now on. Those that were already watched keep their recorded contents.
     pub fn switch_to(&mut self, files: Vec<PathBuf>) {
         let before = std::mem::replace(self, Self::of(files));
         for (path, digest) in &mut self.files {
@@ -31,7 +31,7 @@ impl Watch {
         }
     }
 
-    /// Returns once they have changed and then stayed the same, so that half a save is not loaded.
+    /// Returns once the files have changed and then stayed the same for one poll, so that half a save is not loaded.
     pub async fn until_changed(&self) {
         let mut last = None;
         loop {

@@ -11,18 +11,18 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use tokio::sync::{mpsc, oneshot};
 
-/// The threads end when the last copy is dropped.
+/// A handle to the worker threads, which end when its last clone is dropped.
 #[derive(Clone)]
 pub(super) struct Workers(Arc<[Inbox]>);
 
 struct Inbox {
-    /// Bounded by the sources' connection limits.
+    /// The queue's length is bounded by the sources' connection limits.
     commands: mpsc::UnboundedSender<Command>,
-    /// Each of the worker's clients holds a copy, so its count is their number.
+    /// Each of the worker's clients holds a clone, so the reference count tells how many it has.
     ticket: Arc<()>,
 }
 
-/// What one thread owns.
+/// The state that one worker thread owns.
 struct Worker {
     /// Held weakly, so that a retired source and its chain go with their last client.
     sources: Vec<Weak<Source>>,
@@ -60,7 +60,7 @@ impl Workers {
         Ok(Self(inboxes.into()))
     }
 
-    /// Gives the client to the live worker that has the fewest.
+    /// Gives the client to the live worker that has the fewest clients.
     pub fn deal(&self, source: SocketAddr, client: Accepted, snapshot: Option<Box<ClientSnapshot>>) {
         let live = self.0.iter().filter(|inbox| !inbox.commands.is_closed());
         if let Some(inbox) = live.min_by_key(|inbox| Arc::strong_count(&inbox.ticket)) {
@@ -68,7 +68,7 @@ impl Workers {
         }
     }
 
-    /// Makes these the sources. One that is already there keeps its clients; one that is not listed drains.
+    /// Replaces the sources on every worker. One whose address stays keeps its clients; one not listed drains.
     pub async fn configure(&self, all_settings: &[(SocketAddr, SourceSettings)]) {
         self.run(|| {
             let all_settings = all_settings.to_vec();
@@ -88,7 +88,7 @@ impl Workers {
         .await;
     }
 
-    /// Dropping this future stops the waiting on the workers too.
+    /// Runs `act` on each source of each worker, and waits for all. Dropping this future cancels them.
     pub async fn await_each_source<F>(&self, act: impl Fn(Rc<Source>) -> F + Clone + Send + 'static)
     where
         F: Future<Output = ()> + 'static,

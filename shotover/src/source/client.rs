@@ -26,10 +26,10 @@ use std::time::Duration;
 use tokio::time::sleep;
 use tracing::debug;
 
-/// With this much unsent, a client's requests are no longer read.
+/// A client's requests are not read while more than this many bytes of replies wait to be written.
 const WATERMARK: usize = 1 << 20;
 
-/// Time spent waiting for a node does not count against a handshake, so guesses must be counted instead.
+/// Caps password guesses on one connection, since the wait for a node does not count against `handshake_timeout`.
 const MAX_FAILED_LOGINS: u8 = 10;
 
 /// A client that has sent nothing for this long is idle, or waiting for the replies that are held back.
@@ -40,7 +40,7 @@ pub(super) struct Client {
     source: Rc<SourceContext>,
     address: SocketAddr,
     has_tls: bool,
-    /// It is another proxy, and may only ask whether this one is staying.
+    /// Whether the client is another proxy, which may only probe whether this one is still serving.
     is_sibling: Cell<bool>,
     meter: ClientMeter,
     state: RefCell<State>,
@@ -49,14 +49,14 @@ pub(super) struct Client {
     signal: Signal,
     phase: Cell<Phase>,
     in_flight: Cell<usize>,
-    /// Its next request depends on the reply to a login or a USE, and is not read until then.
+    /// Whether reading waits for the reply to a login or a USE, on which the next request depends.
     is_paused: Cell<bool>,
     departure: RefCell<Departure>,
     timers: Timers,
     failed_logins: Cell<u8>,
 }
 
-/// What it is, and how far it has come.
+/// Construction and accessors.
 impl Client {
     pub fn new(source: Rc<SourceContext>, address: SocketAddr, has_tls: bool, meter: ClientMeter) -> Self {
         Self {
@@ -116,13 +116,13 @@ impl Client {
         self.out.borrow().unsent()
     }
 
-    /// Whether it has had no traffic since the last sweep.
+    /// Whether the client has had no traffic since the last sweep.
     #[inline]
     pub fn is_idle(&self) -> bool {
         !self.timers.idle().is_zero()
     }
 
-    /// For the log.
+    /// The role that the client logged in as, for the log.
     fn role(&self) -> Option<String> {
         let HandshakeStage::Ready(session) = &self.state().stage else { return None };
         session.identity.login()?.role().map(String::from)
@@ -132,22 +132,22 @@ impl Client {
         self.state().registrations != Registrations::default()
     }
 
-    /// Wakes the task that drives its socket.
+    /// The signal that wakes the task that drives the client's socket.
     #[inline]
     pub fn signal(&self) -> &Signal {
         &self.signal
     }
 }
 
-/// The steps of its handshake.
+/// The steps of a client's handshake.
 impl Client {
-    /// Each probe restarts its handshake timeout, since a sibling never finishes a handshake.
+    /// Marks the client as a sibling, and restarts its handshake timeout, since a sibling never finishes a handshake.
     pub fn become_sibling(&self) {
         self.is_sibling.set(true);
         self.timers.restart_stall();
     }
 
-    /// Call it once STARTUP is answered: what follows is in the new framing.
+    /// Switches to the framing that STARTUP chose. Call it after answering STARTUP, whose reply is not framed.
     pub fn start(&self, version: Version, framing: Framing, introduction: DriverInfo, follows_redirects: bool) {
         self.meter.started(version, introduction);
         self.out.borrow_mut().set_framing(framing);
@@ -156,7 +156,7 @@ impl Client {
             (HandshakeStage::AwaitingLogin(version), framing, follows_redirects);
     }
 
-    /// Its later requests run as `identity`.
+    /// Makes the client's later requests run as `identity`.
     pub fn become_ready(&self, identity: SessionIdentity) {
         self.meter.ready(&identity);
         self.state.borrow_mut().stage = self.ready_as(identity);
@@ -188,13 +188,13 @@ impl Client {
             && !self.departure.borrow().stops_reading()
     }
 
-    /// `held` is how much of its input is still waiting to be handled.
+    /// Notes that input was read. `held` is how many bytes of it are still waiting to be handled.
     #[inline]
     pub fn note_input(&self, held: usize) {
         self.timers.note_input(held);
     }
 
-    /// If the request `pauses` the client, nothing more is read until `resume`.
+    /// Counts a request as in flight. If it `pauses` the client, nothing more is read until `resume`.
     #[inline]
     pub fn begin_request(&self, pauses: bool) {
         self.is_paused.set(pauses);
@@ -221,7 +221,7 @@ impl Client {
         self.send(reply.header(request.version(), request.header().stream), &reply.body);
     }
 
-    /// Sends a reply of the source's own to the request that has this header.
+    /// Answers a request with a reply that the source made itself, without the chain.
     pub fn answer(&self, request: Header, reply: &Reply) {
         let version = self.state().stage.version().unwrap_or(request.version);
         self.meter.answered_at_source(reply);
@@ -262,7 +262,7 @@ impl Client {
         if self.phase() < Phase::Draining && matches!(*self.departure.borrow(), Departure::HoldingReplies) {
             return Ok(false);
         }
-        // Otherwise a driver has time to send another request between its last reply and the close.
+        // Send the last reply together with the close, or a driver has time to send another request between the two.
         if self.phase() == Phase::Draining && self.in_flight() == 0 {
             socket.cork();
         }
@@ -277,7 +277,7 @@ impl Client {
     }
 }
 
-/// The ways towards being closed. See [`Phase`].
+/// The steps towards closing a client. See [`Phase`].
 impl Client {
     pub fn redirect(&self) {
         self.advance_to(Phase::Redirecting);
@@ -297,15 +297,15 @@ impl Client {
         self.advance_to(Phase::ReadClosed);
     }
 
-    /// Closes it at once. Replies still to come are dropped.
+    /// Closes the client at once. Unsent replies, and those still to come, are dropped.
     pub fn close(&self) {
         self.advance_to(Phase::Closed);
         self.out.take();
         self.unsent.set(0);
     }
 
-    /// A busy client has no quiet moment to be closed in, so one is made: with its replies held back, it soon has
-    /// nothing more to send.
+    /// Closes the client once it stops sending. A busy client never pauses by itself, so its replies are held back
+    /// until it has nothing more to send.
     pub fn close_at_lull(self: &Rc<Self>) {
         self.depart(Departure::HoldingReplies);
         let client = self.clone();
@@ -321,7 +321,7 @@ impl Client {
         });
     }
 
-    /// Applies its timeouts. `elapsed` has passed since the last call.
+    /// Applies the client's timeouts. `elapsed` is the time since the previous sweep.
     pub fn sweep(self: &Rc<Self>, elapsed: Duration) {
         let (settings, client) = (&self.source.active().settings, self.address);
         let seconds = settings.limits.handshake_timeout.get();
@@ -361,7 +361,7 @@ impl Client {
         if is_dismissed && !self.is_sibling() {
             self.close_at_lull();
         }
-        // Its task may now read it again, or give back the memory that a stalled request is holding.
+        // Wake the client's task to read a moving client again, or to free the memory that a stalled request holds.
         if self.is_moving() || self.timers.idle() == 2 * elapsed && self.timers.holds_input() {
             self.signal.wake();
         }
@@ -375,7 +375,7 @@ impl Client {
         self.signal.wake();
     }
 
-    /// A node's reader never waits for a client, so one that does not read can only be cut off.
+    /// Closes the client if it has left too much unread. Connections to nodes are shared, so none can wait for it.
     #[cold]
     fn close_if_hoarding(&self) {
         let (unsent, limit) = (self.unsent(), self.source.limits().max_unsent_reply_bytes);
@@ -396,7 +396,7 @@ impl Client {
 
 /// Moving to another process in an upgrade.
 impl Client {
-    /// A client with TLS cannot, since its session keys stay in this process.
+    /// Whether the client can move to a successor. One with TLS cannot, since its session keys stay in this process.
     pub fn can_move(&self) -> bool {
         !self.has_tls && !self.is_sibling() && self.phase() == Phase::Open
     }
@@ -406,13 +406,13 @@ impl Client {
         self.departure.borrow().is_moving()
     }
 
-    /// Returns the departure that this one replaces.
+    /// Sets how the client is to leave, and returns the departure that was set before.
     pub fn depart(&self, departure: Departure) -> Departure {
         self.signal.wake();
         self.departure.replace(departure)
     }
 
-    /// It leaves the client as it is, in case the other process does not take it.
+    /// Copies the client's state for a successor. The client is left as it is, in case the successor refuses it.
     pub fn snapshot(&self, input: UnhandledInput) -> ClientSnapshot {
         ClientSnapshot::of(
             self.address,
@@ -423,7 +423,7 @@ impl Client {
         )
     }
 
-    /// Returns what its decoder is to start from.
+    /// Takes on the state that a predecessor saved. Returns the input that the client's decoder must start from.
     pub fn restore(&self, snapshot: ClientSnapshot) -> UnhandledInput {
         let Restored { state, introduction, input, unsent } = snapshot.restore(|identity| self.ready_as(identity));
         if let Some(version) = state.stage.version() {

@@ -19,11 +19,11 @@ use tracing::debug;
 
 /// How much of a client's input is handled before the worker's other sockets get their turn.
 const TURN: usize = 64 << 10;
-/// The unsent replies that a client may take with it to a successor.
+/// The most bytes of unsent replies that a client may take with it to a successor.
 const MAX_CARRIED_BYTES: usize = 16 << 20;
 const LINGER: Duration = Duration::from_secs(1);
 
-/// The rare steps are boxed, so that an open connection does not carry their state around.
+/// Serves a client until it closes or moves. The rare steps are boxed, to keep each connection's future small.
 pub(super) async fn run(client: &Rc<Client>, stream: DetachedStream, backlog: Option<Box<UnhandledInput>>) {
     let Some((socket, welcome)) = Box::pin(open(client, stream)).await else { return };
     let mut connection =
@@ -41,9 +41,9 @@ pub(super) async fn run(client: &Rc<Client>, stream: DetachedStream, backlog: Op
 }
 
 enum Stop {
-    /// It is to move to a successor, and has nothing in flight.
+    /// The client is to move to a successor, and has nothing in flight.
     AtRest,
-    /// It is to be closed, and has been sent all its replies.
+    /// The client is to be closed, and has been sent all its replies.
     Drained,
     CutOff,
 }
@@ -54,7 +54,7 @@ struct ClientConnection<'a> {
 }
 
 impl ClientConnection<'_> {
-    /// Writes and reads.
+    /// Writes replies and reads requests. Ready when the client is to be closed or moved.
     fn poll_turn(&mut self, cx: &mut Context) -> Poll<io::Result<Stop>> {
         let client = self.input.client;
         client.signal().clear();
@@ -87,7 +87,7 @@ impl ClientConnection<'_> {
         Poll::Ready(Ok(stop))
     }
 
-    /// Whether it stopped for a reason of the client's, with no wake-up arranged for further input.
+    /// Reads and handles requests. Returns `true` if it stopped early, with no wake-up arranged for further input.
     fn read(&mut self, cx: &mut Context) -> io::Result<bool> {
         let Self { socket, input } = self;
         if input.is_interrupted && input.take_in(&[]).is_break() {
@@ -95,7 +95,7 @@ impl ClientConnection<'_> {
         }
         match socket.read_a_turn(cx, TURN, |bytes| input.take_in(bytes)) {
             Ok(stop) => Ok(stop.is_some()),
-            // It may have closed only its own half, and still be waiting for replies.
+            // The client may have closed only its own half, and still be waiting for replies.
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
                 input.client.stop_reading();
                 Ok(true)
@@ -104,7 +104,7 @@ impl ClientConnection<'_> {
         }
     }
 
-    /// Unless it is taken, the client is served on as if nothing had happened.
+    /// Offers the client to the successor. Unless it is taken, it is served on as if nothing had happened.
     async fn offer_to_successor(&mut self) -> Option<MoveOutcome> {
         let client = self.input.client;
         let Departure::Moving { to, .. } = client.depart(Departure::Stays) else { return None };
@@ -119,7 +119,7 @@ impl ClientConnection<'_> {
         decided.await.ok()
     }
 
-    /// Closing a socket that has unread input resets it, which can destroy the last replies on their way.
+    /// Ends the stream, then discards input: a close with unread input sends a reset, which can lose the last replies.
     async fn linger(&mut self) {
         let discarding = async {
             if self.socket.shut_down().await.is_ok() {

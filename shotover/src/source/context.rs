@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio_rustls::TlsAcceptor;
 
-/// What each worker makes its own source from.
+/// A source's configuration, from which each worker makes its own `Source`.
 #[derive(Clone)]
 pub(crate) struct SourceSettings {
     pub limits: Limits,
@@ -21,7 +21,7 @@ pub(crate) struct SourceSettings {
     pub statements: Arc<Cache>,
 }
 
-/// All that a reload replaces.
+/// The settings and the chain in force, which a reload replaces together.
 pub(super) struct Active {
     pub settings: SourceSettings,
     pub sink: Rc<dyn Sink>,
@@ -32,7 +32,7 @@ pub(super) struct SourceContext {
     pub address: SocketAddr,
     pub statements: WorkerCache,
     pub account: Rc<Account>,
-    /// What siblings are told.
+    /// The answer that siblings get when they probe this proxy.
     pub presence: Cell<Presence>,
     active: RefCell<Rc<Active>>,
 }

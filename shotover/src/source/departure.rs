@@ -1,4 +1,4 @@
-//! The ways in which the proxy parts with a client that has done nothing wrong.
+//! How the proxy lets go of healthy clients in an upgrade or a shutdown.
 //!
 //! Closing a connection races with the client's next request, however idle it looks, and a driver cannot
 //! tell whether a request that it lost has run. So a client is moved to a successor if it can be, and else
@@ -12,22 +12,22 @@ use tokio::sync::mpsc;
 pub(super) enum Departure {
     #[default]
     Stays,
-    /// To a successor, once nothing is in flight. It has been trying for this many sweeps.
+    /// The client moves to a successor once nothing is in flight. `sweeps` counts how long it has waited for that.
     Moving { to: mpsc::UnboundedSender<MovingClient>, sweeps: u32 },
-    /// It will be closed when this has passed.
+    /// The client will be closed when `within` has passed.
     Dismissed { within: Duration },
-    /// It is being closed, and gets its last replies together with the end of the stream.
+    /// The client is being closed, and gets its last replies together with the end of the stream.
     HoldingReplies,
 }
 
 impl Departure {
-    /// A moving client is not read, so that it comes to rest. One slow query must not starve its other
-    /// requests, so it is read again for one sweep after 2, 4, 8 and so on.
+    /// A moving client is not read, so that its requests in flight can finish. One slow query must not starve its
+    /// other requests, so it is read again for one sweep after 2, 4, 8 (and so on) sweeps.
     pub fn stops_reading(&self) -> bool {
         matches!(self, Self::Moving { sweeps, .. } if *sweeps < 2 || !sweeps.is_power_of_two())
     }
 
-    /// `elapsed` has passed since the last call. Returns whether it is time to close the client.
+    /// Counts one sweep, `elapsed` after the previous one. Returns whether it is time to close the client.
     pub fn advance(&mut self, elapsed: Duration) -> bool {
         match self {
             Self::Moving { sweeps, .. } => *sweeps += 1,

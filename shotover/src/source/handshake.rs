@@ -103,7 +103,7 @@ impl Client {
         if header == PROBE {
             self.answer(header, &presence.to_reply());
         }
-        // On its next connection it will find out whether the cluster has been reached.
+        // Close the connection: a greeting is fetched once for each, so only a new one can see the cluster reached.
         if header != PROBE || welcome.is_err() {
             self.stop_reading();
             return Flow::Pause;
@@ -139,7 +139,7 @@ impl Client {
         Flow::Pause
     }
 
-    /// For a request that breaks the protocol in a way that leaves the next one readable.
+    /// Answers with a protocol error and keeps reading, for a fault that leaves the next request readable.
     #[cold]
     pub(super) fn refuse(&self, header: Header, why: impl Display) -> Flow {
         debug!(client = %self.address(), "Refused a request of client {}: {why}", self.address());
@@ -168,7 +168,7 @@ impl Client {
         }
     }
 
-    /// Says why, and closes once the earlier requests are answered.
+    /// Answers input that cannot be framed with an error, and closes once the earlier requests are answered.
     #[cold]
     pub(super) fn refuse_framing(&self, error: FramingError, welcome: &Welcome) {
         let highest = welcome.as_ref().map_or(Version::V5, |greeting| greeting.highest_version);

@@ -10,9 +10,9 @@ use std::ops::ControlFlow;
 use std::rc::Rc;
 use tokio::time::Instant;
 
-/// A client that has not logged in cannot make the proxy hold more than this.
+/// The largest request body that a client may send before it has logged in.
 const MAX_HANDSHAKE_BYTES: usize = 128 << 10;
-/// When memory is tight, a request that has piled up more than this is refused before the rest arrives.
+/// When memory is tight, an unfinished request that has grown past this size is refused before the rest arrives.
 const MAX_PARTIAL_BYTES_WHEN_TIGHT: usize = 256 << 10;
 
 pub(super) struct Input<'a> {
@@ -32,7 +32,7 @@ impl<'a> Input<'a> {
         Self { client, welcome, decoder, is_interrupted, held: client.source().account.charge(0) }
     }
 
-    /// Breaks when the socket should not be read again before `may_read` has been asked.
+    /// Decodes and handles `bytes`. Breaks if the caller must check `may_read` before it reads the socket again.
     pub fn take_in(&mut self, bytes: &[u8]) -> ControlFlow<()> {
         self.follow_state();
         let (client, welcome, now) = (self.client, &self.welcome, Instant::now());
@@ -61,7 +61,7 @@ impl<'a> Input<'a> {
         self.decoder.backlog()
     }
 
-    /// Each step of a handshake pauses the decoder, so that what follows is read by the new rules.
+    /// Gives the decoder the client's framing and size limit. Each handshake step pauses it, so no request is misread.
     #[inline]
     fn follow_state(&mut self) {
         let state = self.client.state();

@@ -3,19 +3,19 @@
 use serde::Deserialize;
 use std::num::{NonZeroU64, NonZeroUsize};
 
-/// The `limits` of a source. A refusal names the key.
+/// The `limits` of a source. When a client exceeds one, the error or the log line names its key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct Limits {
-    /// Of one envelope with its header, both before and after decompression. The default is a node's.
+    /// The largest envelope, with its header, both before and after decompression. The default is Cassandra's.
     pub max_request_bytes: NonZeroUsize,
-    /// Per client connection.
+    /// The most unanswered requests that one client connection may have.
     pub max_requests_in_flight: NonZeroUsize,
     /// A client that leaves more than this unread is closed.
     pub max_unsent_reply_bytes: NonZeroUsize,
     /// Seconds from connecting to being ready, not counting the wait for a node to check the login.
     pub handshake_timeout: NonZeroU64,
-    /// Of brackets in CQL text, types' included. A node's parser recurses on them.
+    /// How deep brackets may nest in CQL text, those of types included. A node's parser recurses on them.
     pub max_cql_nesting: NonZeroUsize,
 }
 

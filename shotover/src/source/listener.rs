@@ -18,7 +18,7 @@ const RETRY_AFTER: Duration = Duration::from_millis(100);
 pub(crate) struct Listener {
     address: SocketAddr,
     ports: Ports,
-    /// `None` while a hard limit keeps it closed.
+    /// `None` while `hard_connection_limit` keeps the port closed.
     port: Option<Port>,
     limit: usize,
     is_hard_limit: bool,
@@ -33,14 +33,14 @@ pub(crate) struct ClientCounter {
 }
 
 impl ClientCounter {
-    /// Whatever the limit says.
+    /// Takes a connection slot, even if the limit has been reached.
     pub fn admit(&self, stream: DetachedStream, address: SocketAddr) -> Accepted {
         self.clients.modify(|count| *count += 1);
         Accepted { stream, address, slot: Slot(self.clients.clone()), meter: self.meter.clone() }
     }
 }
 
-/// One client's place under the limit.
+/// One client's share of `connection_limit`, given back when it is dropped.
 pub(super) struct Slot(Arc<Watched<usize>>);
 
 impl Drop for Slot {
@@ -81,7 +81,7 @@ impl Listener {
         &self.counter.meter.name
     }
 
-    /// Counts the clients of an earlier listener as its own.
+    /// Takes on the client count of the listener that this one replaces, so that the limit holds across a reload.
     pub fn succeed(&mut self, earlier: &ClientCounter) {
         self.counter.clients = earlier.clients.clone();
     }
@@ -90,7 +90,7 @@ impl Listener {
         self.counter.clone()
     }
 
-    /// Outlasts any failure, running out of descriptors included.
+    /// Waits for a free slot and then a client. Retries after any failure, running out of descriptors included.
     pub async fn accept(&mut self) -> Accepted {
         self.until_slot_is_free().await;
         loop {

@@ -42,9 +42,9 @@ use tokio::time::MissedTickBehavior;
 
 use tracing::warn;
 
-/// Clients' timeouts are checked this often, all in one pass.
+/// How often clients' timeouts are checked. One such pass over all clients is a sweep.
 const SWEEP: Duration = Duration::from_millis(500);
-/// An adopted client is told the events of this long ago, which is longer than it can have been in transit.
+/// A client that arrives in an upgrade is sent the events of this recent period, which outlasts its move.
 const REPLAY_FOR: Duration = Duration::from_secs(10);
 const MAX_REPLAYED: usize = 1024;
 
@@ -55,7 +55,7 @@ pub(crate) struct Source {
     is_retired: Cell<bool>,
 
     recent_events: RefCell<VecDeque<(Instant, Arc<Event>)>>,
-    /// Gives the task that looks after the clients the notices of a new sink.
+    /// Passes a new sink's notices to the task that runs `look_after_clients`, after a reload.
     resubscriptions: mpsc::UnboundedSender<broadcast::Receiver<Notice>>,
 }
 
@@ -84,7 +84,7 @@ impl Source {
         source
     }
 
-    /// Each client's next request takes the new chain. Those in flight hold on to the old one.
+    /// Switches to a new chain for each client's next request. Requests in flight hold on to the old one.
     pub fn reconfigure(&self, settings: SourceSettings, sinks: &mut WorkerSinks) {
         let active = Active { sink: (settings.sink)(sinks), settings };
         drop(self.resubscriptions.send(active.sink.notices()));
@@ -96,7 +96,7 @@ impl Source {
         self.context.address
     }
 
-    /// Serves the client until it leaves. One with `baggage` was a predecessor's.
+    /// Serves the client until it leaves. `snapshot` is given for a client that moved here from a predecessor.
     pub fn serve(
         self: &Rc<Self>,
         accepted: Accepted,
@@ -126,7 +126,7 @@ impl Source {
         self.each_client(|client| client.drain());
     }
 
-    /// Retires it, and returns when every client has been closed.
+    /// Retires the source, and returns when every client has been closed.
     pub async fn drain(self: Rc<Self>) {
         self.retire();
         self.until_every_client(|_| false).await;
@@ -172,7 +172,7 @@ impl Source {
         }
     }
 
-    /// `act` only appends and wakes, so no client comes or goes meanwhile.
+    /// Calls `act` on every client. The list is borrowed meanwhile, so `act` must not add or remove one.
     fn each_client(&self, act: impl Fn(&Rc<Client>)) {
         self.clients.borrow().iter().for_each(|(_, client)| act(client));
     }
@@ -185,7 +185,7 @@ impl Source {
     }
 }
 
-/// Takes a client off the list, however its task ends.
+/// Takes a client off its source's list and closes it, however the client's task ends.
 struct ClientListing {
     source: Rc<Source>,
     key: usize,

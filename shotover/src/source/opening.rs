@@ -14,7 +14,7 @@ use std::pin::pin;
 use std::task::Poll;
 use tracing::debug;
 
-/// `None` if TLS failed, or the client was closed meanwhile.
+/// Does any TLS handshake and waits for the greeting. Returns `None` on failure, or if the client is closed meanwhile.
 pub(super) async fn open(client: &Client, stream: DetachedStream) -> Option<(Socket, Welcome)> {
     let active = client.source().active();
     let mut opening = pin!(async {
@@ -37,7 +37,7 @@ pub(super) async fn open(client: &Client, stream: DetachedStream) -> Option<(Soc
     opened.inspect_err(|error| report(client, error)).ok()
 }
 
-/// A sibling has no certificate to show. It is let in to ask its one question, and for nothing else.
+/// Whether a sibling's probe comes first. A sibling has no certificate, so it may skip TLS, but only to probe.
 async fn begins_with_probe(stream: &TcpStream) -> io::Result<bool> {
     let mut first = [0xFF; Header::LENGTH];
     stream.peek(&mut first).await?;

@@ -15,7 +15,7 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use tokio::time::Instant;
 
-/// A client that gets a reply this large, or has this many requests in flight, is heavy for a while.
+/// A reply this large, or more than `HEAVY_IN_FLIGHT` requests in flight, makes a client count as heavy for a while.
 const HEAVY_REPLY: usize = 256 << 10;
 const HEAVY_IN_FLIGHT: usize = 1024;
 
@@ -30,7 +30,7 @@ impl Client {
                 return Flow::Continue;
             }
         };
-        // On a node, a USE races with the requests around it. Here those behind it wait.
+        // On a node, a USE races with the requests around it. The proxy makes later requests wait for its reply.
         let is_use = request.is_use();
         self.begin_request(is_use);
         if self.in_flight() > HEAVY_IN_FLIGHT {
@@ -51,7 +51,7 @@ impl Client {
     ) -> Result<CheckedRequest, Reply<'static>> {
         let statements = &self.source().statements;
         if self.phase() != Phase::Open {
-            // Drivers take this one to mean "not run, go elsewhere".
+            // Drivers take IS_BOOTSTRAPPING to mean "not run, go elsewhere".
             return Err(Reply::error(ErrorCode::IS_BOOTSTRAPPING, "The proxy is closing this connection"));
         }
         if self.in_flight() >= limits.max_requests_in_flight.get() {
@@ -106,7 +106,7 @@ impl Client {
         Reply::error(ErrorCode::OVERLOADED, why)
     }
 
-    /// Returns a reply to send instead, if the client is to hold another id than the node's.
+    /// Caches a statement that a node has prepared. Returns another reply if the client must get a different id.
     #[cold]
     fn note_prepared(&self, request: &CheckedRequest, prepared: &PreparedRef, reply: &Reply) -> Option<Reply<'static>> {
         let result = reply.as_prepared(request.version()).ok()?;

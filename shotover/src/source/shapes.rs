@@ -1,7 +1,7 @@
 //! Keeps a v3 or v4 client from decoding rows by columns that have since changed.
 //!
 //! Such a client remembers a statement's columns from PREPARE and asks for rows without them. After
-//! ALTER TABLE it finds out only by being told UNPREPARED, which the proxy's repairs would hide. So once
+//! ALTER TABLE it finds out only by being told UNPREPARED, which the proxy hides by repreparing. So once
 //! a statement has changed shape, the node is made to describe every reply, and a client that was last
 //! told another shape gets UNPREPARED instead of the rows. In v5 the node does all this itself.
 //!
@@ -17,10 +17,10 @@ use shotover_cql::protocol::reply::Reply;
 use shotover_cql::protocol::result::{PreparedResult, Shape};
 use shotover_cql::text::StatementKind;
 
-/// Beyond this all are forgotten, which costs the client one more PREPARE of each.
+/// A client's shapes are all forgotten once it has this many, which costs it one more PREPARE of each statement.
 const MAX_REMEMBERED: usize = 1024;
 
-/// What this client was last told, by id, for the statements that have changed shape.
+/// The columns and markers that one client was last told, by id, for the statements that have changed shape.
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
 #[serde(from = "Pairs", into = "Pairs")]
 pub(super) struct Shapes(HashMap<Vec<u8>, ToldShape>);
@@ -31,7 +31,7 @@ struct ToldShape {
     markers: Option<u64>,
 }
 
-/// JSON has no maps with bytes for keys.
+/// The serialized form of `Shapes`, since JSON has no maps with bytes for keys.
 type Pairs = Vec<(Vec<u8>, ToldShape)>;
 
 impl From<Pairs> for Shapes {
@@ -57,14 +57,14 @@ impl Shapes {
         }
     }
 
-    /// For a statement whose types have changed: its id, if this client's values may be encoded for the old ones.
+    /// Returns the id of a statement whose marker types have changed, if this client may still encode for the old ones.
     #[cold]
     pub fn outdated<'a>(&self, statement: StatementRef<'a>) -> Option<&'a [u8]> {
         let markers = statement.prepared()?.markers();
         statement.id().filter(|&id| self.0.get(id).map(|told| told.markers) != markers)
     }
 
-    /// UNPREPARED, if the client would misread `reply`. Only a read is ever refused, so resending is safe.
+    /// Returns UNPREPARED if the client would misread `reply`. Only a read is ever refused, so resending is safe.
     #[inline]
     pub fn vet(&self, request: &CheckedRequest, reply: &Reply) -> Option<Reply<'static>> {
         let statement = relies_on_memory(request)?;

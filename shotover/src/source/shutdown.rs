@@ -11,7 +11,7 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 
 impl Source {
-    /// Sends each client to `successor` as it comes to rest. Those with TLS cannot go: their keys are ours.
+    /// Sends each client to `successor` once it has nothing in flight. TLS clients stay, since their keys cannot move.
     pub fn move_clients(&self, successor: mpsc::UnboundedSender<MovingClient>) {
         self.each_client(|client| {
             if client.can_move() {
@@ -38,13 +38,13 @@ impl Source {
         self.each_client(|client| client.close());
     }
 
-    /// The first step of leaving: no new request is run here. Returns when none is running.
+    /// The first step of leaving: redirects or closes clients. Returns when none has a request in flight.
     pub async fn turn_clients_away(self: Rc<Self>) {
         self.context.presence.set(Presence::Unready);
         self.each_client(|client| match () {
             () if client.is_sibling() => {}
             () if client.state().follows_redirects => client.redirect(),
-            // It must hear of our removal first.
+            // A client that registered for events must first hear that this proxy is removed.
             () if client.is_registered() => {}
             () => client.close_at_lull(),
         });
@@ -52,12 +52,12 @@ impl Source {
         self.until_every_client(|client| client.is_sibling() || is_settled(client) && client.in_flight() == 0).await;
     }
 
-    /// The second: siblings that ask are told to remove this proxy.
+    /// The second step of leaving: siblings that probe this proxy are told to remove it.
     pub fn admit_leaving(&self) {
         self.context.presence.set(Presence::Leaving);
     }
 
-    /// The third: drivers move their control connections. Returns when they have closed the others too.
+    /// The third step of leaving: closes drivers' control connections. Returns when drivers have closed the rest.
     pub async fn see_clients_off(self: Rc<Self>) {
         self.each_client(|client| {
             if client.is_registered() {

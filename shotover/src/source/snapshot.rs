@@ -13,11 +13,11 @@ use std::os::fd::OwnedFd;
 use tokio::sync::oneshot;
 
 pub(crate) struct MovingClient {
-    /// The address that its source listens on.
+    /// The address that the client's source listens on.
     pub source: SocketAddr,
     pub snapshot: ClientSnapshot,
     pub socket: OwnedFd,
-    /// Until this is used or dropped, this process leaves the socket alone.
+    /// This process leaves the client's socket alone until the verdict is sent or dropped.
     pub verdict: oneshot::Sender<MoveOutcome>,
 }
 
@@ -27,7 +27,7 @@ pub(crate) enum MoveOutcome {
     Refused,
 }
 
-/// It holds the client's password, so it has no `Debug`.
+/// A client's state, saved for a successor. It holds the client's password, so it has no `Debug`.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ClientSnapshot {
     pub address: SocketAddr,
@@ -44,7 +44,7 @@ pub(crate) struct ClientSnapshot {
     unsent: Vec<u8>,
 }
 
-/// The parts of a [`ClientSnapshot`] that the process that takes the client builds it from.
+/// A [`ClientSnapshot`] unpacked into the parts from which the successor builds its client.
 pub(super) struct Restored {
     pub state: State,
     pub introduction: DriverInfo,
@@ -91,7 +91,7 @@ impl ClientSnapshot {
             unsent,
         }
     }
-    /// The bytes of its requests and replies.
+    /// How many bytes of unhandled requests and unsent replies the snapshot holds.
     pub fn size(&self) -> usize {
         self.input.size() + self.unsent.len()
     }

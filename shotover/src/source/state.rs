@@ -6,14 +6,14 @@ use shotover_cql::protocol::envelope::{Framing, Version};
 use shotover_cql::protocol::event::Registrations;
 use std::rc::Rc;
 
-/// Everything that the client has told the proxy. It owns nothing of any node's.
+/// Everything that the client has told the proxy. None of it is tied to a node or a connection to one.
 #[derive(Default)]
 pub(super) struct State {
     pub stage: HandshakeStage,
     pub framing: Framing,
     pub registrations: Registrations,
     pub shapes: Shapes,
-    /// Whether its driver can be sent to another proxy without failing a request.
+    /// Whether the client's driver can be sent to another proxy without failing a request.
     pub follows_redirects: bool,
 }
 
@@ -35,7 +35,7 @@ impl HandshakeStage {
     }
 }
 
-/// A client only ever moves down this list, and may skip steps.
+/// How near a client is to being closed. It only ever moves down this list, and may skip steps.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Phase {
     Open,

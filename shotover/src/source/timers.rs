@@ -6,7 +6,7 @@ use std::time::Duration;
 /// How long a client that is being closed gets to read its last replies.
 const LAST_READ_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// While memory is tight, a client may hold more than this of an unfinished request only for this long.
+/// While memory is tight, a client may hold more than this of an unfinished request only for `PARTIAL_TIMEOUT`.
 const HARMLESS_PARTIAL_BYTES: usize = 4 << 10;
 const PARTIAL_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -47,7 +47,7 @@ impl Timers {
         self.idle.take();
     }
 
-    /// `held` is how much of the client's input is still waiting to be handled.
+    /// Notes that input was read. `held` is how many bytes of it are still waiting to be handled.
     #[inline]
     pub fn note_input(&self, held: usize) {
         self.idle.take();
@@ -69,7 +69,7 @@ impl Timers {
         self.held.get() > 0
     }
 
-    /// `elapsed` has passed since the last call.
+    /// Adds `elapsed`, the time since the previous sweep, and returns the timeout that has run out, if any.
     pub fn advance(&self, elapsed: Duration, client: SweepState) -> Option<Timeout> {
         let Self { idle, stalled, partial, held } = self;
         let is_waiting = client.has_requests_in_flight;
@@ -105,7 +105,7 @@ mod tests {
         idle_timeout: Some(Duration::from_secs(60)),
     };
 
-    /// With the second in which it comes.
+    /// The first timeout that such a client meets, and after how many seconds.
     fn first_timeout(held: usize, client: SweepState) -> Option<(u32, Timeout)> {
         let timers = Timers::default();
         timers.note_input(held);

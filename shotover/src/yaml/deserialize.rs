@@ -38,7 +38,7 @@ impl YamlNode {
         }
     }
 
-    /// Programs that write YAML or JSON also spell 3000 as `3_000`, `3000.0` and `3e3`.
+    /// Reads a whole number. Programs that write YAML or JSON also spell 3000 as `3_000`, `3000.0` and `3e3`.
     fn integer(&self) -> Option<i128> {
         let whole = || self.float().filter(|number| number.fract() == 0.0 && number.abs() < 1e15);
         self.text()?.trim().replace('_', "").parse().ok().or_else(|| whole().map(|number| number as i128))
@@ -174,7 +174,7 @@ impl<'de> SeqAccess<'de> for Items<'_> {
 
 struct Entries<'a> {
     rest: Iter<'a, (YamlNode, YamlNode)>,
-    /// Of the key last read.
+    /// The value of the key that was read last.
     value: &'a YamlNode,
 }
 

@@ -16,7 +16,7 @@ use std::fmt::{self, Display, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-/// Both count from 1.
+/// A place in a file. Lines and columns count from 1.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Position {
     line: usize,
@@ -31,7 +31,7 @@ pub(crate) struct YamlNode {
 
 #[derive(Debug, Clone)]
 enum Content {
-    /// Only a plain one, written without quotes, can be null.
+    /// A single value. Only a plain scalar, written without quotes, can be null.
     Scalar {
         text: Arc<str>,
         is_plain: bool,
@@ -153,13 +153,13 @@ impl Document {
         Ok(Self::new(path.display(), &text.with_context(|| format!("cannot read {}", path.display()))?))
     }
 
-    /// With `${NAME}` filled in from the environment.
+    /// Parses the text, with `${NAME}` filled in from the environment.
     pub fn parse(&self) -> Result<YamlNode> {
         let look_up = |name: &str| std::env::var(name).ok();
         parse::tree(&self.text, |text| variables::fill_in(text, look_up)).map_err(|mistakes| self.explain(mistakes))
     }
 
-    /// For secrets: nothing is filled in, and there is no error that could quote one.
+    /// Parses a file of secrets: no variable is filled in, and there is no error that could quote a secret.
     pub fn parse_secret<T: DeserializeOwned>(&self) -> Option<T> {
         parse::tree(&self.text, |text| Ok(text.into())).ok()?.read().ok()
     }
@@ -188,7 +188,7 @@ impl Document {
     }
 }
 
-/// UTF-8, unless a byte-order mark says otherwise.
+/// Decodes a file as UTF-8, unless a byte-order mark says otherwise.
 fn decode(bytes: Vec<u8>) -> Result<String> {
     let (text, encoding, has_errors) = encoding_rs::UTF_8.decode(&bytes);
     // UTF-16 without its mark can be valid UTF-8, with a NUL beside each letter.

@@ -6,10 +6,10 @@ use crate::seam::HashMap;
 use saphyr_parser::{Event, Marker, Parser, ScalarStyle, StrInput};
 
 const MAX_DEPTH: usize = 64;
-/// With aliases expanded. A few lines of them can stand for billions of values.
+/// The most values in a file, with aliases expanded. A few lines of aliases can stand for billions of values.
 const MAX_NODES: usize = 200_000;
 
-/// `fill_in` is applied to every value, and to no key.
+/// Parses `text` into a tree. `fill_in` is applied to every value, and to no key.
 pub(super) fn tree(
     text: &str,
     fill_in: impl Fn(&str) -> Result<String, VariableError>,
@@ -25,10 +25,10 @@ pub(super) fn tree(
 struct Reader<'t, F> {
     events: Parser<'t, StrInput<'t>>,
     fill_in: F,
-    /// Each with the number of nodes in it.
+    /// Each anchored value by its anchor's id, with the number of values in it.
     anchors: HashMap<usize, (YamlNode, usize)>,
     nodes: usize,
-    /// Those after which reading can go on.
+    /// The mistakes found so far that did not stop the parsing.
     mistakes: Vec<Mistake>,
 }
 

@@ -12,7 +12,7 @@ pub(super) enum VariableError {
     Unset(String),
 }
 
-/// As in a shell, the default also stands in for an empty variable. `$${` is a literal `${`.
+/// Replaces the variables in `text`. As in a shell, a default also stands in for an empty one. `$${` is a literal `${`.
 pub(super) fn fill_in(text: &str, look_up: impl Fn(&str) -> Option<String>) -> Result<String, VariableError> {
     let (mut filled, mut rest) = (String::new(), text);
     while let Some((before, after)) = rest.split_once("${") {

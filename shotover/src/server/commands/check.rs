@@ -50,7 +50,7 @@ impl Report {
         say(format_args!("ok       {finding}"));
     }
 
-    /// For what the proxy can work with.
+    /// Reports something that the proxy can run with, and that does not fail the check.
     fn warning(&mut self, finding: impl Display, advice: &str) {
         self.has_warned = true;
         say(format_args!("warning  {finding}\n         {advice}"));
@@ -163,7 +163,7 @@ fn compare_racks(survey: &Survey, home: &ProxyLocation, own: &Proxy, report: &mu
     }
 }
 
-/// Does nothing unless the file begins with a PEM certificate.
+/// Checks the dates of the file's first PEM certificate. Does nothing if it has none.
 fn check_certificate_dates(path: &Path, report: &mut Report) {
     let Ok(certificate) = CertificateDer::from_pem_file(path) else { return };
     let Ok((_, certificate)) = x509_parser::parse_x509_certificate(&certificate) else { return };

@@ -12,7 +12,7 @@ use std::net::SocketAddr;
 
 use uuid::Uuid;
 
-/// Leaves 9042 to the node that a proxy stands beside.
+/// The port of a proxy that shares a host with a node, which keeps 9042.
 const PORT_BESIDE_NODE: u16 = 19042;
 const MAX_CONTACT_POINTS: usize = 3;
 
@@ -124,7 +124,7 @@ fn racks<'a>(survey: &'a Survey, only: Option<&str>, placements: &[(String, Sock
     Ok(racks)
 }
 
-/// Values are written as JSON, which is YAML whatever they hold.
+/// The topology file of one rack's proxy. Values are written as JSON, which is valid YAML whatever they hold.
 fn topology(own: &Rack, racks: &[Rack], sink_keys: &[(&str, Value)]) -> String {
     let others = racks.iter().filter(|rack| rack.data_center == own.data_center && rack.proxy != own.proxy);
     let contact_points = own.nodes.iter().chain(others.flat_map(|rack| &rack.nodes)).take(MAX_CONTACT_POINTS);

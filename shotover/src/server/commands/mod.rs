@@ -32,7 +32,7 @@ pub(super) fn run(command: &Command, cli: &Cli) -> ExitCode {
     }
 }
 
-/// Unlike `println!`, it does not panic when the reader has gone.
+/// Prints a line. Unlike `println!`, it does not panic if stdout has been closed.
 fn say(line: impl std::fmt::Display) {
     drop(writeln!(std::io::stdout(), "{line}"));
 }
@@ -46,7 +46,7 @@ fn settings_from_flags(cli: &Cli) -> Result<Settings> {
     Ok(Settings::new(scope, credentials::load(flags.credentials_file.as_deref())?))
 }
 
-/// The sink of the named source, or else of the first.
+/// The settings of the sink that the flags describe, or else of the named source's sink, or else the first source's.
 async fn primary_settings(cli: &Cli, source: Option<&str>) -> Result<Settings> {
     if !cli.direct.contact_points.is_empty() {
         return settings_from_flags(cli);
@@ -62,7 +62,7 @@ async fn primary_settings(cli: &Cli, source: Option<&str>) -> Result<Settings> {
         .with_context(|| format!("source {:?} has no Cassandra sink", found.name))
 }
 
-/// From the first contact point that answers.
+/// Surveys the cluster through the first contact point that answers.
 async fn survey(settings: &Settings) -> Result<Survey> {
     let mut failures = String::new();
     for address in settings.contact_points() {

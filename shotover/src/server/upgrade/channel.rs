@@ -23,7 +23,7 @@ use tokio::io::Interest;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
 
-/// The kernel's limit for one packet.
+/// The most file descriptors that the kernel lets one packet carry.
 const MAX_DESCRIPTORS: usize = 253;
 const PACKET: usize = 64 << 10;
 const CONTROL_SPACE: usize = rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS));
@@ -35,7 +35,7 @@ fn new_socket() -> io::Result<OwnedFd> {
     Ok(rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?)
 }
 
-/// Where a successor knocks.
+/// Listens on `--hotreload-socket` for a new process that is to replace this one.
 pub(crate) struct UpgradeListener {
     socket: UnixListener,
     path: PathBuf,
@@ -51,11 +51,11 @@ impl UpgradeListener {
         rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).context("its folder cannot be written")
     }
 
-    /// Replaces the socket file of a predecessor, living or dead.
+    /// Listens at `path`, replacing any socket file that a running or dead predecessor left there.
     pub fn open(path: &Path) -> Result<Self> {
         Self::check(path)?;
         let socket = new_socket()?;
-        // The file is made with the socket's mode, so it is never open to others. Logins cross it.
+        // The file gets the socket's mode, so other users can never open it. Clients' passwords pass through it.
         fchmod(&socket, Mode::RUSR | Mode::WUSR)?;
         drop(std::fs::remove_file(path));
         rustix::net::bind(&socket, &SocketAddrUnix::new(path)?)?;
@@ -72,11 +72,11 @@ impl UpgradeListener {
     }
 }
 
-/// The stream type serves only to wait for readiness.
+/// A SEQPACKET connection to the other process of an upgrade. `UnixStream` is used only to wait for readiness.
 pub(crate) struct Channel(UnixStream);
 
 impl Channel {
-    /// `None` if nobody is there, even if a crash has left the file behind.
+    /// Returns `None` if no process listens at `path`, as when a crash has left the file behind.
     pub(super) fn connect(path: &Path) -> Result<Option<Self>> {
         let socket = new_socket()?;
         match rustix::net::connect(&socket, &SocketAddrUnix::new(path)?) {
@@ -127,7 +127,7 @@ impl Channel {
             let receive = || receive_packet(&self.0, &mut text[start..], &mut descriptors);
             let length = match timeout(max_wait, self.0.async_io(Interest::READABLE, receive)).await {
                 Ok(length) => length?,
-                // From here on its sends fail, so what it has not said by now it can never think was heard.
+                // Make the other process's sends fail from now on, so that none succeeds without being read.
                 Err(_) => {
                     rustix::net::shutdown(&self.0, Shutdown::Read)?;
                     receive_packet(&self.0, &mut text[start..], &mut descriptors).unwrap_or(0)
@@ -148,7 +148,7 @@ impl Channel {
         }
     }
 
-    /// For while the other process has nothing to say.
+    /// Waits for the other process to hang up. Call it only when no message is due, since one also ends the wait.
     pub(super) async fn until_closed(&self) {
         let peek = || Ok(rustix::net::recv(&self.0, &mut [0; 1], RecvFlags::PEEK)?);
         drop(self.0.async_io(Interest::READABLE, peek).await);

@@ -1,16 +1,17 @@
-//! Upgrade in place: a new process takes over the old one's ports, statements and clients.
+//! Upgrade in place: a new process inherits the old one's ports, statements and clients.
 //!
 //! ```text
 //! successor                       predecessor
 //! SendListeningSockets       ->   the ports. It keeps accepting, so a failed start changes nothing
-//! TakeOver { format }        ->   Offer: what it knows of each cluster, and Tee's switches
-//! Commit, once it hears events    stops accepting, and brings each client to rest
+//! Upgrade { format }         ->   Offer: what it knows of each cluster, and Tee's switches
+//! Commit, once it hears events    stops accepting, and waits for each client's requests in flight
 //!                            <-   Batch of statements and clients
 //! Receipt                    ->   lets go of those clients; and so on, until Done
 //! ```
 //!
-//! Until a client is in a receipt it is the predecessor's, which serves on if the successor dies. Where
-//! `TakeOver` is not understood, `GradualShutdown` follows. That and the first request are Shotover 0.7's.
+//! A client belongs to the predecessor until a receipt accepts it, so it is still served if the successor dies.
+//! If `Upgrade` is refused or not understood, the successor sends `GradualShutdown`. Shotover 0.7 knows only
+//! `GradualShutdown` and `SendListeningSockets`.
 
 mod channel;
 mod predecessor;
@@ -28,7 +29,7 @@ use std::net::SocketAddr;
 use std::num::NonZeroU16;
 use std::time::Duration;
 
-/// Raise it with any change to what follows `TakeOver`, [`ClientSnapshot`] included.
+/// The upgrade's format. Raise it with any change to the messages after `Upgrade`, [`ClientSnapshot`] included.
 const FORMAT: u32 = 2;
 
 /// The first message on each connection.
@@ -38,7 +39,7 @@ enum UpgradeRequest {
     GradualShutdown {
         duration: Duration,
     },
-    /// Every release must read this one, to answer that its format differs, so its name on the wire never changes.
+    /// Every release must read this request to answer that its format differs, so its name on the wire never changes.
     #[serde(rename = "TakeOver")]
     Upgrade {
         format: u32,
@@ -53,7 +54,7 @@ enum UpgradeResponse {
     Error(String),
 }
 
-/// `duration` is how long clients may take to move, or else to be closed.
+/// Tells the predecessor to send its clients. `duration` is how long they may take to move, or else to be closed.
 #[derive(Serialize, Deserialize)]
 struct Commit {
     duration: Duration,
@@ -61,7 +62,7 @@ struct Commit {
 
 #[derive(Serialize, Deserialize)]
 enum UpgradeMessage {
-    /// With one socket for each client. Its statements are those that no earlier batch had as they are now.
+    /// Clients, each sent with its socket, and the statements that are new or changed since the last batch.
     Batch {
         statements: Vec<SavedStatement>,
         clients: Vec<(SocketAddr, ClientSnapshot)>,
@@ -80,6 +81,6 @@ struct SavedStatement {
     is_reshaped: bool,
 }
 
-/// Whether each client of the batch was taken. One whose source is gone, or now needs TLS, is not.
+/// Whether each client of a batch was taken. A client whose source is gone, or now needs TLS, is refused.
 #[derive(Serialize, Deserialize)]
 struct Receipt(Vec<bool>);

@@ -17,12 +17,12 @@ use tracing::info;
 const CLIENTS_PER_BATCH: usize = 128;
 /// A batch is closed at this size, so that its receipt can come in time and its copies stay small.
 const BYTES_PER_BATCH: usize = 1 << 20;
-/// The clients of a batch are served by nobody while its receipt is due.
+/// Kept short, since neither process serves a batch's clients while its receipt is awaited.
 const RECEIPT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Even with no time to drain, clients get this long to move.
 const MIN_MOVE_TIME: Duration = Duration::from_secs(1);
 
-/// Answers one request. If this process has been replaced, returns by when its last clients must be closed.
+/// Answers one upgrade request. If this process was replaced, returns the deadline for closing its last clients.
 pub(crate) async fn answer(channel: Channel, server: &Server) -> Result<Option<Instant>> {
     let request = channel.receive(RECEIPT_TIMEOUT).await.map(|(request, _)| request);
     match request {
@@ -46,7 +46,7 @@ pub(crate) async fn answer(channel: Channel, server: &Server) -> Result<Option<I
     }
 }
 
-/// No later than in a year, so that no duration can overflow the clock.
+/// The instant `duration` from now, capped at a year so that the clock cannot overflow.
 fn after(duration: Duration) -> Instant {
     Instant::now() + duration.min(Duration::from_secs(365 * 86_400))
 }
@@ -70,7 +70,7 @@ async fn serve_upgrade(channel: &Channel, server: &Server) -> Result<Instant> {
     Ok(deadline)
 }
 
-/// Dropping a parcel gives its client back to this process.
+/// Sends clients in batches, and returns how many were taken. A dropped `MovingClient` stays with this process.
 async fn move_clients(
     channel: &Channel,
     mut moving_clients: mpsc::UnboundedReceiver<MovingClient>,

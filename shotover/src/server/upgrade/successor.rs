@@ -17,14 +17,14 @@ use std::time::Duration;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
-/// How long to wait for a control connection to a cluster that the predecessor has one to.
+/// How long to wait for a control connection to a cluster that the predecessor is connected to.
 const WARM_UP: Duration = Duration::from_secs(10);
 
 /// The process that this one is to replace. It serves on until `replace` is called.
 pub(crate) struct Predecessor<'a> {
     path: &'a Path,
     duration: Duration,
-    /// Or why its clients cannot be moved.
+    /// The predecessor's offer to move its clients, or the reason that it made none.
     offer: Result<Offer, NoOffer>,
 }
 
@@ -49,8 +49,8 @@ pub(crate) struct Upgrade {
 }
 
 impl<'a> Predecessor<'a> {
-    /// Inherits its ports and what it knows of its clusters, if there is one. It may still be busy with an
-    /// upgrade of its own, which can take `duration`.
+    /// Finds the process that listens at `path`, if any, and inherits its ports and what it knows of its clusters.
+    /// That process may still be finishing its own upgrade, which can take `duration`.
     pub async fn find(path: &'a Path, duration: Duration, ports: &Ports) -> Result<Option<Self>> {
         UpgradeListener::check(path)?;
         let Some(channel) = Channel::connect(path)? else { return Ok(None) };
@@ -76,12 +76,13 @@ impl<'a> Predecessor<'a> {
         Ok(Some(Self { path, duration, offer }))
     }
 
-    /// What it knows of its clusters.
+    /// What the predecessor knows of its clusters.
     pub fn memories(&self) -> &[ClusterMemory] {
         self.offer.as_ref().map_or(&[], |offer| &offer.clusters)
     }
 
-    /// Call it when ready to serve. `None` if the predecessor keeps its clients, to close them gradually.
+    /// Tells the predecessor to stop accepting, so call it only when ready to serve. Returns `None` if the
+    /// predecessor keeps its clients, to close them gradually.
     pub async fn replace(self, server: &Server) -> Result<Option<Upgrade>> {
         let Self { path, duration, offer } = self;
 
@@ -108,7 +109,7 @@ impl<'a> Predecessor<'a> {
 }
 
 impl Upgrade {
-    /// Serves each client as it arrives, and returns when the last has.
+    /// Serves the predecessor's clients as they arrive, and returns after the last batch.
     pub async fn adopt_clients(self, server: &Server) -> Result<()> {
         let (sources, statements) = (&server.sources, &server.services.statements);
         let mut adopted = 0;
@@ -117,7 +118,7 @@ impl Upgrade {
             let UpgradeMessage::Batch { statements: new, clients } = shipment else { break };
             ensure!(clients.len() == sockets.len(), "a batch lacks some of its sockets");
             new.into_iter().for_each(|statement| remember(statement, statements));
-            // No socket is touched before the receipt is sent, since until then it may be taken back.
+            // No socket is touched before the receipt is sent, since until then the predecessor may take it back.
             self.channel.say(&Receipt(clients.iter().map(|(source, _)| sources.can_adopt(*source)).collect())).await?;
             for ((source, snapshot), socket) in clients.into_iter().zip(sockets) {
                 adopted += usize::from(sources.adopt(source, socket, snapshot));
@@ -137,8 +138,8 @@ async fn request_gradual_shutdown(path: &Path, duration: Duration) -> Result<()>
     }
 }
 
-/// No client moves before this process hears events itself, or one could fall between the two. And if it
-/// cannot reach a cluster that its predecessor can, taking over would turn a mistake into an outage.
+/// Waits for control connections, so that no client misses an event by moving. Fails if a cluster that the
+/// predecessor reaches is out of reach, since the upgrade would turn a mistake in the files into an outage.
 async fn warm_up(own: &[Arc<RunningCluster>], followed: &[ClusterMemory]) -> Result<()> {
     let warming = own.iter().map(async |running| {
         let (cluster, name) = (&running.cluster, running.cluster.name());
@@ -152,7 +153,7 @@ async fn warm_up(own: &[Arc<RunningCluster>], followed: &[ClusterMemory]) -> Res
     try_join_all(warming).await.map(drop)
 }
 
-/// Each cluster is asked to prepare it when it is first executed.
+/// Caches a statement of the predecessor's. Each cluster is asked to prepare it when it is first executed.
 fn remember(statement: SavedStatement, statements: &Cache) {
     let prepared = Prepared::new(Definition::new(&statement.text, statement.prepared_in.as_deref()));
     prepared.set_shape(statement.shape);
