@@ -1,4 +1,4 @@
-//! For `#[serde(with)]` on large buffers. As JSON's own array of numbers, they are three times the size and slow to read.
+//! Base64 for `#[serde(with)]` on large buffers. A JSON array of numbers is three times the size, and slow to read.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Deserializer, Serializer, de};

@@ -1,4 +1,4 @@
-//! Cassandra's native protocol, and CQL text. It is a part of `shotover`, and has no stable API of its own.
+//! Cassandra's native protocol, and CQL text. This crate is a part of `shotover`, and has no stable API of its own.
 //!
 //! Nothing here opens a socket, reads a clock or needs a runtime, and no input makes it panic.
 

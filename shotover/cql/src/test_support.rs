@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
-/// The same cases on every run, unless `PROPTEST_RNG_SEED` says otherwise.
+/// Makes proptest try the same cases on every run, unless `PROPTEST_RNG_SEED` says otherwise.
 pub fn seeded() -> ProptestConfig {
     let config = ProptestConfig { failure_persistence: None, ..ProptestConfig::default() };
     match config.rng_seed {
@@ -30,7 +30,7 @@ impl Bound for Named<'_> {
     }
 }
 
-/// The key as an unprepared statement gives it, having checked that a prepared one agrees.
+/// The partition key of an unprepared statement. Panics if preparing the statement would give another.
 pub fn key(text: &str, columns: &[(&str, &str)], values: &impl Bound) -> Option<Vec<u8>> {
     let column =
         |(name, cql_type): &(&str, &str)| KeyColumn { name: (*name).into(), key_type: KeyType::parse(cql_type) };

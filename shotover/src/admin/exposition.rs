@@ -9,7 +9,7 @@ const QUANTILES: [f64; 8] = [0.0, 0.1, 0.5, 0.9, 0.95, 0.99, 0.999, 1.0];
 
 type Labels<'a> = &'a [(&'a str, &'a str)];
 
-/// Series may come in any order. Those of one name are written together, as the format demands.
+/// A `/metrics` page. Series may be added in any order: those of one name are written together, as the format demands.
 #[derive(Default)]
 pub(super) struct Exposition(BTreeMap<String, String>);
 

@@ -1,4 +1,4 @@
-//! What `/metrics` serves. `docs/metrics.md` lists it, and a test holds the two together.
+//! What `/metrics` serves. A test checks it against the list in `docs/metrics.md`.
 
 use super::board::{self, Board};
 use super::exposition::Exposition;
@@ -59,7 +59,7 @@ fn clients(out: &mut Exposition, source: &SourceMeter, latency: &Histogram) {
     }
 }
 
-/// Shotover's names. Where it counts passes over a chain, a pass here is one request.
+/// The metrics named as in the original Shotover. Those that count passes over a chain count each request as one.
 fn inherited(out: &mut Exposition, board: &Board, source: &SourceMeter, latency: &Histogram, sink: Option<&str>) {
     let (name, requests) = (source.name.as_str(), latency.count());
     let free = (source.connection_limit.get() - source.connections.get()).max(0);

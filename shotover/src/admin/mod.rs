@@ -29,7 +29,7 @@ const MAX_BODY_BYTES: usize = 16 << 10;
 /// The page shows text that clients chose. Even if some became markup, it could run and load nothing.
 const CONTENT_POLICY: &str = "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'";
 
-/// Dropping it closes the port.
+/// The running admin port, which closes when this is dropped.
 pub(crate) struct Admin {
     _endpoint: Endpoint,
     _collector: JoinSet<()>,
@@ -41,7 +41,7 @@ struct Shared {
     readiness: Readiness,
 }
 
-/// Call it on the control thread. A port that cannot be opened is logged, and is no reason to stop serving.
+/// Opens the admin port, on the control thread only. If it cannot be opened, that is logged and the proxy serves on.
 pub(crate) fn start(address: SocketAddr, http: &Http, overview: Arc<Overview>) -> Option<Admin> {
     Limit::register();
     if [true, false].into_iter().all(|succeeded| reloads(succeeded).get() == 0) {
@@ -127,7 +127,7 @@ async fn serve_readiness(State(shared): State<Arc<Shared>>) -> (StatusCode, Stri
 async fn set_filter(State(shared): State<Arc<Shared>>, directives: String) -> (StatusCode, String) {
     match shared.overview.log.set_filter(&directives) {
         Ok(()) => (StatusCode::OK, "Filter set".into()),
-        // Not a 400, because scripts written for Shotover expect this.
+        // Scripts written for the original Shotover expect a 500 here, not a 400.
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")),
     }
 }

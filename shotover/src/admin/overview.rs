@@ -17,7 +17,7 @@ pub(crate) trait Log: Send + Sync {
 pub(crate) struct Overview {
     pub(super) log: Arc<dyn Log>,
     pub(super) services: Services,
-    /// Those of the configuration in force.
+    /// The clusters of the configuration in force.
     clusters: Mutex<Vec<Arc<Cluster>>>,
     is_draining: AtomicBool,
 }
@@ -31,7 +31,7 @@ impl Overview {
         *self.clusters.lock() = clusters;
     }
 
-    /// From now on `/readyz` fails.
+    /// Makes `/readyz` fail from now on.
     pub fn set_draining(&self) {
         self.is_draining.store(true, Relaxed);
     }
@@ -44,7 +44,7 @@ impl Overview {
         self.clusters.lock().clone()
     }
 
-    /// The clusters that answer clients. A mirror is not among them: losing it must not take the proxy out.
+    /// The clusters that answer clients. A mirror is not among them: losing it must not make the proxy unready.
     pub(super) fn primary_clusters(&self) -> Vec<Arc<Cluster>> {
         let sources = self.services.meters.sources();
         let is_primary = |cluster: &Arc<Cluster>| sources.iter().any(|source| source.name == cluster.chain());

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
 
-/// However often the port is asked, the nodes are asked no more often than this.
+/// How long a probe's result is reused, so that frequent calls of `/readyz` do not load the nodes.
 const VERDICT_LASTS: Duration = Duration::from_millis(500);
 
 #[derive(Debug, thiserror::Error)]
@@ -26,7 +26,7 @@ pub(super) enum NotReady {
 pub(super) struct Readiness(tokio::sync::Mutex<Option<(Instant, bool)>>);
 
 impl Readiness {
-    /// If nodes are answering clients' requests, there is no need to ask them.
+    /// Probes the nodes, unless one is up and `is_being_answered` says that clients' requests are getting replies.
     pub async fn check(&self, overview: &Overview, is_being_answered: bool) -> Result<(), NotReady> {
         overview.services.supervisor.check()?;
         if overview.is_draining() {

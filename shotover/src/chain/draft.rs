@@ -13,11 +13,11 @@ use shotover_cql::protocol::wire::{self, Reader, Writer};
 /// Of a PREPARE, only the text, `tracing` and `custom_payload` are sent.
 #[derive(Debug, Clone)]
 pub struct Draft {
-    /// Exactly one, unless the request is a BATCH message.
+    /// The request's statements: exactly one, unless it is a BATCH message.
     pub statements: Vec<DraftStatement>,
     /// The consistency level.
     pub consistency: Consistency,
-    /// For the Paxos round of a conditional write.
+    /// The consistency level for the Paxos round of a conditional write.
     pub serial_consistency: Option<Consistency>,
     /// The write time, in microseconds since 1970. `USING TIMESTAMP` in the text overrides it.
     pub timestamp: Option<i64>,
@@ -27,7 +27,7 @@ pub struct Draft {
     pub paging_state: Option<Vec<u8>>,
     /// Whether Cassandra is to trace the request.
     pub tracing: bool,
-    /// For a custom query handler on the node. It needs protocol v4 or later.
+    /// Entries for a custom query handler on the node. They need protocol v4 or later.
     pub custom_payload: Vec<(String, Value)>,
     pub(crate) batch_type: u8,
     result_metadata_id: Vec<u8>,
@@ -44,9 +44,9 @@ pub struct DraftStatement {
     pub text: String,
     /// The bound values.
     pub values: Vec<Value>,
-    /// One for each value if they are bound by name, else none.
+    /// The name of each value if values are bound by name, and otherwise empty.
     pub names: Vec<String>,
-    /// With the id that the client knows it by.
+    /// The id that the client knows the prepared statement by, and the statement. `None` for plain text.
     pub(crate) prepared: Option<(Vec<u8>, PreparedRef)>,
 }
 

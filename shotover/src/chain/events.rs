@@ -10,19 +10,20 @@ use std::sync::Arc;
 use tokio::sync::broadcast::{self, Receiver, error::RecvError};
 use tokio::task::coop::unconstrained;
 
-/// Less than a cluster's backlog. A relay that has fallen behind passes that whole backlog on at once, and
-/// so its reader learns that it has missed events too.
+/// Must be less than a cluster's `NOTICE_BACKLOG`. A relay that has missed notices then overflows this channel as it
+/// catches up, so its reader learns that it has missed some too.
 const BACKLOG: usize = 2048;
 
 /// A STATUS_CHANGE or TOPOLOGY_CHANGE event.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct NodeEvent {
-    /// The node that it is about, as drivers would dial it.
+    /// The address of the node that the event is about, as drivers would dial it.
     pub address: SocketAddr,
 }
 
-/// What `pass` makes of each notice, given the index of its origin. It ends when its reader is dropped.
+/// Merges `origins` through `pass`, which gets each notice with its origin's index and may change or drop it. The relay
+/// ends when the returned receiver is dropped.
 pub(crate) fn relay<const N: usize>(
     mut origins: [Receiver<Notice>; N],
     pass: impl Fn(usize, Notice) -> Option<Notice> + 'static,
@@ -45,7 +46,7 @@ pub(crate) fn relay<const N: usize>(
     receiver
 }
 
-/// Returns the notice as it was, unless it is about a node and `transform` moves that node.
+/// Tells `transform` of a schema or node event. Returns the notice, with any address that the transform changed.
 pub(super) fn show(notice: Notice, transform: &impl Transform) -> Notice {
     let Notice::Event(event) = &notice else { return notice };
     if event.kind == EventKind::Schema {

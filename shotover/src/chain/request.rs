@@ -11,7 +11,7 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::rc::Weak;
 
-/// A QUERY, PREPARE, EXECUTE or BATCH. It answers the same questions whichever it is.
+/// A QUERY, PREPARE, EXECUTE or BATCH. The same methods work on all four.
 ///
 /// Cloning one is cheap. Its `Debug` form shows the CQL text without any value or password.
 #[derive(Clone)]
@@ -30,7 +30,7 @@ impl Request {
         }
     }
 
-    /// The CQL text, of a prepared statement too. For a batch, see [`statements`](Self::statements).
+    /// The CQL text, even if the statement is prepared. For a batch, see [`statements`](Self::statements).
     pub fn text(&self) -> &str {
         self.statements().next().map_or("", |statement| statement.text())
     }
@@ -60,13 +60,13 @@ impl Request {
         self.inner.header().opcode == Opcode::PREPARE
     }
 
-    /// Whether running it could change data, schema or roles. CQL that the proxy does not recognise could.
+    /// Whether the request could change data, schema or roles. CQL that the proxy does not recognise could.
     pub fn may_write(&self) -> bool {
         self.inner.may_write()
     }
 
-    /// Whether it is a USE, or a read of the system tables that drivers need in order to connect.
-    /// A transform that refuses requests should let these pass.
+    /// Whether the request is a USE, or a read of the system tables that drivers need in order to connect. A transform
+    /// that refuses requests should let these pass.
     pub fn is_driver_metadata(&self) -> bool {
         match self.kind() {
             Kind::Use => true,

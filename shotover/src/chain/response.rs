@@ -60,7 +60,7 @@ impl Response {
 
     /// A copy of one page of rows, or `None` if this is another kind of response.
     ///
-    /// It fails if [`Transform::reads_rows`](super::Transform::reads_rows) is `false` and the columns were left out.
+    /// Fails if [`Transform::reads_rows`](super::Transform::reads_rows) is `false` and the columns were left out.
     pub fn rows(&self) -> Result<Option<Rows>, Error> {
         (self.result_kind() == Some(ROWS)).then(|| Rows::decode(&self.reply)).transpose()
     }

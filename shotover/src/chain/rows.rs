@@ -18,7 +18,7 @@ const METADATA_CHANGED: i32 = 0x08;
 pub struct Rows {
     /// Each row has one value for each column.
     pub rows: Vec<Vec<Value>>,
-    /// What the client sends back for the next page. `None` on the last.
+    /// What the client sends back to get the next page. `None` on the last page.
     pub paging_state: Option<Vec<u8>>,
     keyspace: String,
     table: String,
@@ -39,7 +39,7 @@ impl Column {
         &self.name
     }
 
-    /// The type of its values.
+    /// The type of the column's values.
     pub fn data_type(&self) -> DataType {
         let id = self.wire_type.first_chunk().map(|id| u16::from_be_bytes(*id));
         TYPE_IDS.iter().find(|(_, known)| Some(*known) == id).map_or(DataType::Other, |(data_type, _)| *data_type)
@@ -66,7 +66,7 @@ pub enum DataType {
     Varint,
     Timeuuid,
     Inet,
-    /// Any other, collections and user types among them.
+    /// Any other type, such as a collection or a user type.
     Other,
 }
 
@@ -92,7 +92,7 @@ const TYPE_IDS: [(DataType, u16); 15] = {
 };
 
 impl Rows {
-    /// No rows yet, for a transform that answers by itself. A column of type `Other` is sent as a `blob`.
+    /// An empty page, for a transform that answers by itself. A column of type `Other` is sent as a `blob`.
     pub fn new(keyspace: &str, table: &str, columns: &[(&str, DataType)]) -> Self {
         let column = |&(name, data_type): &(&str, DataType)| {
             let id = TYPE_IDS.iter().find(|(known, _)| *known == data_type).map_or(0x03, |(_, id)| *id);

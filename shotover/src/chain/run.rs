@@ -21,10 +21,10 @@ use tokio::time::Instant;
 /// What each worker makes its own chain from.
 #[derive(Clone)]
 pub(crate) struct ChainFactory {
-    /// Each with the name of its type.
+    /// The transforms in order, each with the name of its type.
     pub stages: Vec<(&'static str, StageFactory)>,
     pub sink: SinkFactory,
-    /// The transforms' own tasks, which end when the last copy is dropped.
+    /// The transforms' own tasks, which end when this factory's clones and all their chains have been dropped.
     pub background: Vec<Arc<JoinSet<()>>>,
 }
 
@@ -76,7 +76,7 @@ pub(crate) struct ChainTail {
 }
 
 impl ChainTail {
-    /// A transform's failure becomes the error that a client would get.
+    /// Runs `request` down the chain. A transform's failure becomes the error that a client would get.
     pub async fn answer(&self, request: Request) -> Response {
         let (original, reached_sink) = (request.inner.clone(), Cell::new(false));
         let next = Next { chain: &self.chain, position: self.position, reached_sink: &reached_sink };
@@ -98,7 +98,7 @@ fn unless_it_panics(
     AssertUnwindSafe(call).catch_unwind().map(|outcome| outcome.unwrap_or_else(|_| Err(PANICKED.into())))
 }
 
-/// The panic's own message is in the log. It may quote a value, which the client is not owed.
+/// What a client is told of a panic. The panic's own message may quote a value, so it goes only to the log.
 const PANICKED: &str = "a transform panicked";
 
 #[cold]
@@ -145,7 +145,7 @@ impl Next<'_> {
         outcome
     }
 
-    /// From here on the request counts as having been passed on.
+    /// Keeps the rest of the chain beyond this call. The request then counts as having reached the sink.
     pub(crate) fn into_tail(self) -> ChainTail {
         self.reached_sink.set(true);
         ChainTail { chain: self.chain.clone(), position: self.position }
@@ -163,7 +163,7 @@ impl Sink for ChainTail {
         match first {
             Ok(None) => chain.sink.submit(call, now),
             Ok(Some((first, reads_rows))) => {
-                // Before the request is shared, when this would cost a copy.
+                // Set the flag before the request is cloned, after which changing it would cost a copy.
                 if reads_rows {
                     call.request.ask_for_metadata();
                 }

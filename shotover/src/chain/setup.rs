@@ -5,7 +5,7 @@ use futures_util::future::BoxFuture;
 /// The proxy's services to a transform, handed to [`Transform::new`](super::Transform::new).
 pub struct Setup {
     pub(crate) name: Option<String>,
-    /// Whether a Tee stands before it, which gives it writes with their functions evaluated.
+    /// Whether a Tee precedes the transform, which then sees writes with `now()` and the like already evaluated.
     pub(crate) follows_tee: bool,
     pub(crate) tasks: Vec<BoxFuture<'static, ()>>,
 }
@@ -22,8 +22,8 @@ impl Setup {
 
     /// Runs `task` on a Tokio runtime from when the chain is started until it is dropped.
     ///
-    /// It is never polled if the file is only being checked. It shares a thread with the rest of the
-    /// proxy's housekeeping, and must not block.
+    /// The task is never polled if the file is only being checked. It shares a thread with the rest of the proxy's
+    /// housekeeping, and must not block.
     pub fn spawn(&mut self, task: impl Future<Output = ()> + Send + 'static) {
         self.tasks.push(Box::pin(task));
     }

@@ -67,23 +67,23 @@ pub struct Statement<'a> {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Target<'a> {
-    /// Never [`Kind::Batch`].
+    /// What the statement does, which is never [`Kind::Batch`].
     pub kind: Kind,
-    /// The keyspace that it names, or else the current one.
+    /// The keyspace that the statement names, or else the current one.
     pub keyspace: Option<Cow<'a, str>>,
-    /// The table that it names.
+    /// The table that the statement names.
     pub table: Option<Cow<'a, str>>,
     extent: Extent,
 }
 
 impl Target<'_> {
-    /// Whether it could reach this keyspace. A transform that refuses requests should ask this and not compare
+    /// Whether the statement could reach `keyspace`. A transform that refuses requests should ask this and not compare
     /// names: a grant on all keyspaces, or CQL that the proxy cannot read, could reach any.
     pub fn may_touch_keyspace(&self, keyspace: &str) -> bool {
         self.extent == Extent::Anything || self.keyspace.as_deref() == Some(keyspace)
     }
 
-    /// The same for a table of its keyspace. `DROP KEYSPACE` reaches every one.
+    /// Whether the statement could reach `table` in the target's keyspace. `DROP KEYSPACE` reaches every table.
     pub fn may_touch_table(&self, table: &str) -> bool {
         self.extent != Extent::Named || self.table.as_deref() == Some(table)
     }
@@ -95,37 +95,37 @@ impl<'a> Statement<'a> {
         self.inner.text()
     }
 
-    /// What it does.
+    /// What the statement does.
     pub fn kind(&self) -> Kind {
         Kind::of(self.inner.kind())
     }
 
-    /// The keyspace that it names, or else the one that was current when it was sent or prepared.
+    /// The keyspace that the statement names, or else the one that was current when it was sent or prepared.
     pub fn keyspace(&self) -> Option<Cow<'a, str>> {
         self.inner.keyspace()
     }
 
-    /// The table that it names.
+    /// The table that the statement names.
     pub fn table(&self) -> Option<Cow<'a, str>> {
         self.inner.table()
     }
 
-    /// Whether it is a write with an `IF`: a lightweight transaction.
+    /// Whether the statement is a write with an `IF`: a lightweight transaction.
     pub fn is_conditional(&self) -> bool {
         self.inner.outline().is_conditional()
     }
 
-    /// The same for statements that differ only in their values, as the status page shows it.
+    /// The fingerprint that the status page shows. Statements that differ only in their values share one.
     pub fn fingerprint(&self) -> Fingerprint {
         self.inner.fingerprint()
     }
 
-    /// A copy of the values bound to its markers, in the order they were sent.
+    /// A copy of the values bound to the statement's markers, in the order they were sent.
     pub fn values(&self) -> Vec<Value> {
         self.inner.values(self.request.version()).into_iter().flatten().map(|(_, value)| Value::of(value)).collect()
     }
 
-    /// What it does to which table. A batch or a transaction gives one for each statement in it.
+    /// What the statement does to which table. A batch or a transaction gives a target for each statement in it.
     pub fn targets(self) -> impl Iterator<Item = Target<'a>> {
         let (current, connections) = (self.inner.current_keyspace(), self.request.session.identity.keyspace());
         cql::targets(self.text(), self.inner.outline()).into_iter().flat_map(move |target| {

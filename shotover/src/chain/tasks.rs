@@ -26,7 +26,7 @@ pub(super) fn now() -> Instant {
     TURN_BEGAN.get().unwrap_or_else(Instant::now)
 }
 
-/// Bounded by the requests in flight.
+/// The futures of one chain's calls. Their number is bounded by the requests in flight.
 pub(super) struct Tasks {
     /// `None` while a slot is idle or being polled.
     running: RefCell<Vec<Option<(Task, Slot)>>>,
@@ -34,7 +34,7 @@ pub(super) struct Tasks {
     woken: Arc<Woken>,
 }
 
-/// Reused, so a late wake may poll a newer future. That does no harm.
+/// A future's index and waker. Slots are reused, so a late wake may poll a newer future, which does no harm.
 struct Slot {
     index: usize,
     waker: Waker,
@@ -59,7 +59,7 @@ impl Wake for SlotWaker {
 }
 
 impl Tasks {
-    /// A future that is to outlive its starter must hold this.
+    /// Spawns the task that polls the futures. A future that must outlive its starter has to hold the returned `Rc`.
     pub fn new() -> Rc<Self> {
         let tasks = Rc::new(Self { running: RefCell::default(), idle: RefCell::default(), woken: Arc::default() });
         let (weak, mut batch) = (Rc::downgrade(&tasks), Vec::new());

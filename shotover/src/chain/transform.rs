@@ -31,29 +31,29 @@ pub type Error = Box<dyn std::error::Error + Send + Sync>;
 /// - **Lifetime.** A reload makes a new value. The old one is dropped when its last call has ended.
 #[allow(async_fn_in_trait, reason = "a call stays on its worker, so nobody needs a `Send` bound")]
 pub trait Transform: Sized + Send + Sync + 'static {
-    /// Its keys in the topology file: often `Self`, or `()` for none.
+    /// The transform's keys in the topology file: often `Self`, or `()` for none.
     ///
     /// Unknown keys are refused. `name` belongs to the proxy ([`Setup::name`]), and a key that ends in
     /// `_path` or `_file` names a file to watch for changes.
     type Config: DeserializeOwned;
 
-    /// Whether it answers every request itself, and so stands last in a chain, in place of a sink.
+    /// Whether the transform answers every request itself, and so stands last in a chain, in place of a sink.
     const IS_TERMINAL: bool = false;
 
-    /// Whether it may refuse requests or hide data, and so must see all that a client does. A file is refused if it
-    /// puts such a transform after a Tee whose mirror compares or can lead.
+    /// Whether the transform may refuse requests or hide data, and so must see all that a client does. A file is
+    /// refused if it puts such a transform after a Tee whose mirror compares or can lead.
     const IS_GUARD: bool = true;
 
     /// Checks the configuration and makes the transform.
     ///
-    /// It also runs when a file is only being checked, so it must change nothing outside the value that it
-    /// returns. Leave such work to [`Setup::spawn`].
+    /// `new` also runs when a file is only being checked, so it must change nothing outside the value that it returns.
+    /// Leave such work to [`Setup::spawn`].
     fn new(config: Self::Config, setup: &mut Setup) -> Result<Self, Error>;
 
     /// Whether [`call`](Self::call) should get this request. One that no transform wants costs nothing more.
     ///
-    /// It is asked once of each request that gets this far. So a transform that only looks, say to count, can
-    /// do that here and return `false`, which is several times cheaper than a call.
+    /// `wants` is called once for each request that gets this far. So a transform that only looks, say to count, can do
+    /// that here and return `false`, which is several times cheaper than a call.
     fn wants(&self, _request: &Request) -> bool {
         true
     }
@@ -86,7 +86,7 @@ pub(crate) trait Stage {
 
     fn call<'a>(&'a self, request: Request, next: Next<'a>) -> LocalBoxFuture<'a, Result<Response, Error>>;
 
-    /// What clients are told, given what the rest of the chain tells.
+    /// The notices to pass towards clients, given those that come from the rest of the chain.
     fn notices(&self, from_below: Receiver<Notice>) -> Receiver<Notice>;
 }
 
@@ -120,7 +120,7 @@ pub struct PerClient<T> {
     made: PhantomData<fn() -> T>,
 }
 
-/// The weak handles keep both addresses of the key from being reused.
+/// One client's value of a `PerClient`. The weak handles keep both addresses of its map key from being reused.
 struct Kept {
     owner: std::sync::Weak<()>,
     client: Weak<dyn Recipient>,
@@ -139,7 +139,7 @@ impl<T: Default + 'static> PerClient<T> {
         known.unwrap_or_else(|| {
             let state = Rc::new(T::default());
             let (owner, client) = (Arc::downgrade(&self.identity), request.client.clone());
-            // Dropped outside the borrow, since that runs a transform's code.
+            // Abandoned values are dropped outside the borrow, since dropping one runs a transform's code.
             let mut abandoned = Vec::new();
             KEPT.with_borrow_mut(|kept| {
                 if kept.len() == kept.capacity() {

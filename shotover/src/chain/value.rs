@@ -13,12 +13,12 @@ pub enum Value {
     Null,
     /// A marker left unbound, which leaves the cell as it is. In a row it becomes `Null`.
     Unset,
-    /// Anything else, the empty value included.
+    /// A value's bytes, which may be empty.
     Bytes(Vec<u8>),
 }
 
 impl Value {
-    /// `None` for `Null` and `Unset`.
+    /// The value's bytes, or `None` for `Null` and `Unset`.
     pub fn as_bytes(&self) -> Option<&[u8]> {
         if let Self::Bytes(bytes) = self { Some(bytes) } else { None }
     }

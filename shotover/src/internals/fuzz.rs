@@ -18,14 +18,14 @@ const MAX_BODY: usize = 2048;
 
 type Received = Vec<(Header, Result<Vec<u8>, Unreadable>)>;
 
-/// A v3 or v4 byte stream, with or without compression.
+/// Fuzzes a v3 or v4 byte stream, with or without compression.
 pub fn envelopes(data: &[u8]) {
     let [framing, read_size, wire @ ..] = data else { return };
     let compression = [None, Some(Compression::Lz4), Some(Compression::Snappy)][usize::from(framing % 3)];
     check_stream(Framing::after_startup(Version::V4, compression), wire, *read_size);
 }
 
-/// A v5 byte stream. A fuzzer cannot guess checksums, so most of it is wrapped in correct ones.
+/// Fuzzes a v5 byte stream. A fuzzer cannot guess checksums, so most of the input is wrapped in correct ones.
 pub fn segments(data: &[u8]) {
     let [lz4, read_size, rest @ ..] = data else { return };
     let (lz4, mut rest, mut wire) = (lz4 & 1 == 1, rest, Vec::new());
@@ -88,7 +88,7 @@ fn decode(framing: Framing, mut wire: &[u8], read_size: usize, flow: Flow) -> (R
     }
 }
 
-/// The body of any request.
+/// Fuzzes the body of any request.
 pub fn request_bodies(data: &[u8]) {
     let [version, flags, opcode, body @ ..] = data else { return };
     let version = Version::ALL[usize::from(version % 3)];
@@ -110,7 +110,7 @@ pub fn request_bodies(data: &[u8]) {
     assert!(again.read(header, &followed).is_ok() && again.entries == layout.entries && !again.skips_metadata());
 }
 
-/// Any reply from a node, read in every way that the proxy reads one.
+/// Fuzzes a node's reply, read in every way that the proxy reads one.
 pub fn results(data: &[u8]) {
     let [version, flags, opcode, body @ ..] = data else { return };
     let version = Version::ALL[usize::from(version % 3)];
@@ -125,7 +125,7 @@ pub fn results(data: &[u8]) {
     }
 }
 
-/// A statement: its outline, its key under every type, and its answer as a system table query.
+/// Fuzzes a statement: its outline, its key under every type, and its answer as a system table query.
 pub fn cql_text(data: &[u8]) {
     const TYPES: &str =
         "text tinyint smallint int bigint varint float double decimal uuid blob boolean timestamp date time inet";
@@ -157,7 +157,7 @@ pub fn cql_text(data: &[u8]) {
     }
 }
 
-/// Keeps the properties above true as the parsers change, between real runs of the fuzzer.
+/// Keeps the fuzz targets' properties true as the parsers change, between real runs of the fuzzer.
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

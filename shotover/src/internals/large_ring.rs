@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use super::fixtures::{self, DATA_CENTER, PARTITIONER};
 use shotover_ring::routing::{NodeRow, Replication, Ring};
 
-/// What the system tables of such a cluster say.
+/// What the system tables of a made-up cluster say.
 pub struct Description {
     node_rows: Vec<NodeRow>,
     keyspaces: BTreeMap<String, Replication>,
 }
 
 impl Description {
-    /// Three racks of one data center. The keyspaces go through ten kinds of replication.
+    /// Describes three racks of one data center. The keyspaces cycle through ten kinds of replication.
     pub fn new(nodes: usize, tokens_per_node: usize, keyspaces: usize) -> Self {
         Self { node_rows: fixtures::node_rows(nodes, tokens_per_node), keyspaces: fixtures::keyspaces(keyspaces) }
     }

@@ -55,7 +55,7 @@ pub fn all() -> Vec<(String, Step)> {
     steps
 }
 
-/// Words, so that it compresses about as well as text does.
+/// A body of `length` bytes, made of words so that it compresses about as well as text does.
 fn rows(length: usize) -> Vec<u8> {
     let (words, mut random) =
         (["kettle ", "copper ", "in stock ", "blue ", "1.5 litres "], fastrand::Rng::with_seed(0));

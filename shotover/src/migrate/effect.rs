@@ -38,8 +38,9 @@ pub(super) fn of(request: &Request, verdict: &Response, asked_at: i64) -> Result
     Ok(Some(effect))
 }
 
-/// As early as the order of effects allows, so that whatever the client writes next is later. That order is the
-/// order of the leader's answers: Paxos often applies a waiting write after one that arrived behind it.
+/// The write time for the follower's copy of a conditional write: as early as it can be, so that whatever the client
+/// writes next is later. Times rise in the order of the leader's answers, because Paxos often applies a waiting write
+/// after one that arrived behind it.
 fn timestamp(asked_at: i64) -> i64 {
     static LAST: AtomicI64 = AtomicI64::new(0);
     let now = unique_micros();
@@ -64,7 +65,7 @@ fn remove_conditions(statement: &mut DraftStatement) {
         unused.push(first_marker..cursor.markers());
     }
     statement.text = kept + &text[copied..];
-    // A node passes over names that no marker has.
+    // Values bound by name can stay: a node ignores names that no marker has.
     if statement.names.is_empty() {
         let (mut unused, mut positions) = (unused.into_iter().flatten().peekable(), 0..);
         statement.values.retain(|_| positions.next().and_then(|position| unused.next_if_eq(&position)).is_none());

@@ -13,7 +13,7 @@ const UNPREPARED: i32 = 0x2500;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Outcome {
     Took,
-    /// None of it ran.
+    /// No part of the request ran.
     Refused,
     Unknown,
 }
@@ -28,8 +28,8 @@ impl Outcome {
     }
 }
 
-/// For a request that one side may have run. Of a write, an error that some driver retries becomes a
-/// write timeout, which none does.
+/// Turns an error that some driver retries into a write timeout, which none does, if the request is a write. Call it
+/// when one side may have run the request.
 pub(super) fn without_inviting_a_resend(request: &Request, response: Response) -> Response {
     match response.error() {
         Some((SERVER_ERROR | UNAVAILABLE..=TRUNCATE_ERROR | READ_TIMEOUT | UNPREPARED, message))

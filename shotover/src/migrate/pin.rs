@@ -27,7 +27,7 @@ enum Function {
 struct FunctionCall {
     function: Function,
     span: Range<usize>,
-    /// Where Cassandra allows no marker.
+    /// Whether the call is inside a collection literal, where Cassandra allows no marker.
     is_in_collection: bool,
 }
 
@@ -53,7 +53,7 @@ pub(super) fn to_this_moment(request: &mut Request) -> Result<(), Error> {
     })
 }
 
-/// Microseconds since 1970. They rise with each call, so that writes keep the order that they came in.
+/// Microseconds since 1970. The result rises with each call, so that writes keep the order that they came in.
 pub(super) fn unique_micros() -> i64 {
     static LAST: AtomicI64 = AtomicI64::new(0);
     let mut micros = 0;
@@ -64,8 +64,8 @@ pub(super) fn unique_micros() -> i64 {
     micros
 }
 
-/// A clock that is set back by more than a moment was wrong before. Staying ahead of it would make each write
-/// hide the later ones of every other writer.
+/// Stays ahead of `last`, unless the clock was set back by more than `MAX_MICROS_AHEAD`. The clock was then wrong
+/// before, and staying ahead would make each write hide the later ones of every other writer.
 fn next_micros(last: i64, now: i64) -> i64 {
     if (now..now + MAX_MICROS_AHEAD).contains(&last) { last + 1 } else { now }
 }
@@ -92,7 +92,7 @@ impl Function {
         }
     }
 
-    /// As a literal, and as a bound value.
+    /// The function's value now, both as a literal and as a bound value.
     fn evaluate(self) -> (String, Value) {
         let micros = unique_micros();
         let uuid = |uuid: Uuid| (uuid.to_string(), uuid.as_bytes().to_vec().into());
@@ -113,7 +113,7 @@ impl Function {
 fn timeuuid(micros: i64) -> Uuid {
     /// From 1582 to 1970, in tenths of a microsecond.
     const EPOCH: u64 = 0x01B2_1DD2_1381_4000;
-    // Random, so that neither two proxies nor a clock that is set back make the same value twice.
+    // The node and clock sequence are random, so that neither two proxies nor a clock set back repeat a value.
     let [high, low, a, b, c, d, e, f] = fastrand::u64(..).to_be_bytes();
     let (ticks, node) = (EPOCH + micros as u64 * 10, [a | 1, b, c, d, e, f]);
     uuid::Builder::from_gregorian_timestamp(ticks, u16::from_be_bytes([high, low]), &node).into_uuid()
@@ -154,7 +154,7 @@ fn replace(text: &str, calls: &[FunctionCall], term: impl Fn(usize, &FunctionCal
     (out + &text[copied..], starts)
 }
 
-/// The text is the same for every execution, so the statement stays prepared.
+/// Replaces each call with a marker and binds its value. Every execution gets the same text, so it stays prepared.
 fn bind(statement: &mut DraftStatement, calls: &[FunctionCall]) {
     let is_by_name = !statement.names.is_empty();
     let name = |number| format!("shotover_pinned_{number}");

@@ -1,6 +1,6 @@
 //! The requests that the follower has yet to answer and no client waits for, and the count of lost writes.
 //!
-//! It is bounded in bytes. What does not fit is dropped, reads first: they may only fill half of it.
+//! The queue is bounded in bytes. What does not fit is dropped, reads first: they may only fill half of it.
 
 use super::outcome::Outcome;
 use super::route::SideRoute;
@@ -18,16 +18,16 @@ use tokio::task::coop::unconstrained;
 use tokio::time::Instant;
 use tracing::warn;
 
-/// The futures that wait for one request.
+/// The bytes charged to each queued request for the futures that wait on it.
 const OVERHEAD: usize = 2048;
 const FINISH_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Counts the queued writes of all the server's Tees, also of those that a reload has replaced.
+/// Counts the queued writes of all the server's Tees, including Tees that a reload has replaced.
 #[derive(Clone, Default)]
 pub(crate) struct UnfinishedWrites(Arc<AtomicUsize>);
 
 impl UnfinishedWrites {
-    /// For a server that is about to stop: gives the writes some time, and reports those left.
+    /// Waits up to `FINISH_TIMEOUT` for the queued writes before the server stops, and logs how many are left.
     pub async fn finish(&self) {
         let began = Instant::now();
         while let count @ 1.. = self.0.load(Relaxed) {
@@ -42,9 +42,9 @@ impl UnfinishedWrites {
 #[derive(Clone, Copy)]
 pub(super) enum Loss {
     QueueFull,
-    /// One side may have run it, and the other answered with an error.
+    /// One side may have run the write, and the other answered with an error.
     Failed,
-    /// The side that is asked first may have run it, but did not say so.
+    /// The leader may have run the write, but did not confirm it.
     Unconfirmed,
 }
 
@@ -53,11 +53,11 @@ pub(super) struct MirrorQueue {
     limit: usize,
     bytes: AtomicUsize,
     unfinished_writes: UnfinishedWrites,
-    /// Fair, and held alone by DDL and TRUNCATE, so that no write overtakes the table that it needs.
+    /// A fair lock, which DDL and TRUNCATE hold exclusively so that no write overtakes the table that it needs.
     order: RwLock<()>,
     queued: Gauge,
     dropped: Counter,
-    /// By [`Loss`].
+    /// Indexed by [`Loss`].
     lost_writes: [Counter; 3],
 }
 
@@ -108,7 +108,7 @@ impl MirrorQueue {
         });
     }
 
-    /// Tokio's budget could otherwise put off taking a place in the line.
+    /// Sends `request` in its turn. Locking is `unconstrained`, or Tokio's budget could let a later request go first.
     async fn in_turn(&self, request: &Request, follower: &SideRoute) -> Response {
         let goes_alone = request.may_write() && matches!(request.kind(), Kind::SchemaChange | Kind::Truncate);
         let _turn = match goes_alone {
@@ -118,7 +118,7 @@ impl MirrorQueue {
         follower.follow(request.clone()).await
     }
 
-    /// Counts `request` if it is a write.
+    /// Counts and logs `request` as lost, if it is a write.
     pub fn note_loss(&self, request: &Request, loss: Loss, cause: &dyn Debug) {
         if request.may_write() {
             self.lost_writes[loss as usize].increment();

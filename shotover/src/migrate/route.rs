@@ -35,7 +35,8 @@ impl SideRoute {
         self.chain.answer(request).await
     }
 
-    /// A driver waits for the regular chain's nodes to agree on a new schema. For the others, this does.
+    /// Answers `request`, and after a schema change waits for this side's nodes to agree. A driver waits only for the
+    /// regular chain's nodes.
     pub async fn follow(&self, request: Request) -> Response {
         let changes_schema = request.kind() == Kind::SchemaChange && !request.is_prepare();
         let poll =

@@ -23,7 +23,7 @@ pub(crate) enum Side {
     Tee,
 }
 
-/// Its copies are one switch, whose port stays open until the last is dropped.
+/// Says which side of a Tee leads. Clones share one setting, and its port stays open until the last is dropped.
 #[derive(Clone)]
 pub(crate) struct Switch {
     configured: Side,
@@ -32,7 +32,7 @@ pub(crate) struct Switch {
 }
 
 impl Switch {
-    /// One that stays as the file sets it.
+    /// A switch with no port, which stays as the file sets it.
     pub fn fixed(configured: Side) -> Self {
         Self { configured, tee_leads: Arc::new(AtomicBool::new(configured == Side::Tee)), served: None }
     }
@@ -69,7 +69,7 @@ fn routes(tee_leads: Arc<AtomicBool>, label: Arc<str>) -> Router {
     let read = move || async move { NAMES[usize::from(current.load(Relaxed))] };
     let set = move |body: String| async move {
         let Some(side) = NAMES.iter().position(|name| *name == body.trim()) else {
-            // Scripts written for Shotover expect this status.
+            // Scripts written for the original Shotover expect a 500 here, not a 400.
             return (StatusCode::INTERNAL_SERVER_ERROR, "The body must be regular-chain or tee-chain");
         };
         tee_leads.store(side == 1, Relaxed);

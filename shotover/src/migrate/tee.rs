@@ -1,9 +1,9 @@
 //! Tee: sends requests down a second chain too, so that two clusters come to hold the same data.
 //!
-//! The *leader* is the side that the result source names, and the *follower* the other. A write is first
-//! made to mean the same on both (`pin`). Under `Ignore` the follower gets it from a bounded queue
-//! (`backlog`) once the leader has; otherwise both are awaited and their answers compared (`outcome`).
-//! A conditional write is the leader's alone to judge (`effect`).
+//! The *leader* is the side that the result source names, and the *follower* the other. A write is first made to mean
+//! the same on both (`pin`). Under `Ignore` the follower gets it from a bounded queue (`queue`) once the leader has
+//! answered; otherwise both are awaited and their answers compared (`outcome`). Only the leader judges a conditional
+//! write (`effect`).
 
 use super::outcome::{self, Outcome};
 use super::queue::{Loss, MirrorQueue, UnfinishedWrites};
@@ -28,7 +28,7 @@ pub(crate) struct TeeSettings<'a> {
     /// Names the Tee in metrics and in the log.
     pub label: &'a str,
     pub mirror: ChainFactory,
-    /// `None` under `Ignore`.
+    /// What to do when the two sides answer differently. `None` under `Ignore`.
     pub on_mismatch: Option<OnMismatch<ChainFactory>>,
     pub writes_only: bool,
     pub login: Option<Login>,
@@ -69,7 +69,7 @@ impl TeeSettings<'_> {
 /// What all workers share.
 struct Shared {
     writes_only: bool,
-    /// The mirror's own. It may do more than the client's, so it only repeats what the regular chain has accepted.
+    /// The mirror's own login. It may have more rights than the client, so it only repeats what the regular chain took.
     login: Option<Login>,
     switch: Switch,
     queue: Arc<MirrorQueue>,
@@ -87,7 +87,7 @@ pub(crate) enum OnMismatch<Chain> {
 struct Tee {
     shared: Arc<Shared>,
     mirror: SideRoute,
-    /// `None` under `Ignore`.
+    /// What to do when the two sides answer differently. `None` under `Ignore`.
     on_mismatch: Option<OnMismatch<ChainTail>>,
 }
 
@@ -100,7 +100,7 @@ impl Stage for Tee {
             Kind::Select if request.keyspace().as_deref() == Some("system") => {
                 self.shared.switch.leader() == Side::Tee && polls_for_agreement(request)
             }
-            // gocql holds a keyspace's data centers against those that it sees.
+            // gocql compares a keyspace's data centers with those of the nodes that it sees.
             Kind::Select if gocql::is_keyspace_query(request.text()) => false,
             _ => self.is_for_both(request) || self.shared.switch.leader() == Side::Tee,
         }
@@ -147,7 +147,7 @@ fn outliving_client(mut request: Request) -> Request {
 }
 
 impl Tee {
-    /// What a cluster says of itself is no other cluster's to repeat.
+    /// Whether both sides get `request`. Reads of a cluster's own metadata go to the leader alone.
     fn is_for_both(&self, request: &Request) -> bool {
         let is_own = |name: &str| SystemKeyspace::named(name).is_some_and(|it| it.is_never_mirrored);
         match request.kind() {

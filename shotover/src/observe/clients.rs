@@ -11,7 +11,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 const MAX_NAME_BYTES: usize = 96;
-/// With this many on a thread, groups that have no connection left may be dropped unread.
+/// Once a thread has this many groups, those with no connection left may be dropped before they are collected.
 const MAX_UNREAD: usize = 1024;
 
 /// What a client says of itself in STARTUP. Nothing vouches for it.
@@ -49,7 +49,7 @@ pub(crate) struct ClientLabel {
     pub introduction: DriverInfo,
 }
 
-/// A client's connections on one thread. Each of them holds it.
+/// The counts of one client's connections on one thread. Each of those connections holds the group.
 pub(super) struct Group {
     pub who: Arc<ClientLabel>,
     pub requests: Tally,
@@ -103,7 +103,7 @@ impl ClientGroups {
         groups.entry(who.clone()).or_insert_with(|| Listed { group: group(), collected: [0; 2] }).group.clone()
     }
 
-    /// Hands over what each client has done since the last call, once for each thread that serves it.
+    /// Passes `take` what each client has done since the last call, once for each thread that serves it.
     pub fn collect(&self, mut take: impl FnMut(&Arc<ClientLabel>, Activity)) {
         for groups in self.0.iter() {
             groups.lock().retain(|who, listed| {

@@ -7,7 +7,7 @@ const PER_DOUBLING: usize = 4;
 /// The buckets below 2 to this power, in microseconds, are of equal width.
 const FIRST_POWER: usize = 4;
 const LAST_POWER: usize = 27;
-/// The last is for everything longer.
+/// The last bucket holds every latency that is too long for the others.
 const BUCKETS: usize = (LAST_POWER - FIRST_POWER + 1) * PER_DOUBLING + 1;
 
 #[inline]
@@ -16,7 +16,7 @@ fn bucket_of(micros: u64) -> usize {
     ((power - FIRST_POWER) * PER_DOUBLING + (micros >> (power - 2)) as usize).min(BUCKETS - 1)
 }
 
-/// In seconds.
+/// The lower bound of `bucket`, in seconds.
 fn start_of(bucket: usize) -> f64 {
     let doublings = (bucket / PER_DOUBLING).saturating_sub(1);
     ((bucket - doublings * PER_DOUBLING) << (doublings + FIRST_POWER - 2)) as f64 / 1e6
@@ -27,7 +27,7 @@ fn nanos(took: Duration) -> u64 {
     took.as_secs().wrapping_mul(1_000_000_000).wrapping_add(took.subsec_nanos().into())
 }
 
-/// What one thread records.
+/// The latencies that one thread has recorded.
 #[derive(Debug)]
 pub(super) struct Buckets {
     counts: [Tally; BUCKETS],
@@ -49,7 +49,7 @@ impl Buckets {
     }
 }
 
-/// What a reader works with. Counts are fractions once they have faded.
+/// A copy of latency counts, to be summed and read. Counts are fractions once they have faded.
 #[derive(Debug, Clone)]
 pub(crate) struct Histogram {
     counts: [f64; BUCKETS],
@@ -91,7 +91,7 @@ impl Histogram {
         self.counts.iter().sum()
     }
 
-    /// In seconds. `None` if it is empty.
+    /// The latency at `quantile`, in seconds. `None` if the histogram is empty.
     pub fn quantile(&self, quantile: f64) -> Option<f64> {
         let (rank, mut below) = (quantile * self.count(), 0.0);
         for (bucket, &count) in self.counts.iter().enumerate() {

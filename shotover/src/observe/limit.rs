@@ -17,7 +17,7 @@ pub(crate) enum Limit {
     Streams,
 }
 
-/// In the order of the variants. All but the last are keys of the configuration.
+/// The label of each `Limit`, in the order of its variants. All but the last are keys of the configuration.
 const NAMES: [&str; 10] = [
     "connection_limit",
     "handshake_timeout",
@@ -37,7 +37,7 @@ static REFUSALS: LazyLock<[Counter; NAMES.len()]> = LazyLock::new(|| {
 });
 
 impl Limit {
-    /// So that each series starts at zero, and its first refusal shows as an increase.
+    /// Creates every series at zero, so that a limit's first refusal shows as an increase.
     pub fn register() {
         LazyLock::force(&REFUSALS);
     }

@@ -41,7 +41,7 @@ pub(crate) struct Options {
     pub show_partition_keys: bool,
 }
 
-/// At most `bytes` of text that came from outside.
+/// Cuts text that came from outside to at most `bytes`, at a character boundary.
 fn shortened(text: &str, bytes: usize) -> &str {
     &text[..text.floor_char_boundary(bytes)]
 }

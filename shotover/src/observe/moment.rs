@@ -7,7 +7,7 @@ thread_local! {
     static READ_AT: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
-/// While this lives, requests that this thread answers count as answered at its time.
+/// While this guard lives, requests that the thread answers count as answered at the instant it was given.
 #[must_use]
 pub(crate) struct SharedNow(());
 

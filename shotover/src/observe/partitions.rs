@@ -13,14 +13,14 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 const SLOTS: usize = 64;
-/// Per thread and period. Further ones go unseen until the next.
+/// How many tables a thread tracks in one period. Further tables go unseen until the next.
 const MAX_TABLES: usize = 128;
 const MAX_KEY_BYTES: usize = 256;
 
 #[derive(Default)]
 pub(crate) struct PartitionSamples {
     keeps_keys: AtomicBool,
-    /// By a hash of the keyspace and the table.
+    /// Each table's sketch, by a hash of the keyspace and the table.
     tables: PerThread<Mutex<HashMap<u64, Sketch>>>,
 }
 
@@ -34,9 +34,9 @@ pub(crate) struct Sketch {
 
 pub(crate) struct Slot {
     pub token: i64,
-    /// Empty unless keys are kept.
+    /// The partition key. It is empty if keys are not kept, or it is longer than `MAX_KEY_BYTES`.
     pub key: SmallVec<[u8; 24]>,
-    /// Since it took the slot, so never more than it really had.
+    /// Requests since the partition took the slot, so never more than it really had.
     pub requests: u64,
     inherited: u64,
 }
@@ -77,7 +77,7 @@ impl PartitionSamples {
         }
     }
 
-    /// Hands over each thread's sketches, and empties them.
+    /// Passes `take` each thread's sketches, and empties them.
     pub fn collect(&self, mut take: impl FnMut(&Sketch)) {
         for tables in self.tables.iter() {
             let mut tables = tables.lock();

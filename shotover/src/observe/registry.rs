@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-/// Of one name. Further ones are counted together, with every label set to `other`.
+/// How many series one name may have. Further ones are counted together, with every label set to `other`.
 const MAX_SERIES: usize = 1000;
 const MAX_LABEL_BYTES: usize = 200;
 
@@ -119,7 +119,7 @@ impl<T: Clone + Default> Registry<T> {
         series.entry(labels).or_default().clone()
     }
 
-    /// Shows `visit` the name, help text and labels of each series.
+    /// Calls `visit` with the name, help text, labels and value of each series.
     pub fn each(&self, mut visit: impl FnMut(&str, &str, &[(&str, &str)], &T)) {
         let families = self.0.lock().clone();
         for (name, family) in &families {

@@ -1,9 +1,9 @@
-//! Picks the requests that are looked at closely.
+//! Picks the requests whose statement and partition are recorded.
 //!
-//! Requests are sorted into strata by something cheap that goes with their statement. In each period,
-//! of about a second, a thread takes the first 1,024 of a stratum. After that it halves the odds whenever
-//! the count doubles, and a request that is taken stands for those that were not. So low rates are
-//! exact, even beside a busy statement, and a million requests cost about 6,000 close looks.
+//! Requests are sorted into strata by something cheap that goes with their statement. In each period, of about a
+//! second, a thread takes the first 1,024 of a stratum. After that it takes half as many whenever the count doubles,
+//! and a request that is taken stands for those that were not. So low rates are exact, even beside a busy statement,
+//! and about 6,000 of a million requests are sampled.
 
 use super::tally::{PerThread, Tally};
 
@@ -14,7 +14,7 @@ const GOLDEN: u64 = 0x9E37_79B9_7F4A_7C15;
 
 #[derive(Clone, Copy)]
 pub(super) enum Stratum {
-    /// Statements with different numbers seldom share one.
+    /// Holds a statement's `likeness`. Different ones seldom share a stratum.
     Statement(usize),
     Partition(usize),
     Sending,
@@ -32,7 +32,7 @@ impl Default for Seen {
 pub(crate) struct Sampler(PerThread<Seen>);
 
 impl Sampler {
-    /// How many requests this one stands for, if it is taken.
+    /// How many requests the current one stands for, or `None` if it is not sampled.
     #[inline]
     pub(super) fn take(&self, stratum: Stratum) -> Option<u64> {
         let spread = |number: usize| ((number as u64).wrapping_mul(GOLDEN) >> (64 - STRATA.ilog2())) as usize;
@@ -46,7 +46,7 @@ impl Sampler {
         weight(before)
     }
 
-    /// A thread's next write may undo this. It then samples more thinly for a period, with the right weights.
+    /// Resets the counts. A thread that races with this samples more thinly for a period, with the right weights.
     pub fn begin_period(&self) {
         self.0.iter().flat_map(|seen| &seen.0).for_each(|count| count.set(0));
     }

@@ -19,7 +19,7 @@ pub(crate) struct Samples {
 }
 
 impl Samples {
-    /// May be called again while the proxy runs.
+    /// Applies the `observability` options, at the start or on a reload.
     pub fn configure(&self, options: Options) {
         self.slow_log.set_threshold(options.slow_request_ms.map(|it| Duration::from_millis(it.get())));
         self.partitions.keep_keys(options.show_partition_keys);

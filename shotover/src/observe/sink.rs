@@ -98,7 +98,7 @@ impl SinkMeter {
     }
 }
 
-/// All that is sent to one address.
+/// The counts and latencies of one node, summed over every sink that uses its address.
 pub(crate) struct NodeMeter {
     pub(super) address: Address,
     cells: PerThread<NodeCells>,

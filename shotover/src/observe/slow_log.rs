@@ -59,7 +59,7 @@ struct Allowance {
 }
 
 impl Allowance {
-    /// If a line may be logged: how many were left out before it.
+    /// `None` if no more lines may be logged this second. Otherwise, how many were left out since the last line.
     fn take(&mut self, now: Instant) -> Option<u64> {
         if self.since.is_none_or(|since| now.duration_since(since) >= Duration::from_secs(1)) {
             (self.since, self.used) = (Some(now), 0);

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
 
-/// A request this slow or this large is never left out of the sample. Nor is one that failed.
+/// A request is always sampled if it is this slow, is as large as `NOTABLY_LARGE`, or failed.
 const NOTABLY_SLOW: Duration = Duration::from_millis(100);
 const NOTABLY_LARGE: usize = 256 << 10;
 
@@ -40,7 +40,7 @@ struct Cells {
     reply_bytes: Tally,
     /// Errors that came out of the chain.
     failures: Tally,
-    /// Those, and the source's own refusals.
+    /// Errors sent to clients, by code: those from the chain, and the source's own refusals.
     errors: [Tally; ErrorCode::NAMES.len()],
 }
 
@@ -63,7 +63,7 @@ impl SourceMeter {
         }
     }
 
-    /// From reading the last byte of a request to reading its reply.
+    /// The time from reading the last byte of a request to reading its reply.
     pub fn latency(&self) -> Histogram {
         Histogram::of(self.cells.iter().map(|cells| &cells.latency))
     }
@@ -80,7 +80,7 @@ impl SourceMeter {
         self.cells.sum(|cells| &cells.failures)
     }
 
-    /// By the name of their code.
+    /// The errors sent to clients, by the name of their code.
     pub fn errors(&self) -> impl Iterator<Item = (&'static str, u64)> {
         ErrorCode::NAMES.iter().enumerate().map(|(index, (_, name))| (*name, self.cells.sum(|it| &it.errors[index])))
     }
@@ -90,7 +90,7 @@ impl SourceMeter {
 pub(crate) struct ClientMeter {
     source: Arc<SourceMeter>,
     ip: IpAddr,
-    /// Until it is ready. After that its group has it.
+    /// What the client said in STARTUP. It moves to `group` once the connection is ready.
     introduction: RefCell<Option<Box<DriverInfo>>>,
     group: OnceCell<Arc<Group>>,
 }
@@ -108,13 +108,13 @@ impl ClientMeter {
         self.introduction.replace(Some(introduction.into()));
     }
 
-    /// What to give `started` in a process that takes the connection over.
+    /// What the client said in STARTUP, for the new process to give `started` after an upgrade.
     pub fn introduction(&self) -> DriverInfo {
         let in_group = self.group.get().map(|group| &group.who.introduction);
         in_group.or(self.introduction.borrow().as_deref()).cloned().unwrap_or_default()
     }
 
-    /// Puts it on the status page.
+    /// Puts the connection on the status page.
     pub fn ready(&self, identity: &SessionIdentity) {
         self.group(identity);
     }
@@ -128,7 +128,7 @@ impl ClientMeter {
         })
     }
 
-    /// For a reply that the source made itself, before any chain.
+    /// Counts a reply that the source made itself, before any chain, if it is an error.
     pub fn answered_at_source(&self, reply: &Reply) {
         if let Some(error) = reply.as_error() {
             self.source.cells.own().errors[error.code.index()].add(1);

@@ -11,7 +11,8 @@ use shotover_cql::text::{Fingerprint, without_values};
 use std::sync::Arc;
 use std::time::Duration;
 
-/// Per thread and period. Further ones count as unlisted, but a notable request takes the cheapest one's place.
+/// How many statements a thread lists in one period. Further ones count as unlisted, except that a notable request
+/// replaces the statement that has taken the least time.
 const MAX_STATEMENTS: usize = 256;
 const MAX_SENDERS: usize = 8;
 
@@ -20,7 +21,7 @@ pub(super) struct Sample<'a> {
     pub took: Duration,
     pub bytes: usize,
     pub error: Option<ErrorCode>,
-    /// How many requests it stands for.
+    /// How many requests the sample stands for.
     pub weight: u64,
     pub is_notable: bool,
 }
@@ -36,9 +37,9 @@ pub(crate) struct Usage {
     pub latency: Histogram,
     pub errors: f64,
     pub last_error: Option<ErrorCode>,
-    /// Of requests and replies.
+    /// The bytes of requests and replies together.
     pub bytes: f64,
-    /// Those who send it most, with their requests.
+    /// The clients that send the statement most, each with its count of requests.
     pub senders: Vec<(Arc<ClientLabel>, f64)>,
 }
 
@@ -73,7 +74,7 @@ impl Usage {
         } else if self.senders.len() < MAX_SENDERS {
             self.senders.push((who.clone(), requests));
         } else if let Some(least) = self.senders.iter_mut().min_by(|a, b| a.1.total_cmp(&b.1)) {
-            // Newcomers wear the least one down, so a frequent sender gets in however late it comes.
+            // New senders wear the smallest count down, so a frequent sender gets in however late it comes.
             *least = if requests > least.1 { (who.clone(), requests) } else { (least.0.clone(), least.1 - requests) };
         }
     }
@@ -91,7 +92,7 @@ struct Period {
     unlisted: Usage,
 }
 
-/// Each lock is its thread's own, but for a moment in each period.
+/// Each thread's samples. A thread's lock is contended only by `collect`, once in each period.
 #[derive(Default)]
 pub(crate) struct StatementSamples(PerThread<Mutex<Period>>);
 
@@ -124,7 +125,7 @@ impl StatementSamples {
         entry.1.record(sample);
     }
 
-    /// Hands over what was sampled since the last call. Requests of no listed statement come with `None`.
+    /// Passes `take` what was sampled since the last call. Requests of no listed statement come with `None`.
     pub fn collect(&self, mut take: impl FnMut(Option<(Fingerprint, &Arc<Description>)>, &Usage)) {
         for period in self.0.iter() {
             let Period { listed, unlisted } = &mut *period.lock();

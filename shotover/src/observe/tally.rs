@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use thread_local::ThreadLocal;
 
-/// With only one writer, a load and a store will do. They cost a fraction of an atomic addition.
+/// A count that only one thread may write, so a load and a store will do. They cost a fraction of an atomic addition.
 #[derive(Debug, Default)]
 pub(super) struct Tally(AtomicU64);
 
@@ -25,7 +25,7 @@ impl Tally {
     }
 }
 
-/// A `T` for each thread that asks for one. It outlives the thread.
+/// A `T` for each thread that asks for one. Each value outlives its thread.
 #[derive(Debug, Default)]
 pub(super) struct PerThread<T: Send>(ThreadLocal<OwnCacheLine<T>>);
 

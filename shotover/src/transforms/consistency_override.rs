@@ -7,7 +7,7 @@ const DATA_KINDS: [Kind; 5] = [Kind::Select, Kind::Insert, Kind::Update, Kind::D
 
 #[derive(Deserialize)]
 pub(crate) struct ConsistencyOverride {
-    /// The first that matches decides.
+    /// The first rule that matches decides.
     rules: Vec<Rule>,
 }
 

@@ -27,7 +27,7 @@ impl Transform for DebugPrinter {
 
 #[derive(Deserialize)]
 pub(crate) enum DebugReturner {
-    /// Shotover's fixed reply. Here it is one row with one text column.
+    /// A fixed reply, under the original Shotover's key. It is sent as one row with one text column.
     #[serde(rename = "Valkey", alias = "Redis")]
     Text(String),
     Fail,

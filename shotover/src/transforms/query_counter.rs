@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 const METRIC: &str = "shotover_query_count";
 const HELP: &str = "Statements that passed a QueryCounter.";
 
-/// The label's values are these alone, whatever clients send.
+/// The only values of the `query` label, whatever clients send.
 #[rustfmt::skip]
 const LABELS: [&str; 42] = [
     "SELECT", "INSERT", "UPDATE", "DELETE", "TRUNCATE", "USE", "DESCRIBE", "UNRECOGNIZED CQL",
@@ -26,7 +26,7 @@ pub(crate) struct Keys {
 
 pub(crate) struct QueryCounter {
     name: String,
-    /// One for each label. A series appears when it is first counted.
+    /// A counter for each of `LABELS`. A series appears when it is first counted.
     counters: [OnceLock<Counter>; LABELS.len()],
 }
 
@@ -40,7 +40,7 @@ impl Transform for QueryCounter {
         Ok(Self { name, counters: [const { OnceLock::new() }; LABELS.len()] })
     }
 
-    /// It only looks, so it has no need of a call.
+    /// Counts the request and declines it, which is cheaper than a call.
     fn wants(&self, request: &Request) -> bool {
         match request.kind() {
             _ if request.is_prepare() => {}

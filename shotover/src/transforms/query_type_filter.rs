@@ -17,7 +17,7 @@ enum Class {
     /// CQL that the proxy does not recognise.
     ReadWrite,
     SchemaChange,
-    /// Nothing, in Cassandra.
+    /// Accepted in files written for the original Shotover. No Cassandra request is of this class.
     PubSubMessage,
 }
 

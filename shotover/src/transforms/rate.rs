@@ -32,7 +32,7 @@ impl Rate {
         }
     }
 
-    /// Takes all of `requests`, or none.
+    /// Whether the rate has room for all of `requests`. If not, none of them is charged.
     #[inline]
     pub fn admits(&self, requests: NonZeroU32) -> bool {
         matches!(self.limiter.check_n(requests), Ok(Ok(())))

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-/// Beyond these bounds a returned buffer is freed.
+/// A released buffer is freed if a thread's spares would exceed this, or it is larger than `MAX_BYTES_PER_SPARE`.
 const MAX_SPARE_BYTES: usize = 8 << 20;
 const MAX_BYTES_PER_SPARE: usize = 1 << 20;
 

@@ -2,10 +2,10 @@
 
 use super::wire::{Malformed, Reader};
 
-/// Below this, compressing costs more than it saves. Every driver accepts a mix.
+/// Compressing fewer bytes than this costs more than it saves. Every driver accepts some messages uncompressed.
 pub(super) const SMALLEST_COMPRESSED: usize = 512;
 
-/// Neither format can expand more than this, so a block that claims to is corrupt.
+/// Neither LZ4 nor Snappy can expand by more than this factor, so a block that claims to is corrupt.
 const HIGHEST_RATIO: usize = 256;
 
 const CORRUPT: Malformed = Malformed("the body cannot be decompressed");

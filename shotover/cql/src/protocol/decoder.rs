@@ -9,7 +9,7 @@ use super::envelope::{Framing, FramingError, Header, flags};
 use super::segment::{self, SegmentHeader};
 use super::wire::Malformed;
 
-/// A decompressed body, or why it was passed over. Either way the next envelope can be read.
+/// A decompressed body, or why it was skipped. Either way the next envelope can be read.
 pub type Body<'a> = Result<&'a [u8], Unreadable>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -23,7 +23,7 @@ pub enum Unreadable {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Flow {
     Continue,
-    /// Keep what follows for the next `feed`, which may bring no new bytes.
+    /// Stop after this envelope. The remaining bytes are kept for the next `feed`, whose input may be empty.
     Pause,
 }
 
@@ -34,7 +34,7 @@ pub struct Decoder {
     envelopes: Envelopes,
 }
 
-/// What a decoder holds, for another with the same framing to carry on from.
+/// The bytes that a decoder has not yet handled. After an upgrade, a decoder with the same framing resumes from them.
 #[derive(serde::Serialize, serde::Deserialize)]
 pub struct UnhandledInput {
     #[serde(with = "crate::as_base64")]
@@ -56,7 +56,7 @@ impl Decoder {
         Self { framing: Framing::Bare, segments: Remainder::default(), envelopes }
     }
 
-    /// It may change once, when paused after the last bare envelope.
+    /// The framing may change only once, while the decoder is paused after the last bare envelope.
     #[inline]
     pub fn set_framing(&mut self, framing: Framing) {
         if let (Framing::Bare, Framing::Segments { .. }) = (self.framing, framing) {
@@ -85,7 +85,7 @@ impl Decoder {
         self.envelopes.to_skip = backlog.to_skip;
     }
 
-    /// For a sender that has stalled: a few bytes of its may be sitting in a large reused buffer.
+    /// Frees spare capacity. A stalled sender's few bytes may be holding a large reused buffer.
     pub fn shrink(&mut self) {
         for remainder in [&mut self.segments, &mut self.envelopes.remainder] {
             if !remainder.0.is_empty() {
@@ -151,7 +151,7 @@ impl Decoder {
 struct Envelopes {
     remainder: Remainder,
     max_body: usize,
-    /// What is still to come of a refused body.
+    /// How many bytes of a refused body are still to come.
     to_skip: usize,
 }
 
@@ -185,7 +185,7 @@ impl Envelopes {
                 Some(compression) if header.flags & flags::COMPRESSED != 0 => {
                     decompress(compression, body, *max_body, &mut scratch)
                 }
-                // A node, too, ignores the flag where no compression applies to bodies.
+                // Cassandra also ignores the flag on a connection that does not compress bodies.
                 _ => Ok(body),
             };
             let flow = handle(Header { flags: header.flags & !flags::COMPRESSED, ..header }, body);
@@ -211,7 +211,7 @@ fn decompress<'a>(compression: Compression, body: &[u8], max_body: usize, scratc
 /// What a parser made of the bytes that it was shown.
 enum Step {
     Took(usize, Flow),
-    /// It must be shown this many to make progress.
+    /// The parser needs this many bytes in all to make progress.
     Needs(usize),
 }
 

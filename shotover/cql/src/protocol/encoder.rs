@@ -6,10 +6,10 @@ use super::envelope::{Framing, Header, flags};
 use super::segment::{self, MAX_PAYLOAD};
 use std::collections::VecDeque;
 
-/// A backlog is kept in chunks of about this size, so that it is never moved and is freed as it drains.
+/// Unsent bytes are kept in chunks of about this size, so that they are never moved and are freed as they drain.
 const CHUNK: usize = 256 << 10;
 
-/// Unbounded in itself: its owner watches `unsent` and decides when to stop.
+/// One socket's unsent bytes. There is no bound here: the owner must watch `unsent` and stop pushing.
 #[derive(Debug, Default)]
 pub struct Encoder {
     framing: Framing,
@@ -24,7 +24,7 @@ pub struct Encoder {
 }
 
 impl Encoder {
-    /// Applies to envelopes pushed from now on.
+    /// The new framing applies only to envelopes pushed from now on.
     pub fn set_framing(&mut self, framing: Framing) {
         self.end_segment();
         self.framing = framing;
@@ -42,7 +42,7 @@ impl Encoder {
         }
     }
 
-    /// Bytes that are sent as they are, whatever the framing.
+    /// Queues bytes to be sent as they are, whatever the framing.
     pub fn push_raw(&mut self, bytes: &[u8]) {
         self.end_segment();
         if !bytes.is_empty() {

@@ -19,13 +19,13 @@ impl Version {
 }
 
 impl fmt::Display for Version {
-    /// As Cassandra spells it in SUPPORTED and in errors.
+    /// Writes the version as Cassandra does in SUPPORTED and in errors: `4/v4`.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{0}/v{0}", *self as u8)
     }
 }
 
-/// Not an enum, because an envelope with an unknown opcode must still be answered.
+/// A message's type. It is not an enum, because an envelope with an unknown opcode must still be answered.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Opcode(pub u8);
 
@@ -47,7 +47,7 @@ impl Opcode {
     pub const AUTH_RESPONSE: Self = Self(0x0F);
     pub const AUTH_SUCCESS: Self = Self(0x10);
 
-    /// The only requests that may go down a shared connection.
+    /// Whether this is a QUERY, PREPARE, EXECUTE or BATCH, the only requests that may use a shared connection.
     pub fn carries_statements(self) -> bool {
         matches!(self, Self::QUERY | Self::PREPARE | Self::EXECUTE | Self::BATCH)
     }
@@ -116,7 +116,7 @@ pub enum Framing {
     Bare,
     /// v3 and v4: each body may be compressed.
     Compressed(Compression),
-    /// v5.
+    /// v5: envelopes travel in checksummed segments, which may be compressed.
     Segments { lz4: bool },
 }
 

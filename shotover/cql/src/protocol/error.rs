@@ -15,7 +15,7 @@ pub struct ErrorCode(i32);
 
 impl ErrorCode {
     pub const SERVER: Self = Self(0x0000);
-    /// The Python driver closes its connection on this one: it is for clients that break the protocol.
+    /// Only for clients that break the protocol: the Python driver closes its connection on this code.
     pub const PROTOCOL: Self = Self(0x000A);
     pub const BAD_CREDENTIALS: Self = Self(0x0100);
     pub const UNAVAILABLE: Self = Self(0x1000);
@@ -28,8 +28,8 @@ impl ErrorCode {
     pub const UNPREPARED: Self = Self(0x2500);
 }
 
-/// What kind of write timed out. Applications act on it: of a conditional write, `Simple` would say that the
-/// condition held. BATCH_LOG is left out, because drivers answer it by sending the batch again.
+/// What kind of write timed out. Applications act on it: for a conditional write, `Simple` would say that the condition
+/// held. BATCH_LOG is left out, because drivers answer it by sending the batch again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum WriteType {
     Simple,
@@ -72,7 +72,7 @@ impl NodeError<'_> {
         }
     }
 
-    /// Whether the node judged a login wrong. It uses the same code when it cannot read the roles.
+    /// Whether the node found the credentials wrong. BAD_CREDENTIALS alone may mean that it could not read the roles.
     pub fn rejects_credentials(&self) -> bool {
         const UNDECIDED: [&str; 2] = ["Unable to perform authentication", "Error during authentication"];
         self.code == ErrorCode::BAD_CREDENTIALS && !UNDECIDED.iter().any(|text| self.message.contains(text))
@@ -86,7 +86,7 @@ impl fmt::Display for NodeError<'_> {
 }
 
 impl Reply<'_> {
-    /// `None` for any other opcode, and for an error that cannot be read.
+    /// The code and message of an ERROR. `None` for any other opcode, and for an error that cannot be read.
     #[inline]
     pub fn as_error(&self) -> Option<NodeError<'_>> {
         if self.opcode != Opcode::ERROR {
@@ -96,18 +96,18 @@ impl Reply<'_> {
         Some(NodeError { code: ErrorCode(reader.int().ok()?), message: reader.string().ok()? })
     }
 
-    /// Names a reply without anything that it quotes.
+    /// Names the opcode or the error code. An error's message is left out, since it may quote a value.
     pub fn summary(&self) -> String {
         let name = |error: NodeError| format!("error {:#06x} ({})", error.code.0, error.code.name());
         self.as_error().map_or_else(|| self.opcode.to_string(), name)
     }
 
-    /// Like `summary`, with an error's message. It is for answers to the proxy's own queries, which hold no values.
+    /// Names the opcode, or gives the error with its message. Only for the proxy's own queries, which hold no values.
     pub fn describe(&self) -> String {
         self.as_error().map_or_else(|| self.opcode.to_string(), |error| error.to_string())
     }
 
-    /// For the codes that have no further fields. The proxy says OVERLOADED only of what has not run.
+    /// An error whose code has no further fields. Use OVERLOADED only for a request that has not run.
     pub fn error(code: ErrorCode, message: impl fmt::Display) -> Self {
         Self { is_unrun: code == ErrorCode::OVERLOADED, ..Self::error_with(code, message, &[]) }
     }
@@ -126,14 +126,14 @@ impl Reply<'_> {
         Self::error_with(ErrorCode::UNAVAILABLE, message, &details).unrun()
     }
 
-    /// With no replica having answered, no driver retries it by default.
+    /// A read timeout that says no replica answered, which no driver retries by default.
     pub fn read_timeout(consistency: ConsistencyCode, message: impl fmt::Display) -> Self {
         let (received, required, data_present) = (0, 1, 0);
         let details = Writer::default().short(consistency.0).int(received).int(required).raw(&[data_present]).finish();
         Self::error_with(ErrorCode::READ_TIMEOUT, message, &details)
     }
 
-    /// For a write that may have run. A server error would not do: the Python driver resends on it.
+    /// The error for a write that may have run. A server error would not do: the Python driver resends on it.
     pub fn write_timeout(
         version: Version,
         consistency: ConsistencyCode,

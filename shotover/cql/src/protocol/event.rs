@@ -34,7 +34,7 @@ impl EventKind {
 pub struct Registrations([bool; 3]);
 
 impl Registrations {
-    /// These, and those that the body of a REGISTER names.
+    /// Adds the kinds of event that the body of a REGISTER names.
     pub fn with(mut self, register: &[u8]) -> Result<Self> {
         for name in Reader::new(register).string_list()? {
             self.0[EventKind::named(name)? as usize] = true;
@@ -55,7 +55,7 @@ pub fn register_body() -> Vec<u8> {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Event {
     pub kind: EventKind,
-    /// In the form of v4, which v5 shares.
+    /// The message as v4 and v5 encode it.
     body: Vec<u8>,
 }
 
@@ -66,7 +66,7 @@ impl Event {
         Ok(Self { kind: EventKind::named(reader.string()?)?, body })
     }
 
-    /// Of a table, or with none, of the keyspace itself.
+    /// A SCHEMA_CHANGE event for `table`, or for the keyspace itself if `table` is `None`.
     pub fn schema_change(change: &str, keyspace: &str, table: Option<&str>) -> Self {
         let mut body = Writer::default();
         body.string(EventKind::Schema.name()).string(change);
@@ -77,7 +77,7 @@ impl Event {
         Self { kind: EventKind::Schema, body: body.finish() }
     }
 
-    /// `kind` is `Topology` or `Status`.
+    /// An event about one node. `kind` must be `Topology` or `Status`.
     pub fn node_change(kind: EventKind, change: &str, node: SocketAddr) -> Self {
         let ip = match node.ip() {
             IpAddr::V4(ip) => ip.octets().to_vec(),
@@ -88,7 +88,7 @@ impl Event {
         Self { kind, body: body.finish() }
     }
 
-    /// The change and the node, unless it is about the schema.
+    /// The change, such as `UP`, and the node's address. `None` for a schema event.
     pub fn changed_node(&self) -> Option<(&str, SocketAddr)> {
         let mut reader = (self.kind != EventKind::Schema).then(|| Reader::new(&self.body))?;
         let (_kind, change, length) = (reader.string().ok()?, reader.string().ok()?, reader.byte().ok()?);
@@ -102,7 +102,7 @@ impl Event {
         self.schema_fields().is_some_and(|[change, ..]| change == Some("DROPPED"))
     }
 
-    /// The keyspace, and the table unless the change is to the keyspace or to something else in it.
+    /// The keyspace that a schema event is about, and the table if what changed is a table.
     pub fn changed_table(&self) -> Option<(&str, Option<&str>)> {
         let [_change, target, keyspace, name] = self.schema_fields()?;
         Some((keyspace?, name.filter(|_| target == Some("TABLE"))))
@@ -116,7 +116,7 @@ impl Event {
 
     pub fn to_reply(&self, version: Version) -> Reply<'_> {
         match self.keyspace_of_changed_function() {
-            // v3 has no such target, so a node reports a change of the keyspace.
+            // v3 has no events for functions or aggregates, so a node reports a change of the keyspace.
             Some(keyspace) if version == Version::V3 => {
                 Reply::new(Opcode::EVENT, Self::schema_change("UPDATED", keyspace, None).body)
             }

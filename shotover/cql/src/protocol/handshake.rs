@@ -29,7 +29,7 @@ impl Greeting {
         Ok(greeting)
     }
 
-    /// Options of the cluster's that the proxy does not implement are left out.
+    /// The answer to a client's OPTIONS. It leaves out the cluster's options that the proxy does not implement.
     pub fn supported(&self) -> Reply<'static> {
         let mut body = Writer::default();
         body.short(3);
@@ -88,7 +88,7 @@ pub fn startup_body() -> Vec<u8> {
         ("CQL_VERSION", "3.0.0"),
         ("DRIVER_NAME", "Shotover"),
         ("DRIVER_VERSION", env!("CARGO_PKG_VERSION")),
-        // Otherwise an overloaded node stops reading the socket, and stalls every client that shares it.
+        // Without this option an overloaded node stops reading the socket, and stalls every client that shares it.
         ("THROW_ON_OVERLOAD", "1"),
     ];
     let mut body = Writer::default();
@@ -103,7 +103,7 @@ pub fn version_refusal(number: u8, stream: i16, highest: Version) -> Vec<u8> {
     let reply = Reply::error(ErrorCode::PROTOCOL, message);
     let mut header = reply.header(highest, stream).to_bytes(reply.body.len()).to_vec();
     if let 1 | 2 = number {
-        // These can only read their own header, whose stream is one byte.
+        // v1 and v2 clients can only read their own header, whose stream is one byte.
         header[0] = 0x80 | number;
         header.remove(3);
     }

@@ -40,7 +40,7 @@ impl ConsistencyCode {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum BoundValue<'a> {
     Null,
-    /// It needs protocol v4 or later.
+    /// A marker left unbound, which needs protocol v4 or later.
     Unset,
     Bytes(&'a [u8]),
 }
@@ -68,7 +68,7 @@ pub(super) fn read_values<'a>(
     Ok(())
 }
 
-/// There must be no more than 65,535.
+/// Writes a count and then the values, of which there must be no more than 65,535.
 pub fn write_values(out: &mut Writer, values: &[NamedValue]) {
     out.short(values.len() as u16);
     for (name, value) in values {
@@ -127,14 +127,14 @@ impl<'a> Options<'a> {
 
 pub struct Parameters<'a> {
     pub consistency: ConsistencyCode,
-    /// Either all have names, or none has.
+    /// Either every value has a name, or none has.
     pub values: &'a [NamedValue<'a>],
     pub skips_metadata: bool,
     pub options: Options<'a>,
 }
 
 impl Parameters<'_> {
-    /// Every flag is derived from a field.
+    /// Writes the parameters, with flags derived from which fields are present.
     pub fn write(&self, out: &mut Writer, version: Version) {
         let Options { page_size, paging_state, serial_consistency, timestamp, keyspace, now_in_seconds } = self.options;
         let present = [

@@ -1,4 +1,4 @@
-//! How one proxy asks another whether it is staying.
+//! How a proxy asks a sibling whether it is serving or leaving.
 //!
 //! The question is an OPTIONS on an agreed stream, as the first thing on a connection. It needs no login
 //! and no TLS, and its answer holds nothing else. Any other CQL server gives an ordinary SUPPORTED.
@@ -15,9 +15,9 @@ const KEY: &str = "SHOTOVER_PRESENCE";
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Presence {
     Serving,
-    /// It is running, but should not be counted on: it has no cluster yet, or is about to leave.
+    /// The proxy is running, but should not be counted on: it has no cluster yet, or is about to leave.
     Unready,
-    /// Drivers should be told that it is gone.
+    /// The proxy is stopping, and drivers should be told that it is gone.
     Leaving,
 }
 

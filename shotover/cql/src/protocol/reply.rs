@@ -4,7 +4,7 @@ use super::envelope::{Header, Opcode, Version, flags};
 use super::wire::{Reader, Result};
 use std::borrow::Cow;
 
-/// Borrows a node's bytes on their way through, or owns those that the proxy made or kept.
+/// A response. It borrows a node's bytes on their way through, or owns those that the proxy made or kept.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Reply<'a> {
     pub flags: u8,
@@ -39,8 +39,8 @@ impl<'a> Reply<'a> {
         Header { version, is_response: true, flags: self.flags, stream, opcode: self.opcode }
     }
 
-    /// Reads from after the trace id, warnings and custom payload. They come in that order, which is
-    /// not the order of their flags.
+    /// A reader that starts after the trace id, warnings and custom payload. They come in that order, which is not the
+    /// order of their flags.
     #[inline]
     pub fn message(&self) -> Result<Reader<'_>> {
         let mut reader = Reader::new(&self.body);

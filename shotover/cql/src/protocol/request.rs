@@ -1,8 +1,8 @@
 //! Checks a QUERY, PREPARE, EXECUTE or BATCH body to its end, and notes where its fields lie.
 //!
-//! This is what makes a connection safe to share. Given a v5 body that is shorter than it claims, a node
-//! reads on into the next client's request; two that it cannot decode close the connection; and 4.1
-//! allocates whatever length a value declares.
+//! The check is what makes a connection safe to share. Given a v5 body that is shorter than it claims, a node reads on
+//! into the next client's request; two bodies that it cannot decode close the connection; and Cassandra 4.1 allocates
+//! whatever length a value declares.
 
 use super::envelope::{Header, Opcode, Version, flags};
 use super::parameters::{ConsistencyCode, NamedValue, Options, Parameters, flag, read_values};
@@ -12,7 +12,7 @@ use std::ops::Range;
 /// The one flag of a v5 PREPARE.
 const PREPARE_KEYSPACE: i32 = 0x01;
 
-/// One statement of a request. Only a BATCH has any number but one.
+/// One statement of a request. A BATCH has any number of them, and every other request has one.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Entry {
     /// The prepared id if `is_prepared`, else the CQL text.
@@ -28,7 +28,7 @@ impl Entry {
         Ok(Self { source, is_prepared, values_at: None, named_values: false })
     }
 
-    /// All of its values, in the order in which they were sent.
+    /// The statement's bound values, in the order in which they were sent.
     pub fn values<'a>(&self, body: &'a [u8], version: Version) -> Result<Vec<NamedValue<'a>>> {
         let mut values = Vec::new();
         if let Some(start) = self.values_at {
@@ -52,12 +52,12 @@ impl Entry {
     }
 }
 
-/// Offsets into a body, so that it can be kept beside one and reused.
+/// Where the fields of a request's body lie. It borrows nothing, so it can be kept beside the body and reused.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Layout {
     pub entries: Vec<Entry>,
     pub consistency: ConsistencyCode,
-    /// Only of a BATCH: 0 for logged, 1 for unlogged and 2 for counters.
+    /// 0 for a logged BATCH, 1 for an unlogged one and 2 for counters. It means nothing for other opcodes.
     pub batch_type: u8,
     flags: u32,
     /// Where the flags' low byte is.
@@ -116,7 +116,7 @@ impl Layout {
         (self.flags & flag::KEYSPACE != 0).then(|| read(self, body))?
     }
 
-    /// Only a v5 EXECUTE has one.
+    /// The id of the result metadata that the client holds. Only a v5 EXECUTE has one.
     pub fn result_metadata_id<'a>(&self, header: Header, body: &'a [u8]) -> Option<&'a [u8]> {
         let entry =
             self.entries.first().filter(|_| (header.opcode, header.version) == (Opcode::EXECUTE, Version::V5))?;
@@ -189,7 +189,7 @@ pub fn query_body(version: Version, text: &str) -> Vec<u8> {
     out.finish()
 }
 
-/// Only v5 can carry a `keyspace`.
+/// The body of a PREPARE. `keyspace` is left out before v5, which cannot carry it.
 pub fn prepare_body(version: Version, text: &str, keyspace: Option<&str>) -> Vec<u8> {
     let mut out = Writer::default();
     out.long_string(text);

@@ -19,7 +19,7 @@ const METADATA_CHANGED: i32 = 0x08;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Shape {
     pub column_count: usize,
-    /// Of the names and types, the same in every protocol version. `None` if the result left them out.
+    /// A hash of the column names and types, the same in every protocol version. `None` if the result left them out.
     pub digest: Option<u64>,
 }
 
@@ -28,7 +28,7 @@ pub struct PreparedResult {
     pub id: Vec<u8>,
     /// The markers that make up the partition key, in key order, with their names. v3 sends none.
     pub key_markers: Vec<(usize, String)>,
-    /// Of the markers' types. Releases name some markers differently.
+    /// A hash of the markers' types. Their names are left out, because Cassandra releases name some differently.
     pub markers_digest: Option<u64>,
     pub shape: Shape,
 }
@@ -47,7 +47,7 @@ impl Reply<'_> {
         self.result_of_kind(SET_KEYSPACE).ok()?.string().ok()
     }
 
-    /// `None` if this is not rows.
+    /// The shape of a Rows result, or `None` for any other reply.
     #[inline]
     pub fn rows_shape(&self) -> Option<Shape> {
         read_shape(&mut self.result_of_kind(ROWS).ok()?, |_| {}).ok()
@@ -70,7 +70,7 @@ impl Reply<'_> {
         Ok(prepared)
     }
 
-    /// The same answer to a PREPARE, under another id.
+    /// A copy of this Prepared result, with its statement id replaced by `id`.
     pub fn with_prepared_id(&self, id: &[u8]) -> Result<Reply<'static>> {
         let mut reader = self.result_of_kind(PREPARED)?;
         let before = &self.body[..reader.position()];
@@ -170,7 +170,7 @@ fn read_columns<'a>(
     Ok([names.finish(), types.finish()])
 }
 
-/// Older versions send these as custom types.
+/// The id of a native type that older protocol versions send as a custom type, by its class name.
 fn id_of_class(class: &str) -> Option<u16> {
     let name = class.strip_prefix("org.apache.cassandra.db.marshal.")?;
     let named = (0x11..).zip(["SimpleDateType", "TimeType", "ShortType", "ByteType", "DurationType"]);

@@ -9,7 +9,7 @@ const LENGTH_BITS: usize = 17;
 const CRC24_LENGTH: usize = 3;
 const CRC32_LENGTH: usize = 4;
 
-/// The header with its CRC.
+/// The length of a segment's header, including its CRC.
 pub(super) fn header_length(lz4: bool) -> usize {
     CRC24_LENGTH + if lz4 { 5 } else { 3 }
 }
@@ -17,14 +17,14 @@ pub(super) fn header_length(lz4: bool) -> usize {
 pub(super) struct SegmentHeader {
     lz4: bool,
     payload_length: usize,
-    /// Zero when the payload is stored as it is. (The specification names the wrong field for this.)
+    /// Zero when the payload is not compressed. (The specification names the wrong field for this.)
     decompressed_length: usize,
     /// Whether the payload is whole envelopes, and not a slice of one large one.
     pub self_contained: bool,
 }
 
 impl SegmentHeader {
-    /// `None` if more bytes are needed.
+    /// Reads and checks a header. `None` if more bytes are needed.
     pub fn read(bytes: &[u8], lz4: bool) -> Result<Option<Self>, FramingError> {
         let Some(header) = bytes.get(..header_length(lz4)) else { return Ok(None) };
         let (fields, crc) = header.split_at(header.len() - CRC24_LENGTH);

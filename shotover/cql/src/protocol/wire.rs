@@ -74,7 +74,7 @@ impl<'a> Reader<'a> {
         self.take(length.into())
     }
 
-    /// `None` for any negative length: null, or an unset value.
+    /// Reads a `[bytes]`. Any negative length, which means null or unset, gives `None`.
     pub fn bytes(&mut self) -> Result<Option<&'a [u8]>> {
         usize::try_from(self.int()?).ok().map(|length| self.take(length)).transpose()
     }
@@ -92,7 +92,7 @@ impl<'a> Reader<'a> {
         (0..self.short()?).map(|_| self.string()).collect()
     }
 
-    /// Shows `visit` each key and value.
+    /// Reads a custom payload, and calls `visit` with each key and value.
     pub fn custom_payload(&mut self, mut visit: impl FnMut(&'a str, Option<&'a [u8]>)) -> Result<()> {
         for _ in 0..self.short()? {
             visit(self.string()?, self.bytes()?);

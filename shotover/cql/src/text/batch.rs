@@ -20,8 +20,8 @@ impl BatchType {
     }
 }
 
-/// Where each of its reads and writes lies. A batch needs no semicolons, but the words that start a
-/// statement are reserved.
+/// Where each read and write of a batch or transaction lies in `text`. A batch needs no semicolons, but the words that
+/// start a statement are reserved.
 pub fn members(text: &str) -> impl Iterator<Item = Range<usize>> {
     let mut cursor = Cursor::new(text);
     std::iter::from_fn(move || next_member(&mut cursor))

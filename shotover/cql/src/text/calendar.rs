@@ -1,4 +1,4 @@
-//! The usual spellings of dates, times and timestamps. Any other is left to the node.
+//! Parses the usual spellings of dates, times and timestamps. Any other spelling yields no partition key.
 
 use jiff::Timestamp;
 use jiff::civil::{Date, Time};

@@ -19,7 +19,7 @@ pub struct Cursor<'t> {
     lexer: Lexer<'t>,
     current: Lexeme,
     previous: Lexeme,
-    // These count what lies before `current`.
+    // The counts below cover the text before `current`.
     markers: u32,
     brackets: usize,
     braces: usize,
@@ -131,7 +131,7 @@ impl<'t> Cursor<'t> {
         self.current.is(self.text, keyword)
     }
 
-    /// Whether it is one of `keywords`, which have spaces between them.
+    /// Whether the current lexeme is one of `keywords`, which have spaces between them.
     pub fn at_any(&self, keywords: &str) -> bool {
         self.current.is_any(self.text, keywords)
     }
@@ -193,7 +193,7 @@ impl<'t> Cursor<'t> {
         }
     }
 
-    /// Moves past any semicolons, and says whether that was all.
+    /// Moves past any semicolons, and says whether the text ends there.
     pub fn take_end(&mut self) -> bool {
         while self.take_symbol(b';') {}
         self.at_end()

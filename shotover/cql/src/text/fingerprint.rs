@@ -8,7 +8,7 @@ use super::outline::StatementKind;
 use std::fmt;
 use std::str::FromStr;
 
-/// Statements that agree this far count as one.
+/// Statements whose first this many lexemes and values agree have the same fingerprint.
 const MAX_PIECES: usize = 2000;
 
 /// Names a statement whatever its values, spacing, comments and letter case, the same in every proxy.
@@ -18,7 +18,7 @@ const MAX_PIECES: usize = 2000;
 #[serde(try_from = "String")]
 pub struct Fingerprint(u64);
 
-/// `keyspace` is the one that the statement acts on. It is no method, since those are part of `shotover`'s API.
+/// Fingerprints a statement that acts on `keyspace`. A method would become part of `shotover`'s public API.
 pub fn fingerprint(text: &str, kind: StatementKind, keyspace: Option<&str>) -> Fingerprint {
     // FNV-1a, which no release of a library can change.
     let mut hash = 0xCBF2_9CE4_8422_2325_u64;

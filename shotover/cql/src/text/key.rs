@@ -61,7 +61,7 @@ impl KeyPlan {
         Self::new(columns.iter().map(part).collect::<Option<_>>()?)
     }
 
-    /// From the position and name of each key column's marker, in key order.
+    /// Builds a plan from the position and name of each key column's marker, in key order.
     pub fn from_markers(markers: impl Iterator<Item = (usize, String)>) -> Option<KeyPlan> {
         Self::new(markers.map(|(position, name)| Part::Marker { position, name }).collect())
     }

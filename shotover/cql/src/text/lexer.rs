@@ -13,7 +13,7 @@ pub enum Class {
     /// A keyword or an unquoted name.
     Word,
     QuotedName,
-    /// Between single quotes or between `$$`.
+    /// A string between single quotes or between `$$`.
     String,
     Integer,
     Float,
@@ -72,12 +72,12 @@ impl Lexeme {
         self.is_any(text, RESERVED)
     }
 
-    /// Where it lies in the text.
+    /// Where the lexeme lies in the text.
     pub fn span(self) -> Range<usize> {
         self.start as usize..self.end as usize
     }
 
-    /// The name that this stands for: folded to lower case, or unquoted.
+    /// The name that the lexeme stands for: folded to lower case, or unquoted.
     pub fn name(self, text: &str) -> Cow<'_, str> {
         let source = self.source(text);
         if self.class == Class::QuotedName {
@@ -89,7 +89,7 @@ impl Lexeme {
         }
     }
 
-    /// The same as comparing [`Self::name`], without allocating for upper-case text.
+    /// Whether [`Self::name`] equals `name`, found without allocating for upper-case text.
     #[inline]
     pub fn names(self, text: &str, name: &str) -> bool {
         if self.class == Class::QuotedName {
@@ -157,7 +157,7 @@ impl<'t> Lexer<'t> {
                 while self.bytes.get(end).is_some_and(|byte| CONTINUES_WORD[usize::from(*byte)]) {
                     end += 1;
                 }
-                // It may be the start of a UUID or a duration.
+                // A word before a dash may be the start of a UUID or a duration.
                 if self.bytes.get(end) == Some(&b'-') {
                     return self.next_of_any_class();
                 }

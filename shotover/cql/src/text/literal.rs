@@ -39,7 +39,7 @@ pub enum KeyType {
 }
 
 impl KeyType {
-    /// From the `type` column of `system_schema.columns`.
+    /// Reads a type as the `type` column of `system_schema.columns` spells it.
     pub fn parse(cql_type: &str) -> KeyType {
         match cql_type {
             "text" | "varchar" | "ascii" => Self::Text,
@@ -103,13 +103,13 @@ impl KeyType {
     }
 }
 
-/// Two's complement, in as few bytes as keep the sign.
+/// Appends `number` in two's complement, in as few bytes as keep the sign.
 fn varint(number: i128, out: &mut Vec<u8>) -> Option<()> {
     let sign_bits = if number < 0 { number.leading_ones() } else { number.leading_zeros() };
     append(number.to_be_bytes().get((sign_bits as usize - 1) / 8..)?, out)
 }
 
-/// The scale, then the unscaled value. `1.0` and `1.00` are different keys.
+/// Appends a decimal's scale and then its unscaled value. `1.0` and `1.00` are different keys.
 fn decimal(source: &str, out: &mut Vec<u8>) -> Option<()> {
     let (mantissa, exponent) = source.split_once(['e', 'E']).unwrap_or((source, "0"));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));

@@ -35,8 +35,8 @@ struct Binding {
     value: Option<Term>,
 }
 
-/// Holds offsets and no borrow, so it can be stored beside its text and reused for the next one.
-/// Methods that take a text expect the one that was read.
+/// A statement's kind, table and column values. It holds offsets and no borrow, so it can be stored beside its text and
+/// reused for the next one. Methods that take a text expect the one that was read.
 #[derive(Debug, Clone, Default)]
 pub struct Outline {
     kind: StatementKind,
@@ -88,7 +88,7 @@ impl Outline {
         self.table.map(|name| name.name(text))
     }
 
-    /// Whether this is a write with an IF, or a batch that holds one.
+    /// Whether the statement is a write with an IF, or a batch that holds one.
     pub fn is_conditional(&self) -> bool {
         self.conditional
     }
@@ -98,7 +98,7 @@ impl Outline {
         self.nesting
     }
 
-    /// The memory that it holds besides its own size, which can be several times the text's.
+    /// The outline's heap memory, which can be several times the size of the text.
     #[inline]
     pub fn heap_bytes(&self) -> usize {
         if self.bindings.spilled() { self.bindings.capacity() * size_of::<Binding>() } else { 0 }

@@ -57,12 +57,12 @@ fn is_keyword(word: Lexeme, text: &str) -> bool {
     word.is_reserved(text) || word.is_any(text, "as contains distinct exists filtering group json ttl values")
 }
 
-/// A name with other characters may hold a value, as that of the selector `m['key']` does.
+/// Whether `name` is only letters, digits and `_`. Any other may hold a value, as the selector `m['key']` does.
 pub fn is_plain_name(name: &str) -> bool {
     name.chars().all(|c| c.is_alphanumeric() || c == '_')
 }
 
-/// After a role's own name, any word that is not an option may be a password.
+/// The first word after a role's name that is not an option, and so may be a password.
 fn stray_role_option(pieces: &[Option<Lexeme>], text: &str) -> Option<usize> {
     let is_any = |piece: &Option<Lexeme>, words| piece.is_some_and(|it| it.is_any(text, words));
     let [verb, object, ..] = pieces else { return None };
@@ -84,10 +84,10 @@ fn stray_value(pieces: &[Option<Lexeme>], text: &str, kind: StatementKind) -> Op
         StatementKind::Select => "in contains like between",
         _ => "in contains between values json",
     };
-    // Few columns have such a name, and many values do.
+    // A quoted name with punctuation or spaces is more often a misquoted value than a column.
     let is_odd = |name: Lexeme| name.class == Class::QuotedName && !is_plain_name(&name.name(text));
     let relations = pieces.iter().position(|piece| piece.is_some_and(|it| it.is(text, "where"))).unwrap_or(usize::MAX);
-    // `value` is the depth of brackets at which the current one began.
+    // `value` is the depth of brackets at which the current value began.
     let (mut depth, mut value, mut is_lower_bound) = (0, None, false);
     for (index, lexeme) in pieces.iter().enumerate().filter_map(|(index, piece)| Some((index, (*piece)?))) {
         match lexeme.class {

@@ -1,11 +1,11 @@
 //! Cassandra's own keyspaces, and the three ways in which the proxy sets them apart.
 
 pub struct SystemKeyspace {
-    /// Drivers read it in order to connect.
+    /// Drivers read the keyspace in order to connect.
     pub is_driver_metadata: bool,
     /// Each node has content of its own, so reads go to one node that a client can keep to.
     pub is_node_local: bool,
-    /// A Tee sends reads to the leader alone. `system` is left to the regular chain by a rule of its own.
+    /// A Tee sends reads of the keyspace to the leader alone. Reads of `system` have a rule of their own.
     pub is_never_mirrored: bool,
 }
 

@@ -1,4 +1,4 @@
-//! Everything that a statement touches, for those who must let nothing slip past.
+//! Everything that a statement touches, for transforms that refuse requests and must miss nothing.
 //!
 //! An [`Outline`] gives the one table to route by, or none. Here, whatever is unclear may touch anything.
 
@@ -11,9 +11,9 @@ use std::borrow::Cow;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Extent {
-    /// What it names, and no more.
+    /// Only the keyspace or table that the statement names.
     Named,
-    /// Any table of its keyspace.
+    /// Any table of the target's keyspace.
     Keyspace,
     Anything,
 }
@@ -21,7 +21,7 @@ pub enum Extent {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Target<'t> {
     pub kind: StatementKind,
-    /// `None` for the current one.
+    /// `None` for the current keyspace.
     pub keyspace: Option<Cow<'t, str>>,
     pub table: Option<Cow<'t, str>>,
     pub extent: Extent,
@@ -93,7 +93,7 @@ fn phrase<'t>(text: &'t str, cursor: &mut Cursor) -> Vec<Vec<Cow<'t, str>>> {
     phrase
 }
 
-/// `cursor` is past CREATE, ALTER, DROP or ADD.
+/// The targets of a CREATE, ALTER, DROP or ADD. `cursor` is just past that verb.
 fn of_definition<'t>(text: &'t str, mut cursor: Cursor, creates: bool, named: Target<'t>) -> SmallVec<[Target<'t>; 1]> {
     while cursor.at_any("or replace custom materialized generated") {
         cursor.advance();

@@ -6,7 +6,7 @@ use crate::seam::HashMap;
 use serde_json::{Value, json};
 use std::sync::Arc;
 
-/// The busiest are kept, and the very busiest shown.
+/// How many of the busiest clients are tracked. The page lists only `MAX_SHOWN` of them.
 const MAX_KEPT: usize = 2000;
 const MAX_SHOWN: usize = 200;
 

@@ -23,7 +23,7 @@ use tokio::time::Instant;
 
 pub(super) const PERIOD: Duration = Duration::from_secs(1);
 pub(super) const CHAIN_LATENCY: &str = "shotover_chain_latency_seconds";
-/// In seconds. The page should follow an incident closely; a summary must last from one scrape to the next.
+/// Half-lives in seconds. The page should follow an incident closely; a summary must last from one scrape to the next.
 const PAGE_HALF_LIFE: f64 = 5.0;
 const SUMMARY_HALF_LIFE: f64 = 20.0;
 
@@ -39,7 +39,7 @@ pub(super) struct Board {
     clients: clients::Clients,
     statements: statements::Statements,
     partitions: partitions::Partitions,
-    /// By the rule's name and what it did.
+    /// The matches of QueryRules, by rule name and outcome.
     rules: BTreeMap<[String; 2], Counted>,
     summaries: HashMap<String, Timed>,
 }

@@ -12,14 +12,14 @@ const MAX_TABLES: usize = 128;
 const MAX_KEPT: usize = 32;
 const MAX_SHOWN: usize = 5;
 
-/// By keyspace and name.
+/// Each table's recent requests, by keyspace and table name.
 #[derive(Default)]
 pub(super) struct Partitions(HashMap<(String, String), Table>);
 
 #[derive(Default)]
 struct Table {
     requests: f64,
-    /// The busiest first.
+    /// Sorted with the busiest partition first.
     partitions: Vec<Partition>,
 }
 
@@ -51,7 +51,7 @@ impl Partitions {
         self.0.extend(tables.into_iter().take(MAX_TABLES));
     }
 
-    /// The table with the busiest partition first.
+    /// Lists the tables, starting with the one that has the busiest partition.
     pub fn status(&self, overview: &Overview, span: f64) -> Vec<Value> {
         let hottest = |table: &Table| table.partitions.first().map_or(0.0, |partition| partition.requests);
         let mut tables: Vec<_> = self.0.iter().collect();
@@ -63,7 +63,7 @@ impl Partitions {
             let partitions = table.partitions.iter().take(MAX_SHOWN).map(|Partition { token, key, requests }| {
                 let may_show_key = keeps_keys && !key.is_empty();
                 json!({
-                    // As text, since JavaScript's numbers would round it.
+                    // The token is text, since JavaScript's numbers would round it.
                     "token": token.to_string(),
                     "key": home.as_ref().filter(|_| may_show_key).and_then(|(_, columns)| show_key(key, columns)),
                     "replicas": home.as_ref().map_or(Vec::new(), |(cluster, _)| cluster.replicas(keyspace, *token)),
@@ -82,7 +82,7 @@ impl Partitions {
     }
 }
 
-/// As a WHERE clause would have it. `None` if the key does not fit the columns.
+/// Writes a partition key as a WHERE clause would. `None` if the key does not fit the columns.
 fn show_key(mut key: &[u8], columns: &[KeyColumn]) -> Option<String> {
     let parts = columns.iter().map(|column| {
         let mut value = key;

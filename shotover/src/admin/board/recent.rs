@@ -5,16 +5,16 @@ use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use std::collections::VecDeque;
 
-/// One for each period.
+/// How many points a history keeps, one for each period.
 const POINTS: usize = 180;
-/// One request has faded to this after a minute on the page. What is left of it is then forgotten.
+/// A faded count below this is forgotten. One request takes a minute to fade so far on the page.
 pub(super) const TRACE: f64 = 0.000_25;
 
 /// The time since the board last advanced.
 #[derive(Clone, Copy)]
 pub(super) struct Period {
     pub seconds: f64,
-    /// What is left of an earlier sum.
+    /// The factor by which earlier sums shrink over this period.
     pub fade: f64,
 }
 
@@ -24,7 +24,7 @@ impl Period {
     }
 }
 
-/// The oldest point first.
+/// One figure's values in recent periods, oldest first.
 #[derive(Default)]
 pub(super) struct History(VecDeque<f32>);
 
@@ -43,7 +43,7 @@ impl Serialize for History {
     }
 }
 
-/// Follows a counter.
+/// A counter's last total, and the faded sum of its increases.
 #[derive(Default)]
 pub(super) struct Counted {
     pub total: u64,
@@ -59,7 +59,7 @@ impl Counted {
     }
 }
 
-/// Follows a histogram.
+/// A histogram's last total, and the faded sum of its increases.
 #[derive(Default)]
 pub(super) struct Timed {
     total: Histogram,
@@ -82,7 +82,7 @@ impl Timed {
 pub(super) struct Traffic {
     pub latency: Timed,
     errors: Counted,
-    /// Requests, errors, p50 and p99.
+    /// The histories of requests, errors, p50 and p99, in that order.
     histories: [History; 4],
 }
 
@@ -120,7 +120,7 @@ pub(super) fn share(part: f64, whole: f64) -> f64 {
     if whole > 0.0 { part / whole } else { 0.0 }
 }
 
-/// Further decimals would only lengthen the JSON.
+/// Rounds to three decimals, since more would only lengthen the JSON.
 pub(super) fn tidy(number: f64) -> f64 {
     (number * 1000.0).round() / 1000.0
 }

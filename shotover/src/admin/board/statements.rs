@@ -7,23 +7,23 @@ use serde_json::{Value, json};
 use shotover_cql::text::Fingerprint;
 use std::sync::Arc;
 
-/// By each of the four measures.
+/// How many statements are kept for each of time, requests, errors and bytes.
 const MAX_KEPT: usize = 128;
 const MAX_SHOWN: usize = 20;
 
 #[derive(Default)]
 pub(super) struct Statements {
     listed: HashMap<Fingerprint, Box<Listed>>,
-    /// Of every statement, listed or not.
+    /// The recent usage of all statements, listed or not.
     all: Usage,
 }
 
 struct Listed {
     description: Arc<Description>,
     recent: Usage,
-    /// Since it was listed.
+    /// Requests since the statement was listed. This count does not fade.
     requests: f64,
-    /// As of the last period.
+    /// What `requests` was at the end of the last period.
     requests_before: f64,
     rates: History,
 }
@@ -54,7 +54,7 @@ impl Statements {
         });
     }
 
-    /// The first `count` by each measure.
+    /// The statements that are among the top `count` by any measure.
     fn heaviest(&self, count: usize) -> HashSet<Fingerprint> {
         let mut all: Vec<_> = self.listed.iter().map(|(it, listed)| (*it, measures(&listed.recent))).collect();
         let mut heaviest = HashSet::default();
@@ -65,7 +65,7 @@ impl Statements {
         heaviest
     }
 
-    /// The most time first.
+    /// Lists the heaviest statements, starting with the one that took the most time.
     pub fn status(&self, span: f64) -> Vec<Value> {
         let mut shown: Vec<_> = self.heaviest(MAX_SHOWN).into_iter().map(|it| (it, &self.listed[&it])).collect();
         shown.sort_by(|a, b| b.1.recent.latency.seconds.total_cmp(&a.1.recent.latency.seconds));

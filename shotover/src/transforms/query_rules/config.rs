@@ -25,7 +25,7 @@ pub(super) struct Rule {
     pub expires: Option<Expiry>,
 }
 
-/// All that are given must hold.
+/// A rule's `match`. Every condition that is given must hold.
 #[derive(Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub(super) struct Conditions {

@@ -116,7 +116,7 @@ fn is_unreadable(request: &Request) -> bool {
 }
 
 impl Rule {
-    /// Text that cannot be read meets every condition on text.
+    /// Checks every condition but the lack of a partition key. Text that cannot be read meets every condition on text.
     fn matches_but_for_key(&self, request: &Request) -> bool {
         let Conditions { fingerprint, kind, keyspace, table, role, client_network, allow_filtering, no_partition_key } =
             &self.conditions;
@@ -139,7 +139,7 @@ impl Rule {
             && self.expires.is_none_or(|expiry| crate::seam::system_time() < expiry)
     }
 
-    /// The answer, if it refuses a request that it matched.
+    /// Applies the rule's action to a request that matched. Returns the error if the request is refused.
     fn apply(&self, doubt: &str) -> Option<Response> {
         let name = &self.name;
         match &self.effect {

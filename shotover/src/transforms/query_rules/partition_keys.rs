@@ -13,17 +13,17 @@ use tokio::time::Instant;
 use tokio::time::timeout_at;
 use tracing::debug;
 
-/// In case the event is missed when a table is dropped and made again with another key.
+/// How long a key is trusted, in case the event is missed when a table is dropped and made again with another key.
 const KNOWN_FOR: Duration = Duration::from_secs(60);
 /// How soon a look-up that failed or found nothing is repeated.
 const UNKNOWN_FOR: Duration = Duration::from_secs(1);
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
-/// Beyond this all are forgotten.
+/// When this many tables are known, all of them are forgotten.
 const MAX_TABLES: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct PartitionKeys {
-    /// By a hash of the keyspace and the table.
+    /// Each table's key, by a hash of the keyspace and the table.
     tables: ArcSwap<HashMap<u64, Arc<Key>>>,
     names: crate::seam::HashSeed,
     /// One look-up serves all the requests that wait for it.
@@ -32,10 +32,10 @@ pub(super) struct PartitionKeys {
 }
 
 struct Key {
-    /// Empty if there is no such table, or no node has said.
+    /// The key's column names. Empty if there is no such table, or no node has answered.
     columns: Vec<String>,
     good_until: Instant,
-    /// How many there had been when the look-up began.
+    /// How many schema changes there had been when the look-up began.
     schema_changes: u64,
 }
 
@@ -46,12 +46,13 @@ impl Key {
 }
 
 impl PartitionKeys {
-    /// `None` if the table's key is not known, or has to be looked up again.
+    /// Whether `select` lacks its table's partition key. `None` if the key is not known, or has to be looked up again.
     pub fn is_missing_from(&self, select: &Request) -> Option<bool> {
         self.tables.load().get(&self.table_of(select)).filter(|key| self.is_fresh(key))?.is_missing_from(select)
     }
 
-    /// `None` if the key cannot be learnt. While no node will say, the last key that one gave stands.
+    /// Whether `select` lacks its table's partition key, which is looked up if need be. While look-ups fail, the last
+    /// known key is used; with none, the result is `None`.
     pub async fn look_up_and_judge(&self, select: &Request, next: Next<'_>) -> Option<bool> {
         let known = || self.tables.load().get(&self.table_of(select)).cloned();
         let is_stale = || known().is_none_or(|key| !self.is_fresh(&key));

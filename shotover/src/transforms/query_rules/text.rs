@@ -3,7 +3,7 @@
 use crate::{Kind, Statement};
 use shotover_cql::text::{Cursor, Fingerprint, Outline, members};
 
-/// Its own, or that of a statement in its batch or transaction.
+/// Whether `wanted` is the fingerprint of the statement, or of one inside its batch or transaction.
 pub(super) fn has_fingerprint(statement: Statement, wanted: Fingerprint) -> bool {
     let is_wanted = |span| {
         let text = &statement.text()[span];

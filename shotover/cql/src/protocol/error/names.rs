@@ -3,7 +3,7 @@
 use super::ErrorCode;
 
 impl ErrorCode {
-    /// The last stands for every code that is not listed.
+    /// Each code with its name. The last entry stands for every code that is not listed.
     pub const NAMES: [(i32, &str); 21] = [
         (0x0000, "server_error"),
         (0x000A, "protocol_error"),
@@ -28,7 +28,7 @@ impl ErrorCode {
         (-1, "other"),
     ];
 
-    /// Its place in `NAMES`.
+    /// The code's position in `NAMES`.
     #[cold]
     pub fn index(self) -> usize {
         Self::NAMES.iter().position(|(code, _)| *code == self.0).unwrap_or(Self::NAMES.len() - 1)

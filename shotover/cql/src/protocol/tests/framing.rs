@@ -141,7 +141,7 @@ fn they_read_what_we_write() {
 
 #[test]
 fn we_read_what_they_write() {
-    // They write a corrupt segment when LZ4 makes a full one larger.
+    // `cassandra-protocol` writes a corrupt segment when LZ4 makes a full one larger.
     let bodies = [body(0, true), body(40, false), body(600, false), body(EDGE, true), body(300_000, true)];
     for framing in FRAMINGS {
         let mut wire = Vec::new();

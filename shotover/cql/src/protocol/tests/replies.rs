@@ -105,7 +105,7 @@ proptest! {
         };
         let mut reply = result(&ResResultBody::Prepared(prepared), version);
         if version == Version::V3 {
-            // They write the key's count and positions even in v3, which has none.
+            // `cassandra-protocol` writes the key's count and positions even in v3, which has none.
             reply.body.to_mut().drain(16..24);
         }
         let ours = reply.as_prepared(version).unwrap();
