@@ -166,7 +166,7 @@ impl Draft {
         let prepared: Vec<_> = (self.statements.iter())
             .filter_map(|DraftStatement { text, prepared, .. }| Some(prepared.as_ref()?.1.with_text(text)))
             .collect();
-        Ok(original.sibling(header, &body, &prepared)?)
+        Ok(original.derive(header, &body, &prepared)?)
     }
 
     fn encode(&self, header: Header) -> Result<(Header, Vec<u8>), Error> {

@@ -12,7 +12,7 @@ use tokio::task::coop::unconstrained;
 
 /// Must be less than a cluster's `NOTICE_BACKLOG`. A relay that has missed notices then overflows this channel as it
 /// catches up, so its reader learns that it has missed some too.
-const BACKLOG: usize = 2048;
+const RELAY_CAPACITY: usize = 2048;
 
 /// A STATUS_CHANGE or TOPOLOGY_CHANGE event.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -28,7 +28,7 @@ pub(crate) fn relay<const N: usize>(
     mut origins: [Receiver<Notice>; N],
     pass: impl Fn(usize, Notice) -> Option<Notice> + 'static,
 ) -> Receiver<Notice> {
-    let (sender, receiver) = broadcast::channel(BACKLOG);
+    let (sender, receiver) = broadcast::channel(RELAY_CAPACITY);
     tokio::task::spawn_local(unconstrained(async move {
         loop {
             let (notice, origin, _) = tokio::select! {

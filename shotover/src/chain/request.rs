@@ -114,7 +114,7 @@ impl Request {
     /// A new request of the transform's own, under the same login, keyspace and consistency level.
     pub fn new_query(&self, text: &str, values: impl IntoIterator<Item = Value>) -> Result<Self, Error> {
         let version = self.inner.version();
-        let inner = self.inner.sibling(Header::request(version, 0, Opcode::QUERY), &query_body(version, text), &[])?;
+        let inner = self.inner.derive(Header::request(version, 0, Opcode::QUERY), &query_body(version, text), &[])?;
         let mut query = Self { inner, client: self.client.clone() };
         query.edit(|draft| {
             draft.consistency = self.consistency();

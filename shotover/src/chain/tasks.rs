@@ -68,7 +68,7 @@ impl Tasks {
             tasks.woken.driver.register(cx.waker());
             std::mem::swap(&mut batch, &mut tasks.woken.indices.lock());
             let now = Instant::now();
-            let _moment = SharedNow::of(now);
+            let _shared_now = SharedNow::of(now);
             TURN_BEGAN.set(Some(now));
             for index in batch.drain(..) {
                 let running = tasks.running.borrow_mut()[index].take();

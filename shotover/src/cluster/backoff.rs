@@ -6,14 +6,14 @@ const MIN_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) struct Backoff {
     next: Duration,
-    longest: Duration,
+    max_pause: Duration,
 }
 
 impl Backoff {
     pub const MAX_PAUSE: Duration = Duration::from_secs(2);
 
-    pub fn up_to(longest: Duration) -> Self {
-        Self { next: MIN_PAUSE, longest }
+    pub fn up_to(max_pause: Duration) -> Self {
+        Self { next: MIN_PAUSE, max_pause }
     }
 
     /// Resets the pause if the success `lasted` long enough. Something that fails again at once keeps backing off.
@@ -25,7 +25,7 @@ impl Backoff {
 
     pub fn next_pause(&mut self) -> Duration {
         let pause = self.next.mul_f64(0.5 + fastrand::f64() / 2.0);
-        self.next = self.longest.min(self.next * 2);
+        self.next = self.max_pause.min(self.next * 2);
         pause
     }
 }

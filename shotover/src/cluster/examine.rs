@@ -3,7 +3,7 @@
 use super::link::{Link, LinkError};
 use super::node::ExpectedNode;
 use super::place::UnknownDataCenter;
-use super::snapshot::ProxyPlacement;
+use super::snapshot::ProxyList;
 use super::survey::{PeersColumns, Topology};
 use super::{ProxyLocation, Scope, Settings, place};
 use crate::net::Address;
@@ -105,15 +105,15 @@ impl Survey {
         &self.topology.partitioner
     }
 
-    /// The address, data center, rack and host id that a proxy configured with `home` would have.
-    pub fn placement(&self, home: &ProxyLocation) -> Result<Proxy, UnknownDataCenter> {
-        Ok(ProxyPlacement::settle(home, &self.topology.node_rows, self.deciding.clone()?).own().clone())
+    /// The address, data center, rack and host id that a proxy configured with `location` would have.
+    pub fn placement(&self, location: &ProxyLocation) -> Result<Proxy, UnknownDataCenter> {
+        Ok(ProxyList::settle(location, &self.topology.node_rows, self.deciding.clone()?).own().clone())
     }
 
     /// A message that lists the valid names, if the cluster lacks `proxy`'s data center or rack.
     pub fn misplacement(&self, proxy: &Proxy) -> Option<String> {
         let node_rows = &self.topology.node_rows;
-        ProxyPlacement::settle(&ProxyLocation::Listed { proxies: vec![proxy.clone()], own: 0 }, node_rows, 0)
+        ProxyList::settle(&ProxyLocation::Listed { proxies: vec![proxy.clone()], own: 0 }, node_rows, 0)
             .misplacement(node_rows)
     }
 }

@@ -54,7 +54,7 @@ impl NodeIdentity {
     pub fn must_be(&self, expected: &ExpectedNode) -> Result<(), LinkError> {
         let Self { cluster_name, host_id, data_center } = self;
         Err(LinkError::Unfit(match expected {
-            ExpectedNode::Node(wanted) if wanted != host_id => {
+            ExpectedNode::HostId(wanted) if wanted != host_id => {
                 format!("it has host id {host_id}, of cluster {cluster_name:?}, and so is not node {wanted}")
             }
             ExpectedNode::AnyNodeIn { data_center: wanted } if wanted != data_center => {
@@ -79,21 +79,21 @@ impl Cluster {
 
     /// Fails unless `link` leads to the `expected` node, and that node belongs to this cluster.
     pub(super) async fn prove(&self, link: &mut Link, expected: &ExpectedNode) -> Result<(), LinkError> {
-        let reached = link.identify().await?;
-        reached.must_be(expected)?;
+        let identity = link.identify().await?;
+        identity.must_be(expected)?;
         let is_known =
-            |ours: &Membership| ours.cluster_name == reached.cluster_name && ours.host_ids.contains(&reached.host_id);
+            |ours: &Membership| ours.cluster_name == identity.cluster_name && ours.host_ids.contains(&identity.host_id);
         if self.state.borrow().membership.as_ref().is_some_and(is_known) {
             return Ok(());
         }
         // An unknown node may have joined since the membership was last read.
-        self.renew_membership(link, reached).await
+        self.renew_membership(link, identity).await
     }
 
     /// Replaces the membership with the nodes that `link`'s node lists, or fails if that node is of another cluster.
     /// The first node ever asked decides which cluster this is.
-    pub(super) async fn renew_membership(&self, link: &mut Link, reached: NodeIdentity) -> Result<(), LinkError> {
-        let NodeIdentity { cluster_name, host_id: own_id, .. } = reached;
+    pub(super) async fn renew_membership(&self, link: &mut Link, identity: NodeIdentity) -> Result<(), LinkError> {
+        let NodeIdentity { cluster_name, host_id: own_id, .. } = identity;
         let peers = link.select("SELECT host_id FROM system.peers").await?;
         let theirs =
             Membership { cluster_name, host_ids: peers.records().filter_map(host_id).chain([own_id]).collect() };

@@ -53,7 +53,7 @@ use tokio::sync::{Notify, Semaphore, broadcast};
 /// A worker that falls this many notices behind closes its registered clients, so that they read the cluster afresh.
 const NOTICE_BACKLOG: usize = 4096;
 /// A node hashes passwords on four threads, or on its request threads, so more logins at once would only queue there.
-const LOGINS_AT_ONCE: usize = 4;
+const MAX_CONCURRENT_LOGINS: usize = 4;
 /// How long a client waits for a cluster that has neither answered nor refused.
 const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -121,7 +121,7 @@ impl Cluster {
             agreement: agreement::Agreement::default(),
             siblings: siblings::Siblings::default(),
             notices: broadcast::Sender::new(NOTICE_BACKLOG),
-            login_checks: Semaphore::new(LOGINS_AT_ONCE),
+            login_checks: Semaphore::new(MAX_CONCURRENT_LOGINS),
         })
     }
 
@@ -131,7 +131,7 @@ impl Cluster {
         tokio::join!(
             supervisor.restarting("follows the cluster", async || control::run(&self).await),
             supervisor.restarting("checks schema agreement", async || agreement::run(&self).await),
-            supervisor.restarting("polls the other proxies", async || siblings::run(&self).await),
+            supervisor.restarting("polls the siblings", async || siblings::run(&self).await),
         );
     }
 

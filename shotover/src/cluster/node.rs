@@ -13,7 +13,7 @@ use uuid::Uuid;
 /// Which node a connection to an address must reach.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) enum ExpectedNode {
-    Node(Uuid),
+    HostId(Uuid),
     /// The address is a forwarded port or a load balancer, so any node of this data center may answer.
     AnyNodeIn {
         data_center: String,
@@ -48,7 +48,7 @@ impl Node {
     }
 
     pub fn host_id(&self) -> Option<Uuid> {
-        if let ExpectedNode::Node(host_id) = self.expected { Some(host_id) } else { None }
+        if let ExpectedNode::HostId(host_id) = self.expected { Some(host_id) } else { None }
     }
 
     #[inline]

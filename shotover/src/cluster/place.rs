@@ -33,7 +33,8 @@ pub(super) async fn deciding_node(
     dialled: &Address,
     topology: &Topology,
 ) -> Result<usize, UnknownDataCenter> {
-    let Scope::Cluster { contact_points, home: ProxyLocation::Discovered { data_center, .. } } = &settings.scope else {
+    let Scope::Cluster { contact_points, location: ProxyLocation::Discovered { data_center, .. } } = &settings.scope
+    else {
         return Ok(0);
     };
     let (first, node_rows) = (&contact_points[0], &topology.node_rows);

@@ -68,7 +68,7 @@ impl Cluster {
     }
 
     fn finds_own_place(&self) -> bool {
-        matches!(self.settings.scope, Scope::Cluster { home: ProxyLocation::Discovered { .. }, .. })
+        matches!(self.settings.scope, Scope::Cluster { location: ProxyLocation::Discovered { .. }, .. })
     }
 
     pub fn memory(&self) -> ClusterMemory {

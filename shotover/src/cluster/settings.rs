@@ -50,7 +50,7 @@ impl Settings {
 #[derive(Debug, PartialEq)]
 pub(crate) enum Scope {
     /// Every node of one data center, hidden behind the proxies.
-    Cluster { contact_points: Vec<Address>, home: ProxyLocation },
+    Cluster { contact_points: Vec<Address>, location: ProxyLocation },
     /// One node, whose system tables and events clients see as they are.
     Single(Address),
 }

@@ -63,7 +63,7 @@ impl Cluster {
 
     /// This proxy's entry and the whole list of proxies. `None` if no list is configured.
     fn proxies(&self) -> Option<(&Proxy, &[Proxy])> {
-        let Scope::Cluster { home: ProxyLocation::Listed { proxies, own }, .. } = &self.settings.scope else {
+        let Scope::Cluster { location: ProxyLocation::Listed { proxies, own }, .. } = &self.settings.scope else {
             return None;
         };
         Some((&proxies[*own], proxies))

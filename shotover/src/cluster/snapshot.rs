@@ -50,16 +50,16 @@ impl Discovery {
 
 /// The proxies that drivers see, and which of them is this one.
 #[derive(Clone)]
-pub(super) struct ProxyPlacement {
+pub(super) struct ProxyList {
     proxies: Vec<Proxy>,
     own: usize,
     absent: Vec<SocketAddr>,
 }
 
-impl ProxyPlacement {
-    /// Takes the data center and rack that `home` leaves open from the node at index `deciding`.
-    pub fn settle(home: &ProxyLocation, node_rows: &[NodeRow], deciding: usize) -> Self {
-        match home {
+impl ProxyList {
+    /// Takes the data center and rack that `location` leaves open from the node at index `deciding`.
+    pub fn settle(location: &ProxyLocation, node_rows: &[NodeRow], deciding: usize) -> Self {
+        match location {
             ProxyLocation::Listed { proxies, own } => Self { proxies: proxies.clone(), own: *own, absent: Vec::new() },
             ProxyLocation::Discovered { address, data_center, rack } => {
                 let deciding = &node_rows[deciding];
@@ -126,7 +126,7 @@ impl Snapshot {
     /// Slow on a large cluster, unless the previous snapshot's `ring` is passed in for reuse.
     pub(super) fn build(
         discovery: &Discovery,
-        placement: &ProxyPlacement,
+        placement: &ProxyList,
         nodes: Vec<Arc<Node>>,
         ring: Option<Arc<Ring>>,
     ) -> Self {
@@ -138,7 +138,7 @@ impl Snapshot {
         control_first.sort_by_cached_key(|node| (*node != 0, !eligible.rack.contains(node)));
         let build_ring =
             || Ring::build(partitioner, node_rows, &placement.own().data_center, &schema.replication).into();
-        let ProxyPlacement { proxies, own, absent } = placement;
+        let ProxyList { proxies, own, absent } = placement;
         Self {
             nodes,
             topology: Some(topology.clone()),

@@ -86,7 +86,7 @@ impl Topology {
     pub fn expected(&self) -> impl Iterator<Item = ExpectedNode> {
         self.host_ids.iter().enumerate().map(|(index, host_id)| match index == 0 && self.is_indirect {
             true => ExpectedNode::AnyNodeIn { data_center: self.node_rows[0].data_center.clone() },
-            false => ExpectedNode::Node(*host_id),
+            false => ExpectedNode::HostId(*host_id),
         })
     }
 
@@ -149,7 +149,7 @@ fn node_row(row: Record) -> Option<NodeRow> {
 async fn leads_to(node: Uuid, address: &Address, settings: &Settings, login: Option<&Login>) -> bool {
     let identify = async { Link::open(address, settings, Version::V4, login).await?.identify().await };
     dial(address, OWN_ADDRESS_DIAL).await.is_ok()
-        && matches!(timeout(OWN_ADDRESS_HANDSHAKE, identify).await, Ok(Ok(reached)) if reached.host_id == node)
+        && matches!(timeout(OWN_ADDRESS_HANDSHAKE, identify).await, Ok(Ok(identity)) if identity.host_id == node)
 }
 
 /// The IP addresses for clients and for other nodes, from a row of `system.local` or of a peers table.

@@ -57,7 +57,7 @@ pub(crate) struct SingleSinkConfig {
 impl ClusterSinkConfig {
     pub fn settings(&self) -> Result<Settings> {
         ensure!(!self.first_contact_points.is_empty(), "first_contact_points is empty");
-        let scope = Scope::Cluster { contact_points: self.first_contact_points.clone(), home: self.home()? };
+        let scope = Scope::Cluster { contact_points: self.first_contact_points.clone(), location: self.location()? };
         let base = Settings::new(scope, credentials::load(self.credentials_file.as_deref())?);
         Settings {
             prepare_on: self.prepare_on.unwrap_or(base.prepare_on),
@@ -68,7 +68,7 @@ impl ClusterSinkConfig {
         .with(self.connect_timeout_ms, self.read_timeout, self.max_pools, self.tls.as_ref())
     }
 
-    fn home(&self) -> Result<ProxyLocation> {
+    fn location(&self) -> Result<ProxyLocation> {
         let nodes = &self.shotover_nodes;
         for (index, ShotoverNode { address, host_id, .. }) in nodes.iter().enumerate() {
             ensure!(!address.ip().is_unspecified(), "shotover_nodes has {address}, which drivers cannot dial");

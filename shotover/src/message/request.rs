@@ -77,21 +77,21 @@ impl CheckedRequest {
     }
 
     /// Another request of the same client, under the same deadline. `prepared` stands for its ids, in order.
-    pub fn sibling(&self, header: Header, body: &[u8], prepared: &[PreparedRef]) -> Result<Self, Malformed> {
+    pub fn derive(&self, header: Header, body: &[u8], prepared: &[PreparedRef]) -> Result<Self, Malformed> {
         let prepared = RefCell::new(prepared.iter());
         let look_up = |_: &[u8]| prepared.borrow_mut().next().cloned();
-        let mut sibling =
+        let mut derived =
             Self::read(header, body, self.session.clone(), self.received, look_up).map_err(|why| match why {
                 Rejection::Malformed(why) => why,
                 Rejection::UnknownId(_) => Malformed("a prepared id is unknown"),
             })?;
-        sibling.outlives_client = self.outlives_client;
+        derived.outlives_client = self.outlives_client;
         // What the cluster learns from a PREPARE must reach the statement that the client is given.
-        if let Some((own, new)) = self.being_prepared().zip(sibling.being_prepared()) {
+        if let Some((own, new)) = self.being_prepared().zip(derived.being_prepared()) {
             let source = EntrySource::Prepared(own.with_text(&new.definition.text));
-            sibling.parts_mut().sources[0] = source;
+            derived.parts_mut().sources[0] = source;
         }
-        Ok(sibling)
+        Ok(derived)
     }
 
     /// A PREPARE made for this request: under its login and its deadline, in the statement's keyspace.

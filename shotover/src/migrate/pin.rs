@@ -31,7 +31,7 @@ struct FunctionCall {
     is_in_collection: bool,
 }
 
-pub(super) fn to_this_moment(request: &mut Request) -> Result<(), Error> {
+pub(super) fn pin_time_and_functions(request: &mut Request) -> Result<(), Error> {
     // As text, a prepared statement would be looked up in the keyspace that is current now.
     let current = request.inner.session.identity.keyspace();
     let plan = |statement: Statement| (calls(statement.text()), statement.inner.current_keyspace() == current);

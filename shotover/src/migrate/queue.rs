@@ -95,9 +95,9 @@ impl MirrorQueue {
         }
         self.queued.add(weight as i64);
         self.unfinished_writes.0.fetch_add(is_write.into(), Relaxed);
-        let (queue, way, request) = (self.clone(), follower.clone(), request.clone());
+        let (queue, route, request) = (self.clone(), follower.clone(), request.clone());
         follower.chain.detach(async move {
-            let response = queue.in_turn(&request, &way).await;
+            let response = queue.in_turn(&request, &route).await;
             if Outcome::of(&request, &response) != Outcome::Took {
                 queue.dropped.increment();
                 queue.note_loss(&request, Loss::Failed, &response);

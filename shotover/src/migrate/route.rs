@@ -14,7 +14,7 @@ pub(super) struct SideRoute {
     /// Requests run under this login instead of their client's.
     pub login: Option<Login>,
     /// Set until the side's sink has been shown a login, which its discovery may need to borrow.
-    pub needs_introduction: Option<Rc<Cell<bool>>>,
+    pub needs_first_login: Option<Rc<Cell<bool>>>,
 }
 
 impl SideRoute {
@@ -25,7 +25,7 @@ impl SideRoute {
                 SessionIdentity::new(identity.version(), Some(login.clone()), identity.keyspace().map(Arc::from));
             request.inner.session = request.inner.session.with_identity(identity);
         } else if let Some((needed, login)) =
-            self.needs_introduction.as_ref().filter(|it| it.get()).zip(identity.login())
+            self.needs_first_login.as_ref().filter(|it| it.get()).zip(identity.login())
             && let Ok(greeting) = self.chain.greeting().await
             && (greeting.authenticator.is_none()
                 || self.chain.check_login(login.clone()).await.opcode == Opcode::AUTH_SUCCESS)

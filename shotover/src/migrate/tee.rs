@@ -59,8 +59,8 @@ impl TeeSettings<'_> {
                 OnMismatch::Fail => OnMismatch::Fail,
                 OnMismatch::Run(chain) => OnMismatch::Run(chain.start(sinks)),
             });
-            let needs_introduction = Some(Rc::new(Cell::new(true)));
-            let mirror = SideRoute { chain: mirror.start(sinks), login: shared.login.clone(), needs_introduction };
+            let needs_first_login = Some(Rc::new(Cell::new(true)));
+            let mirror = SideRoute { chain: mirror.start(sinks), login: shared.login.clone(), needs_first_login };
             Box::new(Tee { shared: shared.clone(), mirror, on_mismatch })
         })
     }
@@ -113,7 +113,7 @@ impl Stage for Tee {
     fn call<'a>(&'a self, request: Request, next: Next<'a>) -> LocalBoxFuture<'a, Result<Response, Error>> {
         Box::pin(async move {
             let request = self.made_repeatable(request)?;
-            let regular = SideRoute { chain: next.into_tail(), login: None, needs_introduction: None };
+            let regular = SideRoute { chain: next.into_tail(), login: None, needs_first_login: None };
             Ok(self.answer(&request, &regular).await)
         })
     }
@@ -162,7 +162,7 @@ impl Tee {
             if request.inner.write_type() == WriteType::Counter {
                 self.shared.counter_writes.increment();
             }
-            pin::to_this_moment(&mut request)?;
+            pin::pin_time_and_functions(&mut request)?;
             if effect::needs_judging(&request) {
                 request.inner.ask_for_metadata();
             }

@@ -93,8 +93,8 @@ impl SinkMeter {
         }
     }
 
-    pub fn node_view(&self, node: Arc<NodeMeter>, samples: Arc<Samples>) -> NodeViewMeter {
-        NodeViewMeter { node, samples, passes: self.passes.clone(), sending: self.sending.clone() }
+    pub fn node_view(&self, node: Arc<NodeMeter>, samples: Arc<Samples>) -> SinkNodeMeter {
+        SinkNodeMeter { node, samples, passes: self.passes.clone(), sending: self.sending.clone() }
     }
 }
 
@@ -147,14 +147,14 @@ impl NodeMeter {
 }
 
 /// One sink's dealings with one node. Whatever is `sent` is later `answered`, `lost`, `timed_out` or `withdrawn`.
-pub(crate) struct NodeViewMeter {
+pub(crate) struct SinkNodeMeter {
     node: Arc<NodeMeter>,
     samples: Arc<Samples>,
     passes: TransformMeter,
     sending: Timing,
 }
 
-impl NodeViewMeter {
+impl SinkNodeMeter {
     #[inline]
     pub fn sent(&self, received: Instant) {
         let cells = self.node.cells.own();

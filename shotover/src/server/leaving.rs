@@ -24,7 +24,7 @@ pub(super) async fn leave(workers: &Workers, clusters: &[Arc<RunningCluster>], m
         // The Python driver answers a removal by sending its requests in flight again elsewhere. So those that
         // run here must finish before the removal is announced.
         drop(timeout(max_wait / 2, workers.await_each_source(Source::turn_clients_away)).await);
-        workers.each_source(Source::admit_leaving).await;
+        workers.each_source(Source::announce_leaving).await;
         sleep(SIBLINGS_NOTICE).await;
         clusters.iter().for_each(|running| running.cluster.announce_own_removal());
         sleep(DRIVERS_NOTICE).await;

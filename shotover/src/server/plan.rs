@@ -157,8 +157,8 @@ impl FlagSink {
 
     fn settings(&self) -> Result<Settings> {
         let (data_center, rack) = (self.data_center.clone(), self.rack.clone());
-        let home = ProxyLocation::Discovered { address: self.advertised, data_center, rack };
-        let scope = Scope::Cluster { contact_points: self.contact_points.clone(), home };
+        let location = ProxyLocation::Discovered { address: self.advertised, data_center, rack };
+        let scope = Scope::Cluster { contact_points: self.contact_points.clone(), location };
         Ok(Settings::new(scope, credentials::load(self.credentials_file.as_deref())?))
     }
 }

@@ -30,14 +30,15 @@ impl Sources {
     /// Replaces all sources. One whose address stays the same keeps its port open and its clients connected.
     pub async fn replace(&mut self, sources: Vec<(Listener, SourceSettings)>) {
         self.stop_accepting().await;
-        let all_settings: Vec<_> = sources.iter().map(|(listener, it)| (listener.address(), it.clone())).collect();
-        self.workers.configure(&all_settings).await;
+        let settings_by_address: Vec<_> =
+            sources.iter().map(|(listener, it)| (listener.address(), it.clone())).collect();
+        self.workers.configure(&settings_by_address).await;
 
         let before = std::mem::take(&mut self.listening);
         for (mut listener, settings) in sources {
             let address = listener.address();
             match before.iter().find(|source| source.address == address) {
-                Some(kept) => listener.succeed(&kept.counter),
+                Some(kept) => listener.inherit_count(&kept.counter),
                 None => info!("{listener}"),
             }
             self.listening.push(Listening { address, has_tls: settings.tls.is_some(), counter: listener.counter() });

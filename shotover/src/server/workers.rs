@@ -69,11 +69,11 @@ impl Workers {
     }
 
     /// Replaces the sources on every worker. One whose address stays keeps its clients; one not listed drains.
-    pub async fn configure(&self, all_settings: &[(SocketAddr, SourceSettings)]) {
+    pub async fn configure(&self, settings_by_address: &[(SocketAddr, SourceSettings)]) {
         self.run(|| {
-            let all_settings = all_settings.to_vec();
+            let settings_by_address = settings_by_address.to_vec();
             Box::new(move |worker| {
-                worker.configure(all_settings);
+                worker.configure(settings_by_address);
                 async {}.boxed_local()
             })
         })
@@ -146,13 +146,13 @@ impl Worker {
         self.sources.iter().filter_map(Weak::upgrade)
     }
 
-    fn configure(&mut self, all_settings: Vec<(SocketAddr, SourceSettings)>) {
+    fn configure(&mut self, settings_by_address: Vec<(SocketAddr, SourceSettings)>) {
         let mut sources = Vec::from_iter(self.sources());
-        for removed in sources.iter().filter(|source| all_settings.iter().all(|it| it.0 != source.address())) {
+        for removed in sources.iter().filter(|source| settings_by_address.iter().all(|it| it.0 != source.address())) {
             removed.retire();
         }
         self.sinks.renew(|sinks| {
-            for (address, settings) in all_settings {
+            for (address, settings) in settings_by_address {
                 match sources.iter().find(|source| source.address() == address) {
                     Some(source) => source.reconfigure(settings, sinks),
                     None => sources.push(Source::start(

@@ -24,14 +24,14 @@ const MAX_CARRIED_BYTES: usize = 16 << 20;
 const LINGER: Duration = Duration::from_secs(1);
 
 /// Serves a client until it closes or moves. The rare steps are boxed, to keep each connection's future small.
-pub(super) async fn run(client: &Rc<Client>, stream: DetachedStream, backlog: Option<Box<UnhandledInput>>) {
+pub(super) async fn run(client: &Rc<Client>, stream: DetachedStream, unhandled: Option<Box<UnhandledInput>>) {
     let Some((socket, welcome)) = Box::pin(open(client, stream)).await else { return };
     let mut connection =
-        ClientConnection { socket, input: Input::new(client, welcome, backlog.map(|backlog| *backlog)) };
+        ClientConnection { socket, input: Input::new(client, welcome, unhandled.map(|unhandled| *unhandled)) };
     loop {
         match poll_fn(|cx| connection.poll_turn(cx)).await {
-            Ok(Stop::AtRest) if Box::pin(connection.offer_to_successor()).await != Some(MoveOutcome::Taken) => {}
-            Ok(Stop::AtRest | Stop::CutOff) => return,
+            Ok(Stop::ReadyToMove) if Box::pin(connection.offer_to_successor()).await != Some(MoveOutcome::Taken) => {}
+            Ok(Stop::ReadyToMove | Stop::CutOff) => return,
             Ok(Stop::Drained) => return Box::pin(connection.linger()).await,
             Err(error) => {
                 return debug!(client = %client.address(), "Lost client {}: {}", client.address(), tls::explain(&error));
@@ -42,7 +42,7 @@ pub(super) async fn run(client: &Rc<Client>, stream: DetachedStream, backlog: Op
 
 enum Stop {
     /// The client is to move to a successor, and has nothing in flight.
-    AtRest,
+    ReadyToMove,
     /// The client is to be closed, and has been sent all its replies.
     Drained,
     CutOff,
@@ -78,7 +78,9 @@ impl ClientConnection<'_> {
         let stop = match client.phase() {
             Phase::Closed => Stop::CutOff,
             Phase::Draining | Phase::ReadClosed if is_answered && is_flushed => Stop::Drained,
-            Phase::Open if is_answered && client.is_moving() && client.unsent() <= MAX_CARRIED_BYTES => Stop::AtRest,
+            Phase::Open if is_answered && client.is_moving() && client.unsent() <= MAX_CARRIED_BYTES => {
+                Stop::ReadyToMove
+            }
             _ => {
                 client.signal().register(cx);
                 return Poll::Pending;
@@ -108,13 +110,13 @@ impl ClientConnection<'_> {
     async fn offer_to_successor(&mut self) -> Option<MoveOutcome> {
         let client = self.input.client;
         let Departure::Moving { to, .. } = client.depart(Departure::Stays) else { return None };
-        let (verdict, decided) = oneshot::channel();
+        let (outcome, decided) = oneshot::channel();
         let socket = self
             .socket
             .duplicate()
             .inspect_err(|error| debug!(client = %client.address(), "Cannot move {}: {error}", client.address()));
-        let (source, snapshot) = (client.source().address, client.snapshot(self.input.backlog()));
-        to.send(MovingClient { source, snapshot, socket: socket.ok()?, verdict }).ok()?;
+        let (source, snapshot) = (client.source().address, client.snapshot(self.input.unhandled()));
+        to.send(MovingClient { source, snapshot, socket: socket.ok()?, outcome }).ok()?;
         drop(to);
         decided.await.ok()
     }

@@ -25,10 +25,10 @@ pub(super) struct Input<'a> {
 }
 
 impl<'a> Input<'a> {
-    pub fn new(client: &'a Rc<Client>, welcome: Welcome, backlog: Option<UnhandledInput>) -> Self {
+    pub fn new(client: &'a Rc<Client>, welcome: Welcome, unhandled: Option<UnhandledInput>) -> Self {
         let mut decoder = Decoder::new(MAX_HANDSHAKE_BYTES);
         decoder.set_framing(client.state().framing);
-        let is_interrupted = backlog.map(|backlog| decoder.restore(&backlog)).is_some();
+        let is_interrupted = unhandled.map(|unhandled| decoder.restore(&unhandled)).is_some();
         Self { client, welcome, decoder, is_interrupted, held: client.source().account.charge(0) }
     }
 
@@ -56,9 +56,9 @@ impl<'a> Input<'a> {
         self.decoder.shrink();
     }
 
-    pub fn backlog(&mut self) -> UnhandledInput {
+    pub fn unhandled(&mut self) -> UnhandledInput {
         self.follow_state();
-        self.decoder.backlog()
+        self.decoder.unhandled()
     }
 
     /// Gives the decoder the client's framing and size limit. Each handshake step pauses it, so no request is misread.

@@ -82,7 +82,7 @@ impl Listener {
     }
 
     /// Takes on the client count of the listener that this one replaces, so that the limit holds across a reload.
-    pub fn succeed(&mut self, earlier: &ClientCounter) {
+    pub fn inherit_count(&mut self, earlier: &ClientCounter) {
         self.counter.clients = earlier.clients.clone();
     }
 

@@ -105,8 +105,8 @@ impl Source {
         let Accepted { stream, address, slot, meter } = accepted;
         let has_tls = snapshot.is_none() && self.context.active().settings.tls.is_some();
         let client = Rc::new(Client::new(self.context.clone(), address, has_tls, ClientMeter::new(meter, address)));
-        let backlog = snapshot.map(|snapshot| Box::new(client.restore(*snapshot)));
-        if backlog.is_some() {
+        let unhandled = snapshot.map(|snapshot| Box::new(client.restore(*snapshot)));
+        if unhandled.is_some() {
             let recent = self.recent_events.borrow();
             recent
                 .iter()
@@ -115,7 +115,7 @@ impl Source {
         }
         let listing = ClientListing { source: self.clone(), key: self.clients.borrow_mut().insert(client.clone()) };
         async move {
-            connection::run(&client, stream, backlog).await;
+            connection::run(&client, stream, unhandled).await;
             drop((listing, slot));
         }
     }

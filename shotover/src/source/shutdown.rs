@@ -53,7 +53,7 @@ impl Source {
     }
 
     /// The second step of leaving: siblings that probe this proxy are told to remove it.
-    pub fn admit_leaving(&self) {
+    pub fn announce_leaving(&self) {
         self.context.presence.set(Presence::Leaving);
     }
 

@@ -18,7 +18,7 @@ pub(crate) struct MovingClient {
     pub snapshot: ClientSnapshot,
     pub socket: OwnedFd,
     /// This process leaves the client's socket alone until the verdict is sent or dropped.
-    pub verdict: oneshot::Sender<MoveOutcome>,
+    pub outcome: oneshot::Sender<MoveOutcome>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -44,7 +44,7 @@ impl Transform for QueryCounter {
     fn wants(&self, request: &Request) -> bool {
         match request.kind() {
             _ if request.is_prepare() => {}
-            Kind::Batch => self.count_members(request),
+            Kind::Batch => self.count_batch(request),
             kind => self.count(kind, request),
         }
         false
@@ -56,7 +56,7 @@ impl Transform for QueryCounter {
 }
 
 impl QueryCounter {
-    fn count_members(&self, batch: &Request) {
+    fn count_batch(&self, batch: &Request) {
         batch.targets().for_each(|member| self.count(member.kind, batch));
     }
 

@@ -7,7 +7,7 @@ use saphyr_parser::{Event, Marker, Parser, ScalarStyle, StrInput};
 
 const MAX_DEPTH: usize = 64;
 /// The most values in a file, with aliases expanded. A few lines of aliases can stand for billions of values.
-const MAX_NODES: usize = 200_000;
+const MAX_VALUES: usize = 200_000;
 
 /// Parses `text` into a tree. `fill_in` is applied to every value, and to no key.
 pub(super) fn tree(
@@ -67,8 +67,8 @@ impl<'t, F: Fn(&str) -> Result<String, VariableError>> Reader<'t, F> {
     fn node(&mut self, event: Event<'t>, at: Position, depth: usize) -> Result<YamlNode, Mistake> {
         let before = self.nodes;
         self.nodes += 1;
-        if depth > MAX_DEPTH || self.nodes > MAX_NODES {
-            return Err(mistake(at, format!("more than {MAX_DEPTH} levels or {MAX_NODES} values, counting aliases")));
+        if depth > MAX_DEPTH || self.nodes > MAX_VALUES {
+            return Err(mistake(at, format!("more than {MAX_DEPTH} levels or {MAX_VALUES} values, counting aliases")));
         }
         let (content, anchor, tag) = match event {
             Event::Alias(anchor) => {

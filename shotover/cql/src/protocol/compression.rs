@@ -3,10 +3,10 @@
 use super::wire::{Malformed, Reader};
 
 /// Compressing fewer bytes than this costs more than it saves. Every driver accepts some messages uncompressed.
-pub(super) const SMALLEST_COMPRESSED: usize = 512;
+pub(super) const MIN_COMPRESSED_BYTES: usize = 512;
 
 /// Neither LZ4 nor Snappy can expand by more than this factor, so a block that claims to is corrupt.
-const HIGHEST_RATIO: usize = 256;
+const MAX_RATIO: usize = 256;
 
 const CORRUPT: Malformed = Malformed("the body cannot be decompressed");
 
@@ -27,7 +27,7 @@ impl Compression {
 
     /// Replaces the contents of `out` with a v3 or v4 body of `length` bytes.
     pub(super) fn decompress(self, body: &[u8], length: usize, out: &mut Vec<u8>) -> Result<(), Malformed> {
-        if length / HIGHEST_RATIO > body.len() {
+        if length / MAX_RATIO > body.len() {
             return Err(CORRUPT);
         }
         match self {

@@ -74,15 +74,15 @@ impl Decoder {
         self.segments.0.len() + self.envelopes.remainder.0.len()
     }
 
-    pub fn backlog(&self) -> UnhandledInput {
+    pub fn unhandled(&self) -> UnhandledInput {
         let Envelopes { remainder, to_skip, .. } = &self.envelopes;
         UnhandledInput { segments: self.segments.0.to_vec(), envelopes: remainder.0.to_vec(), to_skip: *to_skip }
     }
 
-    pub fn restore(&mut self, backlog: &UnhandledInput) {
-        self.segments.keep(&backlog.segments);
-        self.envelopes.remainder.keep(&backlog.envelopes);
-        self.envelopes.to_skip = backlog.to_skip;
+    pub fn restore(&mut self, unhandled: &UnhandledInput) {
+        self.segments.keep(&unhandled.segments);
+        self.envelopes.remainder.keep(&unhandled.envelopes);
+        self.envelopes.to_skip = unhandled.to_skip;
     }
 
     /// Frees spare capacity. A stalled sender's few bytes may be holding a large reused buffer.

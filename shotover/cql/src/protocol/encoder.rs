@@ -1,7 +1,7 @@
 //! Turns envelopes into the bytes that wait to be written to one socket.
 
 use super::buffers::Buffer;
-use super::compression::{Compression, SMALLEST_COMPRESSED};
+use super::compression::{Compression, MIN_COMPRESSED_BYTES};
 use super::envelope::{Framing, Header, flags};
 use super::segment::{self, MAX_PAYLOAD};
 use std::collections::VecDeque;
@@ -35,7 +35,7 @@ impl Encoder {
         self.make_room();
         match self.framing {
             Framing::Segments { lz4 } => self.push_in_segments(header, body, lz4),
-            Framing::Compressed(compression) if body.len() >= SMALLEST_COMPRESSED => {
+            Framing::Compressed(compression) if body.len() >= MIN_COMPRESSED_BYTES => {
                 self.push_compressed(header, body, compression);
             }
             Framing::Bare | Framing::Compressed(_) => self.append(&header.to_bytes(body.len()), body),

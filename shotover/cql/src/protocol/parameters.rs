@@ -24,7 +24,7 @@ impl ConsistencyCode {
     pub(super) const ONE: Self = Self(0x01);
     const SERIAL: Self = Self(0x08);
     const LOCAL_SERIAL: Self = Self(0x09);
-    const HIGHEST: Self = Self(0x0B);
+    const MAX: Self = Self(0x0B);
 
     pub fn is_serial(self) -> bool {
         self == Self::SERIAL || self == Self::LOCAL_SERIAL
@@ -33,7 +33,7 @@ impl ConsistencyCode {
     #[inline]
     pub(super) fn read(reader: &mut Reader) -> Result<Self> {
         let code = reader.short()?;
-        if code <= Self::HIGHEST.0 { Ok(Self(code)) } else { Err(Malformed("the consistency level is unknown")) }
+        if code <= Self::MAX.0 { Ok(Self(code)) } else { Err(Malformed("the consistency level is unknown")) }
     }
 }
 

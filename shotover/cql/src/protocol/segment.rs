@@ -1,7 +1,7 @@
 //! v5 segments: a little-endian header with a CRC24, a payload, and the payload's CRC32.
 
 use super::buffers::Buffer;
-use super::compression::{self, SMALLEST_COMPRESSED};
+use super::compression::{self, MIN_COMPRESSED_BYTES};
 use super::envelope::FramingError;
 
 pub(super) const MAX_PAYLOAD: usize = (1 << LENGTH_BITS) - 1;
@@ -71,7 +71,7 @@ pub(super) fn seal(out: &mut Vec<u8>, start: usize, lz4: bool, self_contained: b
     let payload_at = start + header_length(lz4);
     let length = out.len() - payload_at;
     let mut decompressed_length = 0;
-    if lz4 && length >= SMALLEST_COMPRESSED {
+    if lz4 && length >= MIN_COMPRESSED_BYTES {
         let mut block = Buffer::default();
         if compression::compress_lz4(&out[payload_at..], block.writable()) {
             out.truncate(payload_at);

@@ -22,12 +22,12 @@ impl BatchType {
 
 /// Where each read and write of a batch or transaction lies in `text`. A batch needs no semicolons, but the words that
 /// start a statement are reserved.
-pub fn members(text: &str) -> impl Iterator<Item = Range<usize>> {
+pub fn batch_statements(text: &str) -> impl Iterator<Item = Range<usize>> {
     let mut cursor = Cursor::new(text);
-    std::iter::from_fn(move || next_member(&mut cursor))
+    std::iter::from_fn(move || next_statement(&mut cursor))
 }
 
-fn next_member(cursor: &mut Cursor) -> Option<Range<usize>> {
+fn next_statement(cursor: &mut Cursor) -> Option<Range<usize>> {
     const VERBS: &str = "select insert update delete";
     while !cursor.at_end() {
         if !cursor.at_any(VERBS) {

@@ -18,7 +18,7 @@ mod target;
 #[cfg(test)]
 mod tests;
 
-pub use batch::{BatchType, members};
+pub use batch::{BatchType, batch_statements};
 
 pub use cursor::{Cursor, Term};
 pub use fingerprint::{Fingerprint, fingerprint};

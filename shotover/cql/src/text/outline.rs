@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
-use super::batch::members;
+use super::batch::batch_statements;
 use super::cursor::{Cursor, Term};
 use super::lexer::{Class, Lexeme};
 
@@ -139,7 +139,7 @@ impl Outline {
             if !cursor.at_any("batch unlogged counter transaction") {
                 return StatementKind::Unknown;
             }
-            if let Some(span) = members(text).next() {
+            if let Some(span) = batch_statements(text).next() {
                 let mut first = Cursor::new(&text[..span.end]);
                 while !first.at_end() && first.current().span().start < span.start {
                     first.advance();

@@ -2,7 +2,7 @@
 //!
 //! An [`Outline`] gives the one table to route by, or none. Here, whatever is unclear may touch anything.
 
-use super::batch::members;
+use super::batch::batch_statements;
 use super::cursor::Cursor;
 use super::lexer::Class;
 use super::outline::{Outline, StatementKind};
@@ -32,8 +32,8 @@ pub fn targets<'t>(text: &'t str, outline: &Outline) -> SmallVec<[Target<'t>; 1]
     let named = Target { kind, keyspace: outline.keyspace(text), table: outline.table(text), extent: Extent::Named };
     match kind {
         StatementKind::Batch => {
-            let members = members(text).map(|span| &text[span]);
-            members.flat_map(|member| targets(member, &Outline::of(member))).collect()
+            let statements = batch_statements(text).map(|span| &text[span]);
+            statements.flat_map(|statement| targets(statement, &Outline::of(statement))).collect()
         }
         StatementKind::Ddl | StatementKind::Describe | StatementKind::List => of_administration(text, named),
         StatementKind::Use => smallvec![named],

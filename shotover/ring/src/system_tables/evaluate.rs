@@ -80,7 +80,7 @@ impl Output {
     fn cell(&self, table: &Table, group: &[Row]) -> Cell {
         let first = || group.first()?.get(self.source?)?.as_deref();
         match self.function {
-            Function::ProxyIdentity => first().map(Vec::from),
+            Function::Identity => first().map(Vec::from),
             Function::ToJson => Some(json::value(&table.columns.get(self.source?)?.data_type, first()).into_bytes()),
             Function::Count => {
                 let counted = |row: &&Row| self.source.is_none_or(|source| row[source].is_some());
@@ -92,13 +92,13 @@ impl Output {
 
 fn outputs(query: &Query, table: &Table) -> Result<Vec<Output>, InvalidQuery> {
     if query.selectors.is_empty() {
-        let output = |(index, column)| Output { function: Function::ProxyIdentity, source: Some(index), column };
+        let output = |(index, column)| Output { function: Function::Identity, source: Some(index), column };
         return Ok(table.columns.iter().cloned().enumerate().map(output).collect());
     }
     let output = |selector: &Selector| {
         let source = selector.column.as_ref().map(|name| find_column(table, name)).transpose()?;
         let data_type = match (selector.function, source) {
-            (Function::ProxyIdentity, Some(source)) => &table.columns[source].data_type,
+            (Function::Identity, Some(source)) => &table.columns[source].data_type,
             (Function::ToJson, _) => wire::TEXT,
             _ => wire::BIGINT,
         };

@@ -26,7 +26,7 @@ pub(super) struct Selector {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Function {
-    ProxyIdentity,
+    Identity,
     Count,
     ToJson,
 }
@@ -133,7 +133,7 @@ impl Parser<'_> {
         let mut selector = if is_qualified || self.cursor.at_symbol(b'(') {
             self.call(&name)?
         } else {
-            Selector { function: Function::ProxyIdentity, column: Some(name.clone()), name }
+            Selector { function: Function::Identity, column: Some(name.clone()), name }
         };
         if self.cursor.take("as") {
             selector.name = self.name()?;

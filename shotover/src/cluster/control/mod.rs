@@ -8,7 +8,7 @@ use super::link::{Link, LinkError};
 use super::place::UnknownDataCenter;
 use super::schema::Schema;
 use super::settings::{ProxyLocation, Scope};
-use super::snapshot::{Discovery, ProxyPlacement};
+use super::snapshot::{Discovery, ProxyList};
 use super::survey::{PeersColumns, Topology};
 use super::{Cluster, Notice, place};
 use crate::message::Login;
@@ -54,7 +54,7 @@ struct Control<'a> {
     cluster: &'a Arc<Cluster>,
     publisher: Publisher,
     /// Set by the first discovery and then fixed, because drivers do not expect a node to change its rack.
-    placement: Option<ProxyPlacement>,
+    placement: Option<ProxyList>,
     /// The first node of this round that would not let the proxy in, with its greeting and the login it was given.
     refuser: Option<(Address, Greeting, Option<Login>)>,
 }
@@ -79,13 +79,13 @@ impl Control<'_> {
         let mut link = self.connect(address).await?;
         // Registering comes first, so that no change falls between the reading and the events.
         link.expect(Opcode::REGISTER, &register_body(), Opcode::READY).await?;
-        let Scope::Cluster { home, .. } = &self.cluster.settings.scope else {
+        let Scope::Cluster { location, .. } = &self.cluster.settings.scope else {
             *worked = true;
             self.publisher.note_connected();
             // Keep the membership current, so that the cluster is still recognised after all its nodes are replaced.
             loop {
-                let reached = link.identify().await?;
-                self.cluster.renew_membership(&mut link, reached).await?;
+                let identity = link.identify().await?;
+                self.cluster.renew_membership(&mut link, identity).await?;
                 let next_survey = Instant::now() + RESURVEY;
                 while !self.wait_for_change(&mut link).await?.nodes && Instant::now() < next_survey {}
             }
@@ -93,7 +93,7 @@ impl Control<'_> {
 
         let peers_columns = Arc::new(PeersColumns::read(&mut link).await?);
         let mut discovery = self.survey(&mut link, address, peers_columns, None, true).await?;
-        let placement = self.settle(home, address, &discovery.topology).await.map_err(ControlEnd::Unplaced)?;
+        let placement = self.settle(location, address, &discovery.topology).await.map_err(ControlEnd::Unplaced)?;
         *worked = true;
         self.publisher.note_connected();
         self.publisher.announce_missed_changes(&discovery.schema);
@@ -120,10 +120,10 @@ impl Control<'_> {
 
     async fn settle(
         &mut self,
-        home: &ProxyLocation,
+        location: &ProxyLocation,
         dialled: &Address,
         topology: &Topology,
-    ) -> Result<ProxyPlacement, UnknownDataCenter> {
+    ) -> Result<ProxyList, UnknownDataCenter> {
         if let Some(placement) = &self.placement {
             return Ok(placement.clone());
         }
@@ -135,7 +135,7 @@ impl Control<'_> {
                     .await?
             }
         };
-        Ok(self.placement.insert(ProxyPlacement::settle(home, &topology.node_rows, deciding)).clone())
+        Ok(self.placement.insert(ProxyList::settle(location, &topology.node_rows, deciding)).clone())
     }
 
     /// Reads the nodes and the schema. `previous` is this link's last result, whose schema is reused if unchanged.
@@ -148,11 +148,11 @@ impl Control<'_> {
         has_schema_changed: bool,
     ) -> Result<Discovery, LinkError> {
         let login = self.cluster.own_login();
-        let way = (dialled, &self.cluster.settings, login.as_ref());
+        let route = (dialled, &self.cluster.settings, login.as_ref());
         // A node that has never been dialled counts as up, so on a new link only the dialled address is known to work.
         let known_address = |id| self.publisher.address_of(id).filter(|known| known == dialled || previous.is_some());
         // The schema version is read before the schema, so the schema is never older than its version says.
-        let (topology, local) = Topology::read(link, &peers_columns, way, known_address).await?;
+        let (topology, local) = Topology::read(link, &peers_columns, route, known_address).await?;
         let mut discovery = Discovery { local, peers_columns, topology: Arc::new(topology), schema: Arc::default() };
         discovery.schema = match previous.filter(|_| !has_schema_changed) {
             Some(previous) if previous.schema_version() == discovery.schema_version() => previous.schema.clone(),

@@ -3,7 +3,7 @@
 use crate::cluster::node::{ExpectedNode, Node};
 use crate::cluster::schema::Schema;
 use crate::cluster::settings::Scope;
-use crate::cluster::snapshot::{Discovery, ProxyPlacement};
+use crate::cluster::snapshot::{Discovery, ProxyList};
 use crate::cluster::survey::Topology;
 use crate::cluster::{Cluster, Notice, Snapshot, health, missed_events};
 use crate::net::Address;
@@ -66,7 +66,7 @@ impl Publisher {
             .map(|node| node.address.clone())
     }
 
-    pub async fn publish(&mut self, placement: &ProxyPlacement, discovery: &Discovery) {
+    pub async fn publish(&mut self, placement: &ProxyList, discovery: &Discovery) {
         let node_rows = &discovery.topology.node_rows;
         let placement = placement.without(self.cluster.siblings.absent());
         let misplacement = placement.misplacement(node_rows);

@@ -229,7 +229,7 @@ impl SharedConnection {
 
     fn take_in(&self, decoder: &mut Decoder, bytes: &[u8]) -> ControlFlow<LinkError> {
         let (now, mut fault) = (Instant::now(), None);
-        let _moment = SharedNow::of(now);
+        let _shared_now = SharedNow::of(now);
         self.silence.take();
         let framed = decoder.feed(bytes, |header, body| {
             fault = self.take_reply(header, body, now).err();

@@ -21,7 +21,7 @@ pub(crate) enum RouteKind {
 }
 
 pub(crate) struct Explanation {
-    pub way: RouteKind,
+    pub route: RouteKind,
     /// The names of the partition key's columns, if the table is known.
     pub key_columns: Option<Vec<String>>,
     pub token: Option<i64>,
@@ -62,7 +62,7 @@ impl Dispatcher {
         let token = snapshot.ring.token(&key).filter(|_| has_key);
         let replicas = token.map_or(&[][..], |token| snapshot.ring.replicas(&keyspace, token));
         Ok(Explanation {
-            way: match preference {
+            route: match preference {
                 RoutePreference::AnyNode => RouteKind::AnyNode,
                 RoutePreference::Replica(_) => RouteKind::QuickestReplica,
                 RoutePreference::FirstOf(nodes) if std::ptr::eq(nodes, replicas) => RouteKind::FirstReplica,

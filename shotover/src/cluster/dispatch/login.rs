@@ -74,7 +74,7 @@ impl Cluster {
         let mut failure = Reply::error(ErrorCode::OVERLOADED, "The proxy knows of no node to check the login");
         // A node can be identified only after a login, so the first to reject one may be of another cluster.
         let mut rejection = None::<(Arc<Node>, Reply)>;
-        for node in self.login_judges().await {
+        for node in self.nodes_for_login().await {
             match self.log_in_at(&node, login).await {
                 Ok(success) => {
                     rejection.inspect(|(refuser, _)| refuser.suspected.notify_one());
@@ -96,7 +96,7 @@ impl Cluster {
 
     /// The nodes to check a login on, live ones first and shuffled to spread the hashing. Discovery may itself be
     /// waiting for a login, and then the node that asked for one is used.
-    async fn login_judges(&self) -> Vec<Arc<Node>> {
+    async fn nodes_for_login(&self) -> Vec<Arc<Node>> {
         let at = |address| self.new_node(address, ExpectedNode::AnyNode);
         let Some(snapshot) = self.current_snapshot() else {
             return self.state.borrow().greeter.iter().cloned().map(at).collect();

@@ -142,7 +142,7 @@ impl Dispatcher {
     pub(super) async fn reprepare(self: Rc<Self>, attempt: Attempt, node_view: Rc<NodeView>) {
         let request = &attempt.call.request;
         let statements = executed_statements(request);
-        let reprepares = statements.iter().map(|it| self.prepare_again(it, &attempt, &node_view));
+        let reprepares = statements.iter().map(|it| self.reprepare_statement(it, &attempt, &node_view));
         let (outcome, now) = (try_join_all(reprepares).await, Instant::now());
         if let Some(reply) = self.retyped(request) {
             return attempt.call.answer(reply);
@@ -160,7 +160,7 @@ impl Dispatcher {
     }
 
     /// Reprepares on one node. One PREPARE serves every request, of any worker, sent before it was answered.
-    async fn prepare_again(
+    async fn reprepare_statement(
         self: &Rc<Self>,
         prepared: &Prepared,
         attempt: &Attempt,

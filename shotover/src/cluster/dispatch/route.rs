@@ -120,8 +120,8 @@ impl Dispatcher {
                 load: &node_view.load,
             })
         });
-        let may_gamble = tried.len() < MAX_LAST_RESORTS && history.is_none_or(|history| history.refusals == 0);
-        let chosen = chosen.or_else(|| may_gamble.then(|| chooser.last_resort(eligible, untried))?)?;
+        let may_try_down_node = tried.len() < MAX_LAST_RESORTS && history.is_none_or(|history| history.refusals == 0);
+        let chosen = chosen.or_else(|| may_try_down_node.then(|| chooser.last_resort(eligible, untried))?)?;
         let (node_view, in_rack) = &view.node_views[usize::from(chosen)];
         self.cluster.meter.routed(preference, chosen, *in_rack);
         Some(node_view.clone())

@@ -5,7 +5,7 @@ use super::Dispatcher;
 use crate::cluster::Snapshot;
 use crate::cluster::node::Node;
 
-use crate::observe::NodeViewMeter;
+use crate::observe::SinkNodeMeter;
 use crate::seam::HashMap;
 use shotover_ring::routing::Load;
 
@@ -16,7 +16,7 @@ use std::sync::Arc;
 pub(super) struct NodeView {
     pub node: Arc<Node>,
     pub load: Load,
-    pub meter: NodeViewMeter,
+    pub meter: SinkNodeMeter,
 }
 
 pub(super) struct View {

@@ -73,7 +73,7 @@ impl Report {
 }
 
 async fn try_sink(settings: &Settings, report: &mut Report) {
-    let Scope::Cluster { contact_points, home } = &settings.scope else {
+    let Scope::Cluster { contact_points, location } = &settings.scope else {
         for address in settings.contact_points() {
             match settings.try_node(address, &ExpectedNode::AnyNode).await {
                 Ok(()) => report.ok(format_args!("node {address} answers{}", how(settings))),
@@ -99,12 +99,12 @@ async fn try_sink(settings: &Settings, report: &mut Report) {
         }
     }
     if let Some(survey) = first {
-        let own = match survey.placement(home) {
+        let own = match survey.placement(location) {
             Ok(own) => own,
             Err(cause) => return report.problem(cause, "Until then the proxy serves no client."),
         };
         try_nodes(settings, &survey, &own, report).await;
-        compare_racks(&survey, home, &own, report);
+        compare_racks(&survey, location, &own, report);
         if !survey.partitioner().ends_with("Murmur3Partitioner") {
             let finding = format_args!("the partitioner is {:?}", survey.partitioner());
             report.warning(finding, "Only Murmur3Partitioner is routed by token. Requests will go to any node.");
@@ -136,8 +136,8 @@ fn how(settings: &Settings) -> String {
     settings.credentials.as_ref().map_or(tls.into(), |login| format!("{tls} as role {login:?}"))
 }
 
-fn compare_racks(survey: &Survey, home: &ProxyLocation, own: &Proxy, report: &mut Report) {
-    let proxies = match home {
+fn compare_racks(survey: &Survey, location: &ProxyLocation, own: &Proxy, report: &mut Report) {
+    let proxies = match location {
         ProxyLocation::Listed { proxies, .. } => proxies.clone(),
         ProxyLocation::Discovered { .. } => vec![own.clone()],
     };

@@ -18,7 +18,7 @@ pub(super) async fn run(cli: &Cli, arguments: &ExplainArguments) -> Result<()> {
     let settings = primary_settings(cli, arguments.source.as_deref()).await?;
     let survey = survey(&settings).await?;
     let own = match &settings.scope {
-        Scope::Cluster { home, .. } => Some(survey.placement(home)?),
+        Scope::Cluster { location, .. } => Some(survey.placement(location)?),
         Scope::Single(_) => None,
     };
     let identity = SessionIdentity::new(Version::V4, None, arguments.keyspace.as_deref().map(Into::into));
@@ -70,14 +70,17 @@ fn rows(label: &str, nodes: &[NodeReport]) {
     }
 }
 
-fn reason(Explanation { way, key_columns, token, replicas, chosen }: &Explanation, statement: StatementRef) -> String {
+fn reason(
+    Explanation { route, key_columns, token, replicas, chosen }: &Explanation,
+    statement: StatementRef,
+) -> String {
     let Some(first) = chosen.first() else { return "no node is up".into() };
     let in_turn = if first.in_own_rack {
         "the nodes of the proxy's rack take turns"
     } else {
         "the nodes of other racks take turns, with none up in the proxy's"
     };
-    match way {
+    match route {
         RouteKind::ControlNode => {
             "schema changes and system tables stay on one node, so that a client sees one schema".into()
         }

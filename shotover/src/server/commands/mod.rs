@@ -41,8 +41,9 @@ fn say(line: impl std::fmt::Display) {
 fn settings_from_flags(cli: &Cli) -> Result<Settings> {
     let flags = &cli.direct;
     let address = SocketAddr::from((Ipv4Addr::LOCALHOST, flags.listen.port));
-    let home = ProxyLocation::Discovered { address, data_center: flags.data_center.clone(), rack: flags.rack.clone() };
-    let scope = Scope::Cluster { contact_points: flags.contact_points.clone(), home };
+    let location =
+        ProxyLocation::Discovered { address, data_center: flags.data_center.clone(), rack: flags.rack.clone() };
+    let scope = Scope::Cluster { contact_points: flags.contact_points.clone(), location };
     Ok(Settings::new(scope, credentials::load(flags.credentials_file.as_deref())?))
 }
 

@@ -14,9 +14,9 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 use tracing::info;
 
-const CLIENTS_PER_BATCH: usize = 128;
+const MAX_CLIENTS_PER_BATCH: usize = 128;
 /// A batch is closed at this size, so that its receipt can come in time and its copies stay small.
-const BYTES_PER_BATCH: usize = 1 << 20;
+const MAX_BYTES_PER_BATCH: usize = 1 << 20;
 /// Kept short, since neither process serves a batch's clients while its receipt is awaited.
 const RECEIPT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Even with no time to drain, clients get this long to move.
@@ -80,20 +80,20 @@ async fn move_clients(
     let (mut batch, mut sent_ids, mut moved) = (Vec::new(), HashSet::default(), 0);
     // The first batch is empty. It carries the statements, and shows that the successor is listening.
     loop {
-        let (mut clients, mut sockets, mut verdicts) = (Vec::new(), Vec::new(), Vec::new());
-        for MovingClient { source, snapshot, socket, verdict } in batch.drain(..) {
+        let (mut clients, mut sockets, mut outcomes) = (Vec::new(), Vec::new(), Vec::new());
+        for MovingClient { source, snapshot, socket, outcome } in batch.drain(..) {
             clients.push((source, snapshot));
             sockets.push(socket);
-            verdicts.push(verdict);
+            outcomes.push(outcome);
         }
         let statements = unsent_statements(statements, &mut sent_ids);
         channel.send(&UpgradeMessage::Batch { statements, clients }, &sockets).await?;
         let (Receipt(taken), _) =
             channel.receive(if sockets.is_empty() { STEP_TIMEOUT } else { RECEIPT_TIMEOUT }).await?;
-        ensure!(taken.len() == verdicts.len(), "a receipt does not match its batch");
-        for (verdict, is_taken) in verdicts.into_iter().zip(taken) {
+        ensure!(taken.len() == outcomes.len(), "a receipt does not match its batch");
+        for (outcome, is_taken) in outcomes.into_iter().zip(taken) {
             moved += usize::from(is_taken);
-            let _ = verdict.send(if is_taken { MoveOutcome::Taken } else { MoveOutcome::Refused });
+            let _ = outcome.send(if is_taken { MoveOutcome::Taken } else { MoveOutcome::Refused });
         }
         tokio::select! {
             biased;
@@ -112,8 +112,8 @@ async fn move_clients(
 
 fn fill_batch(first: MovingClient, waiting: &mut mpsc::UnboundedReceiver<MovingClient>) -> Vec<MovingClient> {
     let (mut bytes, mut batch) = (first.snapshot.size(), vec![first]);
-    while batch.len() < CLIENTS_PER_BATCH
-        && bytes < BYTES_PER_BATCH
+    while batch.len() < MAX_CLIENTS_PER_BATCH
+        && bytes < MAX_BYTES_PER_BATCH
         && let Ok(moving) = waiting.try_recv()
     {
         bytes += moving.snapshot.size();

@@ -18,7 +18,7 @@ use tokio::time::timeout;
 use tracing::{info, warn};
 
 /// How long to wait for a control connection to a cluster that the predecessor is connected to.
-const WARM_UP: Duration = Duration::from_secs(10);
+const WARM_UP_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The process that this one is to replace. It serves on until `replace` is called.
 pub(crate) struct Predecessor<'a> {
@@ -114,8 +114,8 @@ impl Upgrade {
         let (sources, statements) = (&server.sources, &server.services.statements);
         let mut adopted = 0;
         loop {
-            let (shipment, sockets) = self.channel.receive(STEP_TIMEOUT.saturating_add(self.duration)).await?;
-            let UpgradeMessage::Batch { statements: new, clients } = shipment else { break };
+            let (message, sockets) = self.channel.receive(STEP_TIMEOUT.saturating_add(self.duration)).await?;
+            let UpgradeMessage::Batch { statements: new, clients } = message else { break };
             ensure!(clients.len() == sockets.len(), "a batch lacks some of its sockets");
             new.into_iter().for_each(|statement| remember(statement, statements));
             // No socket is touched before the receipt is sent, since until then the predecessor may take it back.
@@ -145,7 +145,7 @@ async fn warm_up(own: &[Arc<RunningCluster>], followed: &[ClusterMemory]) -> Res
         let (cluster, name) = (&running.cluster, running.cluster.name());
         let Some(before) = followed.iter().find(|followed| followed.name == name) else { return Ok(()) };
 
-        let is_connected = !before.is_connected || timeout(WARM_UP, cluster.until_connected()).await.is_ok();
+        let is_connected = !before.is_connected || timeout(WARM_UP_TIMEOUT, cluster.until_connected()).await.is_ok();
         // A borrowed login may have gone stale under the predecessor's open connection.
         ensure!(is_connected || cluster.awaits_login(), "cannot reach {name}, although the running process can");
         Ok(())

@@ -1,7 +1,7 @@
 //! What the rules need to know of a statement's text.
 
 use crate::{Kind, Statement};
-use shotover_cql::text::{Cursor, Fingerprint, Outline, members};
+use shotover_cql::text::{Cursor, Fingerprint, Outline, batch_statements};
 
 /// Whether `wanted` is the fingerprint of the statement, or of one inside its batch or transaction.
 pub(super) fn has_fingerprint(statement: Statement, wanted: Fingerprint) -> bool {
@@ -15,7 +15,8 @@ pub(super) fn has_fingerprint(statement: Statement, wanted: Fingerprint) -> bool
             keyspace.as_deref().or(statement.inner.current_keyspace()),
         ) == wanted
     };
-    statement.fingerprint() == wanted || statement.kind() == Kind::Batch && members(statement.text()).any(is_wanted)
+    statement.fingerprint() == wanted
+        || statement.kind() == Kind::Batch && batch_statements(statement.text()).any(is_wanted)
 }
 
 pub(super) fn allows_filtering(text: &str) -> bool {
