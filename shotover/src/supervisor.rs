@@ -5,7 +5,7 @@
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use tokio::sync::Notify;
 use tracing::error;
@@ -18,8 +18,10 @@ pub(crate) struct Supervisor(Arc<Shared>);
 
 #[derive(Default)]
 struct Shared {
-    /// The names of the workers that have died, and of the tasks that wait to be started again.
-    dead: Mutex<Vec<String>>,
+    /// The name of the first worker that died.
+    dead_worker: OnceLock<String>,
+    /// The names of the tasks that wait to be started again.
+    dead_tasks: Mutex<Vec<String>>,
     worker_died: Notify,
 }
 
@@ -29,7 +31,7 @@ impl Supervisor {
         while AssertUnwindSafe(task()).catch_unwind().await.is_err() {
             error!("The task that {name} has panicked, and will be started again");
             let entry = format!("the task that {name}");
-            self.0.dead.lock().push(entry.clone());
+            self.0.dead_tasks.lock().push(entry.clone());
             let _listed = Listed(self, entry);
             tokio::time::sleep(RESTART_AFTER).await;
         }
@@ -37,7 +39,7 @@ impl Supervisor {
 
     pub async fn watch_worker(&self, name: String, worker: impl Future<Output = ()>) {
         if AssertUnwindSafe(worker).catch_unwind().await.is_err() {
-            self.0.dead.lock().push(name);
+            self.0.dead_worker.get_or_init(|| name);
             self.0.worker_died.notify_one();
         }
     }
@@ -46,8 +48,14 @@ impl Supervisor {
         self.0.worker_died.notified().await;
     }
 
+    pub fn check_workers(&self) -> Result<(), Dead> {
+        self.0.dead_worker.get().cloned().map(Dead).map_or(Ok(()), Err)
+    }
+
+    /// Fails for a dead worker, and for a task that has yet to be started again.
     pub fn check(&self) -> Result<(), Dead> {
-        self.0.dead.lock().first().cloned().map(Dead).map_or(Ok(()), Err)
+        self.check_workers()?;
+        self.0.dead_tasks.lock().first().cloned().map(Dead).map_or(Ok(()), Err)
     }
 }
 
@@ -55,12 +63,12 @@ impl Supervisor {
 #[error("{0} has died")]
 pub(crate) struct Dead(String);
 
-/// Takes a task off the `dead` list when it restarts, or is cancelled while it waits to.
+/// Takes a task off `dead_tasks` when it restarts, or is cancelled while it waits to.
 struct Listed<'a>(&'a Supervisor, String);
 
 impl Drop for Listed<'_> {
     fn drop(&mut self) {
-        let mut dead = self.0.0.dead.lock();
+        let mut dead = self.0.0.dead_tasks.lock();
         dead.iter().position(|name| *name == self.1).map(|index| dead.remove(index));
     }
 }

@@ -74,7 +74,7 @@ impl DraftStatement {
     }
 
     fn bound_values(&self, version: Version) -> Result<Vec<NamedValue<'_>>, Error> {
-        if !self.names.is_empty() && self.names.len() != self.values.len() {
+        if !self.names.is_empty() && !self.values.is_empty() && self.names.len() != self.values.len() {
             return Err("an edit left a statement with names for only some of its values".into());
         }
         count(self.values.len(), "values")?;

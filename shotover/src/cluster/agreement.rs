@@ -109,7 +109,11 @@ async fn ask_live_nodes(cluster: &Cluster, links: &mut HashMap<NodeId, Link>) ->
             // The proxy's role may have no access to that data center.
             Err(_) if !snapshot.is_among(node, &snapshot.eligible.data_center) => far.extend(node.host_id()),
             Err(error) => {
-                warn_throttled!(node = %node.address, "Cannot ask node {} for its schema version: {error}", node.address);
+                warn_throttled!(
+                    node = %node.address,
+                    "Cannot ask node {} for its schema version: {error}",
+                    node.address
+                );
                 if error.refuses_login() {
                     node.suspected.notify_one();
                 }

@@ -17,7 +17,10 @@ const SAMPLES: usize = 8;
 #[derive(Debug, Clone, thiserror::Error)]
 #[error(
     "cannot tell which of the data centers {all:?} to use: the first contact point, {first}, {}. Give --data-center",
-    if *leads_to_several { "leads to several" } else { "does not answer, and is not among the nodes that the others list" }
+    match leads_to_several {
+        true => "leads to several",
+        false => "does not answer, and is not among the nodes that the others list",
+    }
 )]
 pub(crate) struct UnknownDataCenter {
     all: Vec<String>,

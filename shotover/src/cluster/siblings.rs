@@ -105,7 +105,11 @@ async fn watch(cluster: &Cluster, sibling: SocketAddr, is_near: bool) {
                 cluster.set_absent(sibling, true).await;
             }
             Some(since) if is_serving || since.elapsed() > MAX_ABSENCE => {
-                info!(%sibling, "Sibling {sibling} is {}", if is_serving { "back" } else { "listed again, though not seen" });
+                info!(
+                    %sibling,
+                    "Sibling {sibling} is {}",
+                    if is_serving { "back" } else { "listed again, though not seen" }
+                );
                 (left_at, was_lost) = (None, true);
                 cluster.set_absent(sibling, false).await;
             }

@@ -109,7 +109,10 @@ impl CheckedRequest {
     }
 
     fn parts_mut(&mut self) -> &mut Parts {
-        Rc::make_mut(self.parts.as_mut().expect("present until dropped"))
+        let parts = Rc::make_mut(self.parts.as_mut().expect("present until dropped"));
+        // A copy has none of the spare capacity that the original was charged for.
+        parts.charge.as_ref().inspect(|charge| charge.set(parts.size() + parts.body.len()));
+        parts
     }
 
     /// The bytes that the request counts for in the memory budget.

@@ -37,7 +37,10 @@ impl SlowLog {
         // Quoting keeps a client's line breaks and escape codes out of the log.
         let named =
             |what, name: &Option<Box<str>>| name.as_ref().map_or(String::new(), |it| format!(", {what} {it:?}"));
-        tracing::warn!(client = %who.address, role = who.role.as_deref(), application = who.introduction.application.as_deref(), fingerprint = %statement.fingerprint(), milliseconds = sample.took.as_millis() as u64,
+        tracing::warn!(
+            client = %who.address,
+            role = who.role.as_deref(),
+            fingerprint = %statement.fingerprint(),
             "Slow request: {} ms, {outcome}, {} bytes, client {}{}{}, fingerprint {}: {:?}{}",
             sample.took.as_millis(),
             sample.bytes,

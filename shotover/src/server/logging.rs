@@ -32,7 +32,7 @@ pub(super) struct Logging {
 impl Logging {
     /// Starts at `info`, so that a fault in the file that sets the level can be logged. Dropping the guard writes
     /// out the last lines.
-    pub fn start(format: LogFormat) -> (Self, WorkerGuard) {
+    pub fn start(format: LogFormat) -> (Self, Flush) {
         let (filter, handle) = reload::Layer::new(EnvFilter::new("info"));
         let queue = NonBlockingBuilder::default().buffered_lines_limit(MAX_QUEUED_LINES).thread_name("log");
         let (writer, guard) = queue.finish(std::io::stdout());
@@ -51,7 +51,7 @@ impl Logging {
         std::panic::set_hook(Box::new(|panic| {
             tracing::error!("{panic}\n{}", std::backtrace::Backtrace::capture());
         }));
-        (logging, guard)
+        (logging, Flush(Some(guard)))
     }
 
     /// Applies `main_log_level`. The directives of `RUST_LOG` are applied after it, and so win.
@@ -62,6 +62,19 @@ impl Logging {
 
     fn replace_filter(&self, lists: &[(&str, &str)]) -> Result<()> {
         Ok(self.filter.reload(parse_filter(lists)?)?)
+    }
+}
+
+/// Writes out the last lines when it is dropped, unless the log's reader has stalled.
+pub(super) struct Flush(Option<WorkerGuard>);
+
+impl Drop for Flush {
+    #[expect(clippy::disallowed_methods, reason = "the process is ending, and has no runtime left")]
+    fn drop(&mut self) {
+        // When the queue is full, the library's guard prints to the same stalled stdout, and so never returns.
+        let (guard, (done, is_done)) = (self.0.take(), std::sync::mpsc::channel::<()>());
+        std::thread::spawn(move || drop((guard, done)));
+        let _ = is_done.recv_timeout(std::time::Duration::from_secs(2));
     }
 }
 

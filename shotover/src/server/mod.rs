@@ -173,7 +173,7 @@ impl Server {
         self.workers.await_each_source(Source::drain).await;
         self.unfinished_writes.finish().await;
         self.http.finish().await;
-        self.services.supervisor.check()
+        self.services.supervisor.check_workers()
     }
 }
 

@@ -338,19 +338,26 @@ impl Client {
             Some(Timeout::LastRead) => self.close(),
             Some(Timeout::Handshake) => {
                 Limit::HandshakeTimeout.note_refusal();
-                warn_throttled!(%client, role = self.role(), "Closing client {client}: it was not ready within handshake_timeout ({seconds} s)");
+                warn_throttled!(
+                    %client, role = self.role(),
+                    "Closing client {client}: it was not ready within handshake_timeout ({seconds} s)"
+                );
                 self.close();
             }
             Some(Timeout::PartialRequest) => {
                 Limit::BufferedBytes.note_refusal();
                 let limit = self.source.account.limit();
                 warn_throttled!(
-                    %client, role = self.role(), "Closing client {client}: its unfinished request holds part of max_buffered_bytes ({limit})"
+                    %client, role = self.role(),
+                    "Closing client {client}: its unfinished request holds part of max_buffered_bytes ({limit})"
                 );
                 self.close();
             }
             Some(Timeout::Idle) => {
-                debug!(%client, role = self.role(), "Closing client {client}: it was idle for longer than the source's timeout");
+                debug!(
+                    %client, role = self.role(),
+                    "Closing client {client}: it was idle for longer than the source's timeout"
+                );
                 self.drain();
             }
         }
@@ -389,7 +396,10 @@ impl Client {
             return;
         };
         let (client, role) = (self.address, self.role());
-        warn_throttled!(%client, role, "Closing client {client}: it has left {unsent} bytes unread, more than {excess}");
+        warn_throttled!(
+            %client, role,
+            "Closing client {client}: it has left {unsent} bytes unread, more than {excess}"
+        );
         self.close();
     }
 }

@@ -20,6 +20,7 @@ mod tests;
 
 pub use batch::{BatchType, batch_statements};
 
+pub use calendar::timestamp;
 pub use cursor::{Cursor, Term};
 pub use fingerprint::{Fingerprint, fingerprint};
 pub use key::{Bound, KeyColumn, KeyPlan};

@@ -272,7 +272,11 @@ impl SharedConnection {
             Some(Stream::Orphan | Stream::Heartbeat) => {}
             // An error on stream 0 does not say which request it is about, so that request is left to time out.
             None if header.stream == 0 && reply.opcode == Opcode::ERROR => {
-                warn_throttled!(node = %self.node_view.node.address, "Node {} sent {} about no request", self.node_view.node.address, reply.summary());
+                warn_throttled!(
+                    node = %self.node_view.node.address,
+                    "Node {} sent {} about no request",
+                    self.node_view.node.address, reply.summary()
+                );
             }
             None => return Err(LinkError::garbage("a reply to nothing")),
         }

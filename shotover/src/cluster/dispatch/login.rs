@@ -60,7 +60,11 @@ impl Dispatcher {
             }
             let role = login.as_ref().and_then(Login::role);
             let whose = login.as_ref().map_or("with no login".into(), |login| format!("of role {login:?}"));
-            warn_throttled!(node = %node.address, role, "Closing the clients {whose}, whose login is stale on node {}: {cause}", node.address);
+            warn_throttled!(
+                node = %node.address, role,
+                "Closing the clients {whose}, whose login is stale on node {}: {cause}",
+                node.address
+            );
             cluster.notify(Notice::StaleLogin(login));
         });
     }

@@ -97,12 +97,13 @@ async fn move_clients(
         }
         tokio::select! {
             biased;
+            () = sleep_until(deadline) => break,
             // Each client that has yet to move holds a sender, so none left means none to come.
             first = moving_clients.recv() => match first {
                 Some(first) => batch = fill_batch(first, &mut moving_clients),
                 None => break,
             },
-            () = sleep_until(deadline) => break,
+
             () = channel.until_closed() => bail!("the new process has gone"),
         }
     }

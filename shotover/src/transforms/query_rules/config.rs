@@ -3,8 +3,8 @@
 use crate::Fingerprint;
 use crate::Kind;
 use ipnet::IpNet;
-use jiff::Timestamp;
 use serde::Deserialize;
+use shotover_cql::text::timestamp;
 use std::net::IpAddr;
 use std::num::NonZeroU32;
 
@@ -99,15 +99,22 @@ impl TryFrom<String> for Network {
     }
 }
 
+/// A time written as a CQL timestamp, held as milliseconds since 1970.
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
-pub(super) struct Expiry(pub Timestamp);
+pub(super) struct Expiry(i64);
+
+impl Expiry {
+    pub fn has_passed(&self) -> bool {
+        crate::seam::system_time().as_millisecond() >= self.0
+    }
+}
 
 impl TryFrom<String> for Expiry {
     type Error = BadValue;
 
     fn try_from(text: String) -> Result<Self, BadValue> {
-        text.parse().map(Self).map_err(|_| BadValue::Time(text))
+        timestamp(&text).filter(|_| text.contains(':')).map(Self).ok_or(BadValue::Time(text))
     }
 }
 
@@ -135,7 +142,9 @@ mod tests {
     #[test]
     fn an_expiry_needs_a_zone() {
         let read = |text: &str| Expiry::try_from(text.to_owned());
-        assert_eq!(read("1970-01-02T00:00:00Z"), Ok(Expiry(Timestamp::from_second(86_400).unwrap())));
+        assert_eq!(read("1970-01-02T00:00:00Z"), Ok(Expiry(86_400_000)));
+        assert_eq!(read("9999-12-31T23:59:59Z"), Ok(Expiry(253_402_300_799_000)));
+        assert_eq!(read("2031-05-17+02:00"), read("2031-05-16 22:00Z"));
         assert_eq!(read("2031-05-17T18:00:00+02:00"), read("2031-05-17T16:00:00Z"));
         assert!(["2031-05-17T18:00:00", "3600", "tomorrow"].iter().all(|text| read(text).is_err()));
     }

@@ -7,8 +7,8 @@ mod text;
 
 use super::rate::Rate;
 use crate::{Counter, Error, Kind, Next, Request, Response, Setup, Transform};
-use config::{Action, Conditions, Config};
-use jiff::Timestamp;
+use config::{Action, Conditions, Config, Expiry};
+
 use partition_keys::PartitionKeys;
 use std::num::NonZeroU32;
 
@@ -20,7 +20,7 @@ pub(crate) struct QueryRules {
 struct Rule {
     name: String,
     conditions: Conditions,
-    expires: Option<Timestamp>,
+    expires: Option<Expiry>,
     effect: Effect,
     passed: Counter,
     refused: Counter,
@@ -63,7 +63,7 @@ impl Transform for QueryRules {
             let help = "Requests that a rule of QueryRules matched.";
             let [passed, refused] =
                 [passed, refused].map(|it| Counter::new(Self::MATCHES, help, &[("rule", &name), ("outcome", it)]));
-            rules.push(Rule { name, conditions, expires: expires.map(|it| it.0), effect, passed, refused });
+            rules.push(Rule { name, conditions, expires, effect, passed, refused });
         }
         Ok(Self { rules, partition_keys: PartitionKeys::default() })
     }
@@ -136,7 +136,7 @@ impl Rule {
         role.as_deref().is_none_or(|role| request.role() == Some(role))
             && client_network.is_none_or(|network| request.client_address().is_some_and(|it| network.contains(it.ip())))
             && (is_unreadable(request) || text_matches())
-            && self.expires.is_none_or(|expiry| crate::seam::system_time() < expiry)
+            && !self.expires.as_ref().is_some_and(Expiry::has_passed)
     }
 
     /// Applies the rule's action to a request that matched. Returns the error if the request is refused.
