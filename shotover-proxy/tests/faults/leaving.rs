@@ -137,7 +137,8 @@ async fn the_last_proxy_never_tells_drivers_that_it_is_gone() -> Result<()> {
 
 /// Stands in for a dead proxy until it has been polled twice, and so has failed one whole poll.
 async fn knocked_at(address: SocketAddr) -> Result<()> {
-    let listener = tokio::net::TcpListener::bind(address).await?;
+    // A process that another test is just starting holds a copy of the last listener until its exec.
+    let listener = wait::until_ok("the port", async || tokio::net::TcpListener::bind(address).await).await;
     for _ in 0..2 {
         tokio::time::timeout(wait::TIMEOUT, listener.accept()).await??;
     }

@@ -51,22 +51,25 @@ fn gate(options: Options) -> Result<()> {
 }
 
 fn count() -> Result<Counts> {
-    let mut counts = BTreeMap::new();
-    for (name, _) in steps::all() {
-        counts.insert(name.clone(), callgrind::per_step(&name)?);
-    }
-    for traffic in TRAFFIC {
-        counts.insert(traffic.name.into(), callgrind::per_request(traffic, &[])?);
-    }
     let idle = [json!({"QueryTypeFilter": {"DenyList": ["SchemaChange"]}})];
     let calls = vec![json!({"RequestThrottling": {"max_requests_per_second": u32::MAX}}); 3];
     let looks = ["a", "b", "c"].map(|name| json!({"QueryCounter": {"name": name}}));
-    for (name, transforms) in
-        [("chain/idle_transform", &idle[..]), ("chain/three_looks", &looks), ("chain/three_calls", &calls)]
-    {
-        counts.insert(name.into(), callgrind::per_request(EXECUTE, transforms)?);
-    }
-    Ok(Counts { platform: baseline::platform(), steps: counts })
+    let chains = [("chain/idle_transform", &idle[..]), ("chain/three_looks", &looks), ("chain/three_calls", &calls)];
+    let plain = || TRAFFIC.map(|it| Ok((it.name.into(), callgrind::per_request(it, &[])?)));
+    // Two at a time. More would stretch each proxy's life, and so add its timers to the counts.
+    let steps = std::thread::scope(|scope| {
+        let plain = scope.spawn(plain);
+        let mut counts = BTreeMap::new();
+        for (name, _) in steps::all() {
+            counts.insert(name.clone(), callgrind::per_step(&name)?);
+        }
+        for (name, transforms) in chains {
+            counts.insert(name.into(), callgrind::per_request(EXECUTE, transforms)?);
+        }
+        counts.extend(plain.join().expect("counting panicked").into_iter().collect::<Result<Vec<_>>>()?);
+        anyhow::Ok(counts)
+    })?;
+    Ok(Counts { platform: baseline::platform(), steps })
 }
 
 fn compare(baseline: &Counts) -> Result<()> {

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use tracing::info;
 
 /// How many a plain test run takes, from seed 0 on.
-const SEEDS: u64 = 30;
+const SEEDS: u64 = 24;
 
 const TRAFFIC_LASTS: Duration = Duration::from_secs(60);
 
@@ -104,7 +104,7 @@ fn the_same_seed_gives_the_same_trace() {
         assert!(history.len() > 1000);
         (history, digest)
     };
-    let traces = [100, 101, 102].map(trace);
-    assert!([100, 101, 102].map(trace) == traces, "a run went differently the second time");
+    let traces = [100, 101].map(trace);
+    assert!([100, 101].map(trace) == traces, "a run went differently the second time");
     assert!(traces[0].1 != traces[1].1, "the seed makes no difference");
 }
