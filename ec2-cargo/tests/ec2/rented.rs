@@ -63,6 +63,7 @@ fn a_run_rents_what_was_asked_for_and_removes_it() {
 }
 
 #[test]
+#[ignore = "each call of the AWS CLI takes most of a second; run by ./dev test --full"]
 fn a_machine_with_another_host_key_or_no_timer_is_not_used() {
     let world = World::in_region("us-west-2", "");
     let subnet = world.ec2(&["describe-subnets"])["Subnets"][1]["SubnetId"].clone();
@@ -101,6 +102,7 @@ fn ctrl_c_during_the_launch_removes_the_instance() {
 }
 
 #[test]
+#[ignore = "each call of the AWS CLI takes most of a second; run by ./dev test --full"]
 fn an_instance_whose_id_never_arrived_is_found_and_removed() {
     let world = World::in_region("eu-west-2", "");
     world.faults("run-instances", &["lose-reply"]);
@@ -113,6 +115,7 @@ fn an_instance_whose_id_never_arrived_is_found_and_removed() {
 }
 
 #[test]
+#[ignore = "each call of the AWS CLI takes most of a second; run by ./dev test --full"]
 fn a_failed_removal_is_reported_and_cleanup_takes_only_our_leftovers() {
     let mut world = World::in_region("eu-central-1", "");
     let mut live = world.start(&["shell", RANGE]);
