@@ -24,6 +24,10 @@ pub(crate) struct Settings {
     pub credentials: Option<Login>,
     pub prepare_on: PrepareOn,
     pub leave_slow_rack: bool,
+    /// Whether a write that may have run is sent again, when that provably leaves the same data.
+    pub resend_idempotent_writes: bool,
+    /// Where requests go, in this order, while no node of the proxy's own data center is up.
+    pub fallback_data_centers: Vec<String>,
     /// How many combinations of protocol version, login and keyspace each worker may serve at once.
     pub max_pools: usize,
 }
@@ -42,6 +46,8 @@ impl Settings {
             credentials,
             prepare_on: PrepareOn::All,
             leave_slow_rack: true,
+            resend_idempotent_writes: true,
+            fallback_data_centers: Vec::new(),
             max_pools: 1024,
         }
     }

@@ -29,6 +29,9 @@ pub(crate) struct ClusterSinkConfig {
     clients_use_certificate_role: bool,
     prepare_on: Option<PrepareOn>,
     leave_slow_rack: Option<bool>,
+    resend_idempotent_writes: Option<bool>,
+    #[serde(default)]
+    fallback_data_centers: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -62,6 +65,8 @@ impl ClusterSinkConfig {
         Settings {
             prepare_on: self.prepare_on.unwrap_or(base.prepare_on),
             leave_slow_rack: self.leave_slow_rack.unwrap_or(base.leave_slow_rack),
+            resend_idempotent_writes: self.resend_idempotent_writes.unwrap_or(base.resend_idempotent_writes),
+            fallback_data_centers: self.fallback_data_centers.clone(),
             clients_use_certificate_role: self.clients_use_certificate_role,
             ..base
         }

@@ -20,6 +20,8 @@ const PEERS_V2: &str = "peer peer_port data_center host_id native_address native
     preferred_ip preferred_port rack release_version schema_version tokens";
 const KEYSPACES: &str = "keyspace_name durable_writes replication";
 const COLUMNS: &str = "keyspace_name table_name column_name clustering_order kind position type";
+const TRIGGERS: &str = "keyspace_name table_name trigger_name";
+const FUNCTIONS: &str = "keyspace_name function_name";
 
 fn type_of(column: &str) -> &'static [u8] {
     match column {
@@ -49,6 +51,8 @@ pub(super) fn select(
         ("system", "peers_v2") => (PEERS_V2, peers(cluster, node)),
         ("system_schema", "keyspaces") => (KEYSPACES, keyspaces.map(keyspace_row).collect()),
         ("system_schema", "columns") => (COLUMNS, keyspaces.flat_map(|(name, _)| column_rows(name)).collect()),
+        ("system_schema", "triggers") => (TRIGGERS, Vec::new()),
+        ("system_schema", "functions") => (FUNCTIONS, Vec::new()),
         _ => return Err(invalid(format!("table {table} does not exist"))),
     };
     let mut names: Vec<&str> = columns.split(' ').collect();

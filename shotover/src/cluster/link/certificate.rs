@@ -3,6 +3,7 @@
 //! A node may take a certificate as a login. It then accepts any password, or after 5.0 asks for none, which looks like
 //! a cluster without logins. So each connection that presents a certificate first finds out whether that logged it in.
 
+use super::dial::{self, Certificate};
 use super::{Link, LinkError};
 use crate::cluster::Settings;
 use crate::message::Login;
@@ -18,12 +19,12 @@ pub(super) async fn start(
     settings: &Settings,
     version: Version,
 ) -> Result<Link, LinkError> {
-    let start = async |tls| Link::connect_with(Some(tls), address, settings, version).await?.started().await;
-    let effect = match start(&connector.tls).await {
+    let start = async |own| Link::over(dial::socket(address, settings, own).await?, version).started().await;
+    let effect = match start(Certificate::Presented).await {
         Ok(mut link) => match find_effect(&mut link, connector, settings).await? {
             Effect::None => return Ok(link),
             // Some nodes hang up after a failed login.
-            Effect::RejectedDecoy => return start(&connector.tls).await,
+            Effect::RejectedDecoy => return start(Certificate::Presented).await,
             Effect::LoggedIn if settings.clients_use_certificate_role => {
                 link.authenticator = None;
                 return Ok(link);
@@ -36,7 +37,7 @@ pub(super) async fn start(
     if settings.clients_use_certificate_role {
         return Err(LinkError::Unfit("it has no role for the sink's certificate; see ADD IDENTITY".into()));
     }
-    start(&connector.without_certificate).await.map_err(|error| {
+    start(Certificate::Withheld).await.map_err(|error| {
         if !error.takes_node_out() {
             return error;
         }

@@ -3,15 +3,17 @@
 //! Discovery, probes and login checks use links directly. A shared connection starts as one, for its handshake.
 
 mod certificate;
+mod dial;
 mod error;
 
+pub(super) use dial::dial;
 pub(super) use error::LinkError;
 
 use super::Settings;
-use super::liveness::{self, SILENCE_TIMEOUT, Silence, Verdict};
+use super::liveness::{self, Silence, Verdict};
 use crate::message::Login;
 use crate::net::{Address, READ_BUFFER, Socket};
-use crate::seam::{self, TcpStream};
+use dial::Certificate;
 use shotover_cql::protocol::decoder::{Decoder, Flow};
 use shotover_cql::protocol::encoder::Encoder;
 use shotover_cql::protocol::envelope::{EVENT_STREAM, Framing, Header, Opcode, Version};
@@ -23,13 +25,11 @@ use shotover_cql::protocol::request::query_body;
 use shotover_cql::protocol::table::Table;
 use shotover_cql::protocol::wire::Writer;
 use std::future::poll_fn;
-use std::io;
 use std::net::SocketAddr;
 use std::task::Poll;
 use std::time::Duration;
 use tokio::time::Instant;
 use tokio::time::timeout;
-use tokio_rustls::TlsConnector;
 
 /// How long a node that is alive may take over one of the proxy's own requests.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -58,22 +58,7 @@ pub(super) struct Link {
 impl Link {
     /// Connects without STARTUP, so the link can only send OPTIONS. For anything else, use `start`.
     pub async fn connect(address: &Address, settings: &Settings, version: Version) -> Result<Self, LinkError> {
-        Self::connect_with(settings.tls.as_ref().map(|connector| &connector.tls), address, settings, version).await
-    }
-
-    pub async fn connect_with(
-        tls: Option<&TlsConnector>,
-        address: &Address,
-        settings: &Settings,
-        version: Version,
-    ) -> Result<Self, LinkError> {
-        let stream = dial(address, settings.connect_timeout).await?;
-        let Some(tls) = tls else { return Ok(Self::over(Socket::Plain(stream), version)) };
-        let name = address.host.clone().try_into().map_err(io::Error::other)?;
-        let limit = settings.connect_timeout.max(SILENCE_TIMEOUT);
-        let secured = timeout(limit, tls.connect(name, stream)).await;
-        let stream = secured.map_err(|_| LinkError::timed_out("TLS handshake", limit))??;
-        Ok(Self::over(Socket::Tls(Box::new(stream.into())), version))
+        Ok(Self::over(dial::socket(address, settings, Certificate::Presented).await?, version))
     }
 
     /// Connects to a sibling. The link can only be used for `presence`.
@@ -275,9 +260,4 @@ impl Link {
         framed.await?.map_err(LinkError::garbage)?;
         outcome
     }
-}
-
-pub(super) async fn dial(address: &Address, limit: Duration) -> Result<TcpStream, LinkError> {
-    let connecting = timeout(limit, seam::connect(&address.host, address.port));
-    Ok(connecting.await.map_err(|_| LinkError::timed_out("connection", limit))??)
 }
