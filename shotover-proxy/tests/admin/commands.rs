@@ -123,6 +123,7 @@ async fn explain_names_the_node_that_the_proxy_then_uses() {
 
     for (text, reason) in [
         ("SELECT * FROM shop.items", "one value for the partition key (key)"),
+        ("SELECT * FROM shop.items WHERE token(key) > 7 AND token(key) <= 9", "a replica of its first token"),
         ("SELECT * FROM shop.missing", "no table shop.missing"),
         ("SELECT * FROM items", "give --keyspace"),
         ("SELECT * FROM system.peers", "answers this table itself"),

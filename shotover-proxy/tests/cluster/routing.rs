@@ -60,6 +60,49 @@ async fn requests_without_a_key_go_round_the_rack() -> Result<()> {
     Ok(())
 }
 
+/// At replication factor 1 only one node is right. The bounds are the ring's own, so an error of one token shows.
+#[tokio::test]
+async fn a_scan_of_a_token_range_goes_to_the_replica_of_that_range() -> Result<()> {
+    let cluster = shared().await;
+    let ring = Ring::of(&cluster, "rf1").await;
+    let ranges = ring.ranges();
+    let owners: Vec<_> = ranges.iter().map(|&(_, end)| ring.owner(end)).collect();
+    let proxy = proxy_in(&cluster, "rack3").start().await;
+    let mut client = Client::to(proxy.address()).keyspace("rf1").connect().await?;
+
+    type Bind = fn(Request, i64, i64) -> Request;
+    let forms: [(&str, Bind); 6] = [
+        ("token(k) > ? AND token(k) <= ?", |it, start, end| it.values([start, end])),
+        ("token(k) > :start AND token(k) <= :end", |it, start, end| it.named("end", end).named("start", start)),
+        (r#"TOKEN("k") < ? AND TOKEN("k") >= ?"#, |it, start, end| it.values([end, start + 1])),
+        ("token(k) > ? LIMIT 1", |it, start, _| it.value(start)),
+        ("token(k) > ? LIMIT 1", |it, start, _| it.named("partition key token", start)),
+        ("v = ? AND token(k) > ? AND token(k) <= ? ALLOW FILTERING", |it, start, end| {
+            it.value("7").values([start, end])
+        }),
+    ];
+    for (relations, bind) in forms {
+        let text = format!("SELECT k FROM kv WHERE {relations}");
+        for request in [client.prepare(&text).await?.execute(), Request::query(&text)] {
+            let scans = ranges.iter().map(|&(start, end)| bind(request.clone(), start, end));
+            assert_eq!(route(&cluster, &mut client, scans).await?, owners, "{text}: {request:?}");
+        }
+    }
+
+    let mut keys = BTreeSet::new();
+    for (&(start, end), &owner) in ranges.iter().zip(&owners) {
+        let relations = match (start, end) {
+            (i64::MIN, _) => format!("token(k) <= {end}"),
+            _ => format!("token(k) > {start} AND token(k) <= {end}"),
+        };
+        let (node, reply) = route_one(&cluster, &mut client, format!("SELECT k FROM kv WHERE {relations}")).await?;
+        assert_eq!(node, owner, "{relations}");
+        keys.extend(reply.rows()?.column::<i32>("k")?);
+    }
+    assert!(SEEDED_KEYS.into_iter().all(|key| keys.contains(&key)), "the ranges do not cover the table");
+    Ok(())
+}
+
 #[tokio::test]
 async fn each_proxy_keeps_to_its_own_data_center() -> Result<()> {
     let cluster = shared().await;

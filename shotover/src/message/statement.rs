@@ -70,6 +70,11 @@ impl<'a> StatementRef<'a> {
         }
     }
 
+    /// The first token of a scan by `token(…)`.
+    pub fn first_token(&self) -> Option<i64> {
+        self.outline().first_token(self.text(), self)
+    }
+
     pub fn fingerprint(&self) -> Fingerprint {
         match self.origin {
             Origin::Text { text, .. } => shotover_cql::text::fingerprint(text, self.kind(), self.keyspace().as_deref()),

@@ -33,7 +33,7 @@ pub(crate) struct Form {
 
 impl Form {
     pub fn new(cluster: ClusterId, definition: Arc<Definition>, result: PreparedResult) -> Arc<Self> {
-        let key_plan = KeyPlan::from_markers(result.key_markers.into_iter());
+        let key_plan = KeyPlan::from_markers(result.key_markers, &definition.outline);
         Arc::new(Self {
             cluster,
             id: result.id,

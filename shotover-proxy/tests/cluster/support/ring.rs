@@ -39,6 +39,12 @@ impl Ring {
         by_range.into_values().collect()
     }
 
+    /// Every range as `(start, end)`, without its start. The one that wraps is cut in two, as drivers cut it.
+    pub fn ranges(&self) -> Vec<(i64, i64)> {
+        let ends = self.0.keys().copied();
+        [i64::MIN].into_iter().chain(ends.clone()).zip(ends.chain([i64::MIN])).collect()
+    }
+
     fn range_of(&self, token: i64) -> (&i64, &BTreeSet<usize>) {
         self.0.range(token..).chain(&self.0).next().unwrap()
     }

@@ -52,6 +52,12 @@ impl<'t> Cursor<'t> {
         self.current.class == Class::End
     }
 
+    /// Whether a value that ends here is all of one side of a relation, and not the start of a sum.
+    #[inline(always)]
+    pub fn at_end_of_relation(&self) -> bool {
+        matches!(self.current.class, Class::Word | Class::Symbol(b';') | Class::End)
+    }
+
     /// How many of `(`, `[` and `{` are open.
     pub fn depth(&self) -> usize {
         self.brackets

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::cursor::Term;
 use super::literal::{KeyType, append};
-use super::outline::Outline;
+use super::outline::{Outline, StatementKind};
 
 /// One column of a table's partition key.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -37,6 +37,7 @@ impl Outline {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct KeyPlan {
     parts: Box<[Part]>,
+    is_one_partition: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -58,16 +59,25 @@ impl KeyPlan {
                 name: name.map_or_else(|| column.name.clone(), |name| name.name(text).into_owned()),
             }),
         };
-        Self::new(columns.iter().map(part).collect::<Option<_>>()?)
+        Self::new(columns.iter().map(part).collect::<Option<_>>()?, true)
     }
 
     /// Builds a plan from the position and name of each key column's marker, in key order.
-    pub fn from_markers(markers: impl Iterator<Item = (usize, String)>) -> Option<KeyPlan> {
-        Self::new(markers.map(|(position, name)| Part::Marker { position, name }).collect())
+    pub fn from_markers(markers: Vec<(usize, String)>, outline: &Outline) -> Option<KeyPlan> {
+        let is_one_partition = outline.kind() != StatementKind::Select
+            || markers.iter().all(|(position, _)| outline.is_whole_value(*position));
+        let parts = markers.into_iter().map(|(position, name)| Part::Marker { position, name });
+        Self::new(parts.collect(), is_one_partition)
     }
 
-    fn new(parts: Box<[Part]>) -> Option<KeyPlan> {
-        (!parts.is_empty()).then_some(KeyPlan { parts })
+    fn new(parts: Box<[Part]>, is_one_partition: bool) -> Option<KeyPlan> {
+        (!parts.is_empty()).then_some(KeyPlan { parts, is_one_partition })
+    }
+
+    /// False for a read with `k > ?` or `k IN (?, ?)`, for which a node reports a key marker all the same.
+    #[inline]
+    pub fn is_one_partition(&self) -> bool {
+        self.is_one_partition
     }
 
     /// Replaces the content of `key` with the partition key. False when in any doubt.

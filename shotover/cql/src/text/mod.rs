@@ -13,6 +13,7 @@ mod lexer;
 mod literal;
 mod outline;
 mod redact;
+mod scan;
 mod system_keyspace;
 mod target;
 #[cfg(test)]

@@ -6,7 +6,9 @@ use smallvec::SmallVec;
 
 use super::batch::batch_statements;
 use super::cursor::{Cursor, Term};
+use super::key::Bound;
 use super::lexer::{Class, Lexeme};
+use super::scan::ScanStart;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub enum StatementKind {
@@ -45,6 +47,7 @@ pub struct Outline {
     conditional: bool,
     nesting: usize,
     bindings: SmallVec<[Binding; 8]>,
+    scan_start: ScanStart,
 }
 
 impl Outline {
@@ -59,6 +62,7 @@ impl Outline {
         self.table = None;
         self.conditional = false;
         self.bindings.clear();
+        self.scan_start = ScanStart::NoTokenRange;
 
         let cursor = &mut Cursor::new(text);
         self.kind = self.read_data_statement(cursor).unwrap_or_else(|| self.read_other(cursor, text));
@@ -102,6 +106,17 @@ impl Outline {
     #[inline]
     pub fn heap_bytes(&self) -> usize {
         if self.bindings.spilled() { self.bindings.capacity() * size_of::<Binding>() } else { 0 }
+    }
+
+    /// The first token of the range that a SELECT gives for `token(…)`, under the Murmur3 partitioner.
+    pub fn first_token(&self, text: &str, values: &impl Bound) -> Option<i64> {
+        (self.kind == StatementKind::Select).then(|| self.scan_start.first_token(text, values))?
+    }
+
+    /// Whether the marker at `position` is the one value that the statement gives to some column.
+    pub(super) fn is_whole_value(&self, position: usize) -> bool {
+        let is_it = |value| matches!(value, Some(Term::Marker { position: own, .. }) if own as usize == position);
+        self.bindings.iter().any(|binding| is_it(binding.value))
     }
 
     /// The one value that the statement gives to `column`.
@@ -225,9 +240,11 @@ impl Outline {
     /// Reads a WHERE clause, and stops before an IF.
     fn read_relations(&mut self, cursor: &mut Cursor) {
         loop {
-            if let Some(column) = cursor.take_name()
+            if cursor.take("token") {
+                self.scan_start.read_relation(cursor);
+            } else if let Some(column) = cursor.take_name()
                 && let Some(value) = single_value(cursor)
-                && matches!(cursor.current().class, Class::Word | Class::Symbol(b';') | Class::End)
+                && cursor.at_end_of_relation()
             {
                 self.bind(column, Some(value));
             }

@@ -206,11 +206,48 @@ fn a_composite_key_mixes_literals_and_named_values_in_key_order() {
 
 #[test]
 fn a_plan_follows_the_markers_that_a_node_reports() {
-    let plan = KeyPlan::from_markers([(2, "a".into()), (0, "b".into())].into_iter()).unwrap();
+    let plan = KeyPlan::from_markers(vec![(2, "a".into()), (0, "b".into())], &Outline::default()).unwrap();
     let mut key = Vec::new();
     assert!(plan.partition_key(&DIGITS, &mut key));
     assert_eq!(key, b"\0\x012\0\0\x010\0");
-    assert_eq!(KeyPlan::from_markers(std::iter::empty()), None);
+    assert_eq!(KeyPlan::from_markers(Vec::new(), &Outline::default()), None);
+}
+
+#[test]
+fn a_key_marker_does_not_make_a_read_one_of_a_single_partition() {
+    for (relation, expected) in [("k = ?", true), ("k IN (?)", true), ("k IN (?, 1)", false), ("k > ?", false)] {
+        let outline = Outline::of(&format!("SELECT * FROM t WHERE c = ? AND {relation} ALLOW FILTERING"));
+        let plan = KeyPlan::from_markers(vec![(1, "k".into())], &outline).unwrap();
+        assert_eq!(plan.is_one_partition(), expected, "{relation}");
+    }
+}
+
+#[test]
+fn finds_the_first_token_of_a_scan() {
+    const LOWEST: Option<i64> = Some(i64::MIN + 1);
+    let values = [10, 20, i64::MIN].map(i64::to_be_bytes);
+    let values = Positional(&[&values[0], &values[1], &values[2], b"short"]);
+    for (relations, expected) in [
+        ("token(k) > ? AND token(k) <= ?", Some(11)),
+        ("TOKEN(a, \"B\")<? AND TOKEN(a, \"B\")>=?;", Some(20)),
+        ("v = ? AND token(k) > :start AND c < 3 ALLOW FILTERING", Some(21)),
+        ("token(k) > -8 AND token(k) <= -9223372036854775808", Some(-7)),
+        ("token(k) = 7", Some(7)),
+        ("token(k) BETWEEN ? AND ?", Some(10)),
+        ("token(k) <= ?", LOWEST),
+        ("c IN (?, ?) AND token(k) >= ?", LOWEST),
+        ("token(k) > 9223372036854775807", Some(i64::MAX)),
+        ("token(k) > 9223372036854775808", None),
+        ("token(k) > token(?) AND token(k) <= ?", None),
+        ("token(k) <= ? AND token(k) > ? + 1", None),
+        ("token(k) > '7'", None),
+        ("token(k) != 7", None),
+        ("c IN (?, ?, ?) AND token(k) > ?", None),
+        ("\"token\" > 7", None),
+    ] {
+        let text = format!("SELECT token(k) FROM t WHERE {relations}");
+        assert_eq!(Outline::of(&text).first_token(&text, &values), expected, "{text}");
+    }
 }
 
 proptest! {

@@ -1,11 +1,12 @@
 //! Works out where a request would go, using the code that really routes it.
 
+use super::route::Route;
 use super::{Attempt, Dispatcher};
 use crate::cluster::NodeReport;
 use crate::message::{Call, CheckedRequest};
 use anyhow::Context;
 use futures_util::future::join_all;
-use shotover_ring::routing::RoutePreference;
+use shotover_ring::routing::{RoutePreference, Token};
 use std::collections::BTreeSet;
 use tokio::time::Instant;
 
@@ -16,6 +17,8 @@ const TRIALS_PER_NODE: usize = 64;
 pub(crate) enum RouteKind {
     AnyNode,
     QuickestReplica,
+    /// The quickest replica of the first token of a scan.
+    ReplicaOfRange,
     FirstReplica,
     ControlNode,
 }
@@ -46,7 +49,7 @@ impl Dispatcher {
         let view = self.view().context(UNROUTABLE)?;
         let attempt = Attempt { call: Call::awaited(request, None).0, sent_at: Instant::now(), history: None };
         let (snapshot, request) = (&view.snapshot, &attempt.call.request);
-        let preference = self.route(request, &view).context(UNROUTABLE)?.preference;
+        let Route { preference, is_one_partition, .. } = self.route(request, &view).context(UNROUTABLE)?;
         let trials = 0..TRIALS_PER_NODE * view.node_views.len();
         let chosen: BTreeSet<_> =
             trials.filter_map(|_| self.choose(&attempt, preference, &view)).map(|it| it.node.id.0).collect();
@@ -59,12 +62,13 @@ impl Dispatcher {
         let has_key = table.is_some_and(|it| {
             statement.outline().partition_key(statement.text(), &it.partition_key, &statement, &mut key)
         });
-        let token = snapshot.ring.token(&key).filter(|_| has_key);
+        let token = snapshot.ring.token(&key).filter(|_| has_key).or_else(|| statement.first_token().map(Token));
         let replicas = token.map_or(&[][..], |token| snapshot.ring.replicas(&keyspace, token));
         Ok(Explanation {
             route: match preference {
                 RoutePreference::AnyNode => RouteKind::AnyNode,
-                RoutePreference::Replica(_) => RouteKind::QuickestReplica,
+                RoutePreference::Replica(_) if is_one_partition => RouteKind::QuickestReplica,
+                RoutePreference::Replica(_) => RouteKind::ReplicaOfRange,
                 RoutePreference::FirstOf(nodes) if std::ptr::eq(nodes, replicas) => RouteKind::FirstReplica,
                 RoutePreference::FirstOf(_) => RouteKind::ControlNode,
             },

@@ -7,7 +7,7 @@ use crate::message::{CheckedRequest, StatementRef};
 use shotover_cql::text::{StatementKind, SystemKeyspace};
 
 use crate::prepared::Form;
-use shotover_ring::routing::{NodeState, RoutePreference};
+use shotover_ring::routing::{NodeState, RoutePreference, Token};
 use std::rc::Rc;
 
 /// When every node is marked down, a request still tries this many before it fails.
@@ -17,6 +17,8 @@ pub(super) struct Route<'a> {
     pub preference: RoutePreference<'a>,
     /// Whether the cluster knows any of the request's statements by another id than the client does.
     pub ids_differ: bool,
+    /// Whether the preferred nodes are the replicas of a partition key, and not of the start of a scan.
+    pub is_one_partition: bool,
 }
 
 impl Dispatcher {
@@ -24,14 +26,14 @@ impl Dispatcher {
     #[inline]
     pub(super) fn route<'a>(&self, request: &CheckedRequest, view: &'a View) -> Option<Route<'a>> {
         let snapshot = &*view.snapshot;
-        let mut route = Route { preference: RoutePreference::AnyNode, ids_differ: false };
+        let mut route = Route { preference: RoutePreference::AnyNode, ids_differ: false, is_one_partition: false };
         let mut contends = request.consistency().is_serial();
         for statement in request.statements() {
             contends |= statement.outline().is_conditional();
             let mut consider = |form: Option<&Form>| {
                 // A batch goes where its first routable statement would.
                 if route.preference == RoutePreference::AnyNode {
-                    route.preference = self.preference(statement, form, snapshot);
+                    (route.preference, route.is_one_partition) = self.preference(statement, form, snapshot);
                 }
             };
             match (statement.id(), statement.prepared()) {
@@ -52,21 +54,22 @@ impl Dispatcher {
         Some(route)
     }
 
+    /// The nodes that a statement prefers, and whether they are those of one partition.
     #[inline]
     fn preference<'a>(
         &self,
         statement: StatementRef,
         form: Option<&Form>,
         snapshot: &'a Snapshot,
-    ) -> RoutePreference<'a> {
+    ) -> (RoutePreference<'a>, bool) {
         let keyspace = statement.keyspace();
         match (statement.kind(), keyspace.as_deref()) {
             // DESCRIBE pages through one node's schema; DDL on two nodes at once can collide.
             (StatementKind::Ddl | StatementKind::Describe | StatementKind::Use, _) => {
-                RoutePreference::FirstOf(&snapshot.control_first)
+                (RoutePreference::FirstOf(&snapshot.control_first), false)
             }
             (_, Some(name)) if SystemKeyspace::named(name).is_some_and(|it| it.is_node_local) => {
-                RoutePreference::FirstOf(&snapshot.control_first)
+                (RoutePreference::FirstOf(&snapshot.control_first), false)
             }
             (
                 StatementKind::Select
@@ -76,30 +79,40 @@ impl Dispatcher {
                 | StatementKind::Batch,
                 Some(keyspace),
             ) => self
-                .replicas(statement, form, keyspace, snapshot)
-                .map_or(RoutePreference::AnyNode, RoutePreference::Replica),
-            _ => RoutePreference::AnyNode,
+                .key_token(statement, form, keyspace, snapshot)
+                .or_else(|| Some((Token(statement.first_token()?), false)))
+                .map(|(token, is_one_partition)| (snapshot.ring.replicas(keyspace, token), is_one_partition))
+                .filter(|(replicas, _)| !replicas.is_empty())
+                .map_or((RoutePreference::AnyNode, false), |(replicas, is_one_partition)| {
+                    (RoutePreference::Replica(replicas), is_one_partition)
+                }),
+            _ => (RoutePreference::AnyNode, false),
         }
     }
 
+    /// The token of the statement's partition key, and whether the statement keeps to that partition.
     #[inline]
-    fn replicas<'a>(
+    fn key_token(
         &self,
         statement: StatementRef,
         form: Option<&Form>,
         keyspace: &str,
-        snapshot: &'a Snapshot,
-    ) -> Option<&'a [u16]> {
+        snapshot: &Snapshot,
+    ) -> Option<(Token, bool)> {
         let key_columns = || Some(snapshot.schema.table(keyspace, &statement.table()?)?.partition_key.as_slice());
         let key = &mut *self.key.borrow_mut();
-        let found = match form {
-            Some(form) => form.key_plan(key_columns)?.partition_key(&statement, key),
-            None => statement.outline().partition_key(statement.text(), key_columns()?, &statement, key),
+        let (found, is_one_partition) = match form {
+            Some(form) => {
+                let plan = form.key_plan(key_columns)?;
+                (plan.partition_key(&statement, key), plan.is_one_partition())
+            }
+            None => (statement.outline().partition_key(statement.text(), key_columns()?, &statement, key), true),
         };
         let token = found.then(|| snapshot.ring.token(key))??;
-        self.cluster.services.meters.samples.note_partition(statement, key, token.0);
-        let replicas = snapshot.ring.replicas(keyspace, token);
-        (!replicas.is_empty()).then_some(replicas)
+        if is_one_partition {
+            self.cluster.services.meters.samples.note_partition(statement, key, token.0);
+        }
+        Some((token, is_one_partition))
     }
 
     /// Picks the node for `attempt`. `None` when no node is left to try.

@@ -101,14 +101,18 @@ fn reason(
             "every proxy sends a conditional write to the first live replica, so that rounds of Paxos do not compete"
                 .into()
         }
-        RouteKind::QuickestReplica => {
+        RouteKind::QuickestReplica | RouteKind::ReplicaOfRange => {
+            let scan = match route {
+                RouteKind::ReplicaOfRange => "a token range is read from a replica of its first token; ",
+                _ => "",
+            };
             let which = if first.in_own_rack {
                 "a live replica in the proxy's rack comes first"
             } else {
                 "the proxy's rack has no live replica"
             };
             let among = if chosen.len() > 1 { "; each request takes the quicker of two of these" } else { "" };
-            format!("{which}{among}")
+            format!("{scan}{which}{among}")
         }
     }
 }
