@@ -45,7 +45,7 @@ mod tests {
         let mut schema = Schema::default();
         for &(keyspace, name, digest) in tables {
             schema.replication.insert(keyspace.into(), Replication::parse(&Default::default()));
-            let table = TableSchema { partition_key: Vec::new(), digest };
+            let table = TableSchema { digest, ..TableSchema::default() };
             schema.tables.entry(keyspace.into()).or_default().insert(name.into(), table);
         }
         schema

@@ -10,6 +10,7 @@ mod control;
 mod dispatch;
 mod examine;
 mod health;
+mod idempotence;
 mod inspect;
 mod link;
 mod liveness;

@@ -4,6 +4,7 @@
 
 mod fixtures;
 pub mod fuzz;
+pub mod idempotence;
 pub mod large_ring;
 pub mod steps;
 

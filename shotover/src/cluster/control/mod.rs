@@ -154,7 +154,7 @@ impl Control<'_> {
         // The schema version is read before the schema, so the schema is never older than its version says.
         let (topology, local) = Topology::read(link, &peers_columns, route, known_address).await?;
         let mut discovery = Discovery { local, peers_columns, topology: Arc::new(topology), schema: Arc::default() };
-        discovery.schema = match previous.filter(|_| !has_schema_changed) {
+        discovery.schema = match previous.filter(|it| !has_schema_changed && !it.schema.is_worth_rereading) {
             Some(previous) if previous.schema_version() == discovery.schema_version() => previous.schema.clone(),
             _ => Arc::new(Schema::read(link).await?),
         };

@@ -1,0 +1,108 @@
+//! Decides whether running a write twice provably leaves the same data as running it once.
+//!
+//! A node keeps, for each cell, the write with the latest timestamp. So a second run changes nothing if it makes the
+//! same cells with the same timestamps, however late it arrives. Whatever is not known to do so is refused.
+//!
+//! A TTL is allowed, although it counts from each run: the cell then expires as if just one of the two had run.
+
+use super::Snapshot;
+use super::schema::{ColumnKind, Schema};
+use crate::message::{CheckedRequest, StatementRef};
+use crate::seam::HashMap;
+use shotover_cql::protocol::envelope::{Opcode, Version};
+use shotover_cql::protocol::parameters::{BoundValue, NamedValue};
+use shotover_cql::text::{Bound, PlainWrite, SystemKeyspace, json_may_say_now};
+
+/// Longer text is not read. A small BATCH can name a long prepared statement many times, and would stall the worker.
+const MAX_TEXT_BYTES: usize = 1 << 20;
+
+/// The native functions whose result depends on their arguments alone, besides the conversions to and from a blob.
+const PURE_FUNCTIONS: &str = "token to_date to_timestamp to_unix_timestamp min_timeuuid max_timeuuid";
+const NATIVE_TYPES: &str = "ascii bigint boolean date decimal double duration float inet int smallint text time \
+                            timestamp timeuuid tinyint uuid varchar varint";
+
+impl Schema {
+    /// Whether `request` is a write that may be run again. False for every other request, reads included.
+    pub fn is_idempotent(&self, request: &CheckedRequest) -> bool {
+        let has_timestamp = request.layout().options(request.body()).is_ok_and(|options| options.timestamp.is_some());
+        request.header().opcode != Opcode::PREPARE
+            && request.statements().map(|statement| statement.text().len()).sum::<usize>() <= MAX_TEXT_BYTES
+            && request.statements().all(|it| self.is_idempotent_statement(it, request.version(), has_timestamp))
+    }
+
+    fn is_idempotent_statement(&self, statement: StatementRef, version: Version, has_timestamp: bool) -> bool {
+        let (Some(writes), Ok(values)) = (PlainWrite::read_all(statement.text()), statement.values(version)) else {
+            return false;
+        };
+        let values = Values::new(&values);
+        if writes.iter().any(|write| write.is_json) && values.in_order.iter().flatten().any(|it| json_may_say_now(it)) {
+            return false;
+        }
+        writes.iter().all(|write| {
+            let keyspace = write.keyspace.as_deref().or(statement.current_keyspace());
+            (has_timestamp || write.has_timestamp(&values))
+                && !write.may_say_now
+                && write.functions.iter().all(|name| self.is_pure(name))
+                && keyspace.is_some_and(|keyspace| self.makes_the_same_cells(keyspace, write))
+        })
+    }
+
+    fn makes_the_same_cells(&self, keyspace: &str, write: &PlainWrite) -> bool {
+        let Some(table) = self.table(keyspace, &write.table) else { return false };
+        let kind = |column: &str| table.columns.get(column).copied();
+        !SystemKeyspace::named(keyspace).is_some_and(|it| it.is_node_local)
+            && !self.may_alter_writes(keyspace, &write.table)
+            && !table.has_counter
+            && !(write.is_json && table.has_list)
+            && write.columns.iter().all(|column| matches!(kind(column), Some(ColumnKind::Plain | ColumnKind::SetOrMap)))
+            && write.adjusted_columns.iter().all(|column| kind(column) == Some(ColumnKind::SetOrMap))
+    }
+
+    /// A user's function can have a native one's name, and is then chosen by the types of the arguments.
+    fn is_pure(&self, function: &str) -> bool {
+        is_pure_native(function) && !self.may_define_function(function)
+    }
+}
+
+impl Snapshot {
+    #[cfg_attr(not(feature = "internals"), expect(dead_code))]
+    pub fn is_idempotent(&self, request: &CheckedRequest) -> bool {
+        self.schema.is_idempotent(request)
+    }
+}
+
+/// Before Cassandra 5.0, the names had no underscores.
+fn is_pure_native(function: &str) -> bool {
+    let converted = ["_as_blob", "asblob"].iter().filter_map(|suffix| function.strip_suffix(suffix));
+    let mut converted = converted.chain(["blob_as_", "blobas"].iter().filter_map(|it| function.strip_prefix(it)));
+    converted.any(|name| NATIVE_TYPES.split(' ').any(|native| native == name))
+        || PURE_FUNCTIONS.split(' ').any(|pure| pure == function || pure.replace('_', "") == function)
+}
+
+/// A statement's values, indexed, because each write of a long batch may look one up.
+struct Values<'a> {
+    in_order: Vec<Option<&'a [u8]>>,
+    by_name: HashMap<&'a str, usize>,
+}
+
+impl<'a> Values<'a> {
+    fn new(values: &[NamedValue<'a>]) -> Self {
+        let bytes = |(_, value): &NamedValue<'a>| match value {
+            BoundValue::Bytes(bytes) => Some(*bytes),
+            BoundValue::Null | BoundValue::Unset => None,
+        };
+        // In reverse, since a node takes the first of two values with one name.
+        let by_name = values.iter().enumerate().rev().filter_map(|(position, (name, _))| Some(((*name)?, position)));
+        Self { in_order: values.iter().map(bytes).collect(), by_name: by_name.collect() }
+    }
+}
+
+impl Bound for Values<'_> {
+    fn value(&self, position: usize, name: &str) -> Option<&[u8]> {
+        let position = if self.by_name.is_empty() { position } else { *self.by_name.get(name)? };
+        *self.in_order.get(position)?
+    }
+}
+
+#[cfg(test)]
+mod tests;
