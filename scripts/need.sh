@@ -8,12 +8,14 @@ declare -A debian=(
     [cc]=build-essential [jdk-11]=openjdk-11-jdk-headless [jdk-17]=openjdk-17-jdk-headless [mvn]=maven
     [go]=golang-go [node]=npm [python3]=python3-venv [shellcheck]=shellcheck [haproxy]=haproxy [valgrind]=valgrind
     [chromium]=chromium [promtool]=prometheus [sshd]=openssh-server [rsync]=rsync
+    [libssl]=libssl-dev [pkg-config]=pkg-config [openssl]=openssl [make]=make [perl]=perl
 )
 declare -A conda=(
     [jdk-11]=openjdk=11 [jdk-17]=openjdk=17 [go]=go [node]=nodejs [shellcheck]=shellcheck [actionlint]=actionlint
     [sshd]=openssh [cargo-deny]=cargo-deny
 )
 declare -A wanted=([cargo]="Rust, through rustup" [node]="Node.js 20 or later, with npm" [python3]="Python 3.10 or later, with venv")
+wanted[libssl]="The headers of OpenSSL 3"
 
 have() {
     case $1 in
@@ -26,6 +28,7 @@ have() {
         ;;
     node) command -v npm && node -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)' ;;
     python3) python3 -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 10))' ;;
+    libssl) pkg-config --atleast-version=3 openssl ;;
     chromium) command -v "${CHROMIUM:-chromium}" ;;
     *) command -v "$1" ;;
     esac &>/dev/null
@@ -58,7 +61,7 @@ from_source() {
 
 need() {
     local tool origin origins missing=()
-    for tool in cargo cc "$@"; do
+    for tool in cargo cc pkg-config libssl "$@"; do
         have "$tool" && continue
         echo "Looking for a way to install $tool" >&2
         origins=(debian conda source)

@@ -110,10 +110,10 @@ impl Settings {
         max_pools: Option<NonZeroUsize>,
         tls: Option<&SinkTls>,
     ) -> Result<Self> {
-        let tls = tls.map(SinkTls::load).transpose()?;
+        let tls = tls.map(|tls| tls.load(self.contact_points())).transpose()?;
         ensure!(
             !self.clients_use_certificate_role || tls.as_ref().is_some_and(Connector::has_certificate),
-            "clients_use_certificate_role needs tls with a certificate_path"
+            "clients_use_certificate_role needs tls with a certificate_path or a keystore_path"
         );
         Ok(Self {
             connect_timeout: connect_timeout_ms.map_or(self.connect_timeout, |it| Duration::from_millis(it.get())),

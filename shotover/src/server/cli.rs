@@ -146,16 +146,36 @@ pub(super) struct InitArguments {
     pub proxies: Vec<(String, SocketAddr)>,
 
     /// Use TLS to the nodes, trusting this PEM file
-    #[arg(long, value_name = "PATH")]
+    #[arg(long, value_name = "PATH", group = "tls")]
     pub tls_authority: Option<PathBuf>,
 
+    /// Use TLS to the nodes, trusting this PKCS#12 file
+    #[arg(long, value_name = "PATH", group = "tls")]
+    pub tls_truststore: Option<PathBuf>,
+
+    /// The file that holds the password of --tls-truststore
+    #[arg(long, value_name = "PATH", requires = "tls_truststore")]
+    pub tls_truststore_password_file: Option<PathBuf>,
+
+    /// The name that every node's certificate has [default: a contact point's name, or the node's IP address]
+    #[arg(long, value_name = "NAME", requires = "tls")]
+    pub tls_server_name: Option<String>,
+
     /// The client certificate to present to the nodes
-    #[arg(long, value_name = "PATH", requires_all = ["tls_authority", "tls_key"])]
+    #[arg(long, value_name = "PATH", requires_all = ["tls", "tls_key"])]
     pub tls_certificate: Option<PathBuf>,
 
     /// The private key of --tls-certificate
     #[arg(long, value_name = "PATH", requires = "tls_certificate")]
     pub tls_key: Option<PathBuf>,
+
+    /// The PKCS#12 file of the client certificate to present to the nodes, and of its key
+    #[arg(long, value_name = "PATH", requires = "tls", conflicts_with = "tls_certificate")]
+    pub tls_keystore: Option<PathBuf>,
+
+    /// The file that holds the password of --tls-keystore
+    #[arg(long, value_name = "PATH", requires = "tls_keystore")]
+    pub tls_keystore_password_file: Option<PathBuf>,
 }
 
 fn parse_placement(text: &str) -> Result<(String, SocketAddr)> {

@@ -29,7 +29,7 @@ pub(crate) struct SourcePlan {
     pub address: SocketAddr,
     pub connection_limit: usize,
     pub is_hard_limit: bool,
-    keys: SourceConfig,
+    pub keys: SourceConfig,
     chain: Chain,
 }
 

@@ -3,15 +3,15 @@
 use super::{Cli, Plan, say};
 use crate::cluster::{ConnectError, ExpectedNode, ProxyLocation, Scope, Settings, Survey};
 use crate::config::Bypass;
+use crate::net::tls::CertificateFile;
 use crate::server::cli::CheckArguments;
 use anyhow::{Result, ensure};
 use futures_util::future::join_all;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
+use openssl::asn1::Asn1Time;
+use openssl::x509::X509;
 use shotover_ring::system_tables::Proxy;
 use std::collections::BTreeSet;
 use std::fmt::Display;
-use std::path::Path;
 
 const RENEW_WITHIN_DAYS: i64 = 14;
 
@@ -19,16 +19,26 @@ pub(super) async fn run(cli: &Cli, arguments: &CheckArguments) -> Result<()> {
     let plan = Plan::load(cli).await?;
     crate::server::logging::parse_filter(&[("main_log_level", &plan.config.main_log_level)])?;
     let report = &mut Report::default();
+    // The plan does not know which of its files hold certificates, nor the passwords of those that are not PEM.
+    let mut files: Vec<_> = plan.files.iter().filter_map(|path| CertificateFile::from_pem(path).ok()).collect();
     for source in &plan.sources {
         report.ok(format_args!("source {:?} is valid, and would listen on {}", source.name, source.address));
         if let Some(bypass) = source.bypass() {
             report.warning(bypass.finding, Bypass::ADVICE);
         }
-        for sink in source.sink_settings()?.iter().filter(|_| arguments.connect) {
-            try_sink(sink, report).await;
+        if let Some(tls) = &source.keys.tls {
+            files.extend(tls.certificate_files()?);
+        }
+        for sink in source.sink_settings()? {
+            files.extend(sink.tls.iter().flat_map(|tls| tls.certificate_files().cloned()));
+            if arguments.connect {
+                try_sink(&sink, report).await;
+            }
         }
     }
-    BTreeSet::from_iter(&plan.files).into_iter().for_each(|path| check_certificate_dates(path, report));
+    files.sort_by(|a, b| a.path.cmp(&b.path));
+    files.dedup_by(|a, b| a.path == b.path);
+    files.iter().try_for_each(|file| check_certificate_dates(file, report))?;
     ensure!(
         report.problems == 0,
         "{} to fix",
@@ -163,19 +173,18 @@ fn compare_racks(survey: &Survey, location: &ProxyLocation, own: &Proxy, report:
     }
 }
 
-/// Checks the dates of the file's first PEM certificate. Does nothing if it has none.
-fn check_certificate_dates(path: &Path, report: &mut Report) {
-    let Ok(certificate) = CertificateDer::from_pem_file(path) else { return };
-    let Ok((_, certificate)) = x509_parser::parse_x509_certificate(&certificate) else { return };
-    let now = crate::seam::system_time().as_second();
-    let (validity, path) = (certificate.validity(), path.display());
-    if now > validity.not_after.timestamp() {
+/// Checks the dates of the file's first certificate.
+fn check_certificate_dates(file: &CertificateFile, report: &mut Report) -> Result<()> {
+    let Ok(certificate) = X509::from_der(&file.certificates[0]) else { return Ok(()) };
+    let (now, path) = (crate::seam::system_time().as_second(), file.path.display());
+    if Asn1Time::from_unix(now)? > certificate.not_after() {
         report.problem(format_args!("certificate {path} has expired"), "Replace it, or set the clock.");
-    } else if now < validity.not_before.timestamp() {
+    } else if Asn1Time::from_unix(now)? < certificate.not_before() {
         report.problem(format_args!("certificate {path} is not valid yet"), "Replace it, or set the clock.");
-    } else if now + RENEW_WITHIN_DAYS * 86_400 > validity.not_after.timestamp() {
+    } else if Asn1Time::from_unix(now + RENEW_WITHIN_DAYS * 86_400)? > certificate.not_after() {
         report.warning(format_args!("certificate {path} expires within {RENEW_WITHIN_DAYS} days"), "Renew it.");
     } else {
         report.ok(format_args!("certificate {path} is in date"));
     }
+    Ok(())
 }

@@ -8,7 +8,7 @@ use crate::server::cli::InitArguments;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use uuid::Uuid;
 
@@ -33,9 +33,12 @@ struct Rack<'a> {
 pub(super) async fn run(cli: &Cli, arguments: &InitArguments) -> Result<()> {
     ensure!(!cli.direct.contact_points.is_empty(), "init needs --contact-point HOST");
     let mut settings = settings_from_flags(cli)?;
-    let mut sink_keys = Vec::new();
+    let (mut sink_keys, mut named_contact_points) = (Vec::new(), Vec::new());
     if let Some(tls) = tls_keys(arguments)? {
-        settings.tls = Some(serde_json::from_value::<SinkTls>(tls.clone())?.load()?);
+        settings.tls = Some(serde_json::from_value::<SinkTls>(tls.clone())?.load(&cli.direct.contact_points)?);
+        // The nodes' certificates may have only these names.
+        let named = cli.direct.contact_points.iter().filter(|address| address.host.parse::<IpAddr>().is_err());
+        named_contact_points.extend(named.map(ToString::to_string));
         sink_keys.push(("tls", tls));
     }
     if let Some(path) = &cli.direct.credentials_file {
@@ -59,7 +62,7 @@ pub(super) async fn run(cli: &Cli, arguments: &InitArguments) -> Result<()> {
             config.display(),
             path.display()
         ));
-        files.insert(path, topology(rack, &racks, &sink_keys));
+        files.insert(path, topology(rack, &racks, &named_contact_points, &sink_keys));
     }
     if let Some(path) = files.keys().find(|path| path.exists()) {
         bail!("{} exists, so nothing was written; give --out another folder", path.display());
@@ -79,14 +82,21 @@ fn tls_keys(arguments: &InitArguments) -> Result<Option<Value>> {
     let mut keys = json!({"verify_hostname": true});
     for (key, path) in [
         ("certificate_authority_path", &arguments.tls_authority),
+        ("truststore_path", &arguments.tls_truststore),
+        ("truststore_password_file", &arguments.tls_truststore_password_file),
         ("certificate_path", &arguments.tls_certificate),
         ("private_key_path", &arguments.tls_key),
+        ("keystore_path", &arguments.tls_keystore),
+        ("keystore_password_file", &arguments.tls_keystore_password_file),
     ] {
         if let Some(path) = path {
             keys[key] = serde_json::to_value(std::path::absolute(path)?)?;
         }
     }
-    Ok(arguments.tls_authority.as_ref().map(|_| keys))
+    if let Some(name) = &arguments.tls_server_name {
+        keys["server_name"] = json!(name);
+    }
+    Ok((arguments.tls_authority.is_some() || arguments.tls_truststore.is_some()).then_some(keys))
 }
 
 fn racks<'a>(survey: &'a Survey, only: Option<&str>, placements: &[(String, SocketAddr)]) -> Result<Vec<Rack<'a>>> {
@@ -109,7 +119,7 @@ fn racks<'a>(survey: &'a Survey, only: Option<&str>, placements: &[(String, Sock
     }
     let mut racks = Vec::<Rack>::new();
     for ((data_center, name), mut nodes) in found {
-        nodes.sort_by_key(|node| (node.host.parse::<std::net::IpAddr>().ok(), node.port));
+        nodes.sort_by_key(|node| (node.host.parse::<IpAddr>().ok(), node.port));
         let proxy = match placements.iter().find(|(label, _)| names(label, (data_center, name))) {
             Some((_, address)) => *address,
             None => SocketAddr::new(nodes[0].host.parse()?, PORT_BESIDE_NODE),
@@ -125,7 +135,7 @@ fn racks<'a>(survey: &'a Survey, only: Option<&str>, placements: &[(String, Sock
 }
 
 /// The topology file of one rack's proxy. Values are written as JSON, which is valid YAML whatever they hold.
-fn topology(own: &Rack, racks: &[Rack], sink_keys: &[(&str, Value)]) -> String {
+fn topology(own: &Rack, racks: &[Rack], named_contact_points: &[String], sink_keys: &[(&str, Value)]) -> String {
     let others = racks.iter().filter(|rack| rack.data_center == own.data_center && rack.proxy != own.proxy);
     let contact_points = own.nodes.iter().chain(others.flat_map(|rack| &rack.nodes)).take(MAX_CONTACT_POINTS);
     let mut text = format!(
@@ -140,7 +150,7 @@ sources:
             local_shotover_host_id: "{}"
 "#,
         own.proxy,
-        json!(contact_points.collect::<Vec<_>>()),
+        json!(contact_points.chain(named_contact_points).collect::<Vec<_>>()),
         own.host_id,
     );
     text.extend(sink_keys.iter().map(|(key, value)| format!("            {key}: {value}\n")));
