@@ -16,3 +16,6 @@ mod schema;
 mod several_proxies;
 mod steady_writer;
 mod tls;
+mod tls_certificates;
+mod tls_nodes;
+mod tls_tools;

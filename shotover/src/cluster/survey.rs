@@ -7,6 +7,8 @@ use super::node::ExpectedNode;
 use crate::message::Login;
 use crate::net::Address;
 use crate::seam::HashSet;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use shotover_cql::protocol::envelope::Version;
 use shotover_cql::protocol::table::{Record, Table};
 use shotover_ring::routing::NodeRow;
@@ -19,6 +21,8 @@ use uuid::Uuid;
 /// Behind a forwarded port, a node's own address often leads nowhere. Start-up waits no longer than this to find out.
 const OWN_ADDRESS_DIAL: Duration = Duration::from_secs(1);
 const OWN_ADDRESS_HANDSHAKE: Duration = Duration::from_secs(5);
+/// How many peers are tried on the dialled port, to see whether it is every node's port for TLS.
+const MAX_TLS_PORT_PROBES: usize = 8;
 
 /// The cluster's nodes, as one node lists them. That node is at index 0.
 #[derive(Debug, PartialEq)]
@@ -64,22 +68,24 @@ impl Topology {
         link: &mut Link,
         peers_columns: &PeersColumns,
         (dialled, settings, login): (&Address, &Settings, Option<&Login>),
-        known_address: impl FnOnce(Uuid) -> Option<Address>,
+        known_address: impl Fn(Uuid) -> Option<Address>,
     ) -> Result<(Self, Table), LinkError> {
         let local = link.select("SELECT * FROM system.local").await?;
         let peers = link.select(peers_columns.query()).await?;
         let incomplete = || LinkError::Inconclusive("its system.local is incomplete".into());
         let row = local.records().next().ok_or_else(incomplete)?;
         let id = host_id(row).unwrap_or_default();
+        let tls_port = TlsPort::find(row, &peers, (dialled, settings, login), &known_address).await;
+        let own = node_address(row, dialled.port).map(|own| TlsPort::apply(tls_port, own));
         // A cluster's only node keeps the dialled address, which cannot lead to any other.
-        let own = node_address(row, dialled.port).filter(|own| own != dialled && !peers.rows.is_empty());
+        let own = own.filter(|own| own != dialled && !peers.rows.is_empty());
         let (address, is_indirect) = match (own, known_address(id)) {
             (None, _) => (dialled.clone(), false),
             (Some(_), Some(known)) => (known, false),
             (Some(own), None) if leads_to(id, &own, settings, login).await => (own, false),
             (Some(_), None) => (dialled.clone(), true),
         };
-        Ok((Self { is_indirect, ..Self::from_tables(&address, row, &peers).ok_or_else(incomplete)? }, local))
+        Ok((Self { is_indirect, ..Self::from_tables(&address, row, &peers, tls_port).ok_or_else(incomplete)? }, local))
     }
 
     /// Which node each of `addresses` must lead to.
@@ -99,8 +105,15 @@ impl Topology {
         self.ips[node].contains(&Some(address.ip())) && self.addresses[node].port == address.port()
     }
 
+    /// Where the node is dialled that an event names. Events give the plain port, even if TLS has another.
+    pub fn dialled_at(&self, named: SocketAddr) -> Address {
+        let on_host = (0..self.ips.len()).filter(|&node| self.ips[node].contains(&Some(named.ip())));
+        let node = on_host.min_by_key(|&node| self.addresses[node].port != named.port());
+        node.map_or(named.into(), |node| self.addresses[node].clone())
+    }
+
     /// Skips the peers rows that drivers skip: incomplete ones, repeats, and any for the asked node itself.
-    fn from_tables(asked: &Address, local: Record, peers: &Table) -> Option<Self> {
+    fn from_tables(asked: &Address, local: Record, peers: &Table, tls_port: Option<TlsPort>) -> Option<Self> {
         let (mut addresses, mut node_rows) = (vec![asked.clone()], vec![node_row(local)?]);
         let (mut host_ids, mut ips) = (vec![host_id(local).unwrap_or_default()], vec![node_ips(local)]);
         let mut lowest_release = local.text("release_version")?;
@@ -111,7 +124,8 @@ impl Topology {
         let mut peers: Vec<_> = peers.records().take(usize::from(u16::MAX)).collect();
         peers.sort_by_key(|peer| (peer.inet("peer"), peer.int("peer_port")));
         for peer in peers {
-            match (host_id(peer), node_address(peer, asked.port), node_row(peer)) {
+            let address = node_address(peer, asked.port).map(|address| TlsPort::apply(tls_port, address));
+            match (host_id(peer), address, node_row(peer)) {
                 (Some(id), Some(address), Some(node_row))
                     if !node_row.tokens.is_empty() && !seen_addresses.contains(&address) && seen_ids.insert(id) =>
                 {
@@ -138,6 +152,49 @@ impl Topology {
             partitioner,
             lowest_release: lowest_release.into(),
         })
+    }
+}
+
+/// With `native_transport_port_ssl`, nodes take TLS on a port that neither their tables nor their events name.
+#[derive(Debug, Clone, Copy, PartialEq)]
+struct TlsPort {
+    advertised: u16,
+    tls: u16,
+}
+
+impl TlsPort {
+    /// A dialled port that the node does not advertise is its port for TLS, or a forwarded one. It is the former if
+    /// a peer answers there too.
+    async fn find(
+        local: Record<'_>,
+        peers: &Table,
+        (dialled, settings, login): (&Address, &Settings, Option<&Login>),
+        known_address: impl Fn(Uuid) -> Option<Address>,
+    ) -> Option<Self> {
+        let own = node_address(local, dialled.port)?;
+        if settings.tls.is_none() || own.port == dialled.port || known_address(host_id(local)?).as_ref() == Some(&own) {
+            return None;
+        }
+        let mut peers: Vec<_> = peers.records().collect();
+        // Other data centers may be out of reach.
+        peers.sort_by_key(|peer| peer.text("data_center") != local.text("data_center"));
+        let candidates: Vec<_> = (peers.into_iter())
+            .filter_map(|peer| host_id(peer).zip(node_address(peer, dialled.port)))
+            .filter(|(_, address)| address.port == own.port)
+            .map(|(id, address)| (id, Address { port: dialled.port, ..address }))
+            .collect();
+        let probes = candidates.iter().take(MAX_TLS_PORT_PROBES).map(|(id, at)| leads_to(*id, at, settings, login));
+        let is_shared = candidates.iter().any(|(id, address)| known_address(*id).as_ref() == Some(address))
+            || FuturesUnordered::from_iter(probes).any(std::future::ready).await;
+        is_shared.then_some(Self { advertised: own.port, tls: dialled.port })
+    }
+
+    /// A node that advertises another port is set up differently, and keeps its own.
+    fn apply(ports: Option<Self>, address: Address) -> Address {
+        match ports {
+            Some(Self { advertised, tls }) if address.port == advertised => Address { port: tls, ..address },
+            _ => address,
+        }
     }
 }
 

@@ -200,7 +200,8 @@ impl Control<'_> {
             change.schema |= is_schema;
             change.nodes |= !is_schema;
             if let (Some(("DOWN", address)), Some(snapshot)) = (event.changed_node(), self.cluster.current_snapshot()) {
-                snapshot.node_at(&address.into()).inspect(|node| node.suspected.notify_one());
+                let address = snapshot.topology.as_ref().map_or(address.into(), |it| it.dialled_at(address));
+                snapshot.node_at(&address).inspect(|node| node.suspected.notify_one());
             }
             if is_schema || !hides_nodes {
                 self.cluster.notify(Notice::Event(Arc::new(event)));
