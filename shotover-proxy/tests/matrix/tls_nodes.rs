@@ -152,6 +152,25 @@ async fn every_node_is_dialled_on_the_tls_port_and_an_event_for_its_plain_port_h
 }
 
 #[tokio::test]
+async fn the_tls_port_is_found_once_a_peer_is_up_and_kept_while_none_is() {
+    let (folder, cluster) = (Folder::new(), ScriptedCluster::racks(&RACK[..2]).keyspace("shop", 1).start());
+    let (root, nodes) = (folder.self_signed("root", "root", EC).certificate_path, cluster.addresses());
+    let _ports = open_ports(&cluster, TLS_PORT, &by_address(&folder, &nodes)).await;
+    cluster.stop(1).await;
+    let proxy = proxy(on_port(nodes[0], TLS_PORT), trusting(&root)).allow("is down").start().await;
+    Client::connect(proxy.address()).await.unwrap().call(read("any")).await.unwrap();
+    cluster.start(1);
+    cluster.announce(&Event::Status { change: "UP".into(), node: nodes[1] });
+    let reads_of_schema = || cluster.count(|it| it.node == 1 && it.is_query_containing("system_schema.columns"));
+    until_all_nodes_serve(&cluster, proxy.address()).await;
+
+    cluster.stop(0).await;
+    wait::until("the other node to take the control connection", async || reads_of_schema() > 0).await;
+    cluster.start(0);
+    proxy.wait_for_log(&format!("Node {} is up", on_port(nodes[0], TLS_PORT))).await;
+}
+
+#[tokio::test]
 async fn a_node_with_another_native_port_keeps_it() {
     const OTHER_PORT: u16 = CQL_PORT + 1;
     let spec = ScriptedCluster::racks(&RACK).edit_peers(|_, rows| {

@@ -62,7 +62,7 @@ impl Settings {
         let address = &resolved.map_or_else(|| address.clone(), Address::from);
         let read = async |link: &mut Link| {
             let (columns, login) = (PeersColumns::read(link).await?, self.credentials.as_ref());
-            let (topology, _) = Topology::read(link, &columns, (address, self, login), |_| None).await?;
+            let (topology, _) = Topology::read(link, &columns, (address, self, login), |_| None, None).await?;
             Ok(Survey { deciding: place::deciding_node(self, login, address, &topology).await, topology })
         };
         self.ask(address, read).await

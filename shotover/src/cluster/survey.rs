@@ -31,6 +31,7 @@ pub(super) struct Topology {
     host_ids: Vec<Uuid>,
     /// Whether the first address is only what was dialled, and not the node's own.
     is_indirect: bool,
+    tls_port: Option<TlsPort>,
     /// The IP addresses that each node advertises: to clients, then to other nodes.
     ips: Vec<[Option<IpAddr>; 2]>,
     pub node_rows: Vec<NodeRow>,
@@ -68,14 +69,15 @@ impl Topology {
         link: &mut Link,
         peers_columns: &PeersColumns,
         (dialled, settings, login): (&Address, &Settings, Option<&Login>),
-        known_address: impl Fn(Uuid) -> Option<Address>,
+        known_address: impl FnOnce(Uuid) -> Option<Address>,
+        last_read: Option<&Self>,
     ) -> Result<(Self, Table), LinkError> {
         let local = link.select("SELECT * FROM system.local").await?;
         let peers = link.select(peers_columns.query()).await?;
         let incomplete = || LinkError::Inconclusive("its system.local is incomplete".into());
         let row = local.records().next().ok_or_else(incomplete)?;
         let id = host_id(row).unwrap_or_default();
-        let tls_port = TlsPort::find(row, &peers, (dialled, settings, login), &known_address).await;
+        let tls_port = TlsPort::find(row, &peers, (dialled, settings, login), last_read).await;
         let own = node_address(row, dialled.port).map(|own| TlsPort::apply(tls_port, own));
         // A cluster's only node keeps the dialled address, which cannot lead to any other.
         let own = own.filter(|own| own != dialled && !peers.rows.is_empty());
@@ -146,6 +148,7 @@ impl Topology {
             addresses,
             host_ids,
             is_indirect: false,
+            tls_port,
             ips,
             node_rows,
             cluster_name,
@@ -169,24 +172,29 @@ impl TlsPort {
         local: Record<'_>,
         peers: &Table,
         (dialled, settings, login): (&Address, &Settings, Option<&Login>),
-        known_address: impl Fn(Uuid) -> Option<Address>,
+        last_read: Option<&Topology>,
     ) -> Option<Self> {
         let own = node_address(local, dialled.port)?;
-        if settings.tls.is_none() || own.port == dialled.port || known_address(host_id(local)?).as_ref() == Some(&own) {
+        let ports = Self { advertised: own.port, tls: dialled.port };
+        if settings.tls.is_none() || ports.advertised == ports.tls {
             return None;
+        }
+        match last_read {
+            // The peer that showed it may be down by now.
+            Some(last) if last.tls_port == Some(ports) => return Some(ports),
+            // The node has been reached at its own address, so the dialled one is forwarded.
+            Some(last) if last.addresses[0] == own => return None,
+            _ => {}
         }
         let mut peers: Vec<_> = peers.records().collect();
         // Other data centers may be out of reach.
         peers.sort_by_key(|peer| peer.text("data_center") != local.text("data_center"));
-        let candidates: Vec<_> = (peers.into_iter())
+        let probes = (peers.into_iter())
             .filter_map(|peer| host_id(peer).zip(node_address(peer, dialled.port)))
             .filter(|(_, address)| address.port == own.port)
-            .map(|(id, address)| (id, Address { port: dialled.port, ..address }))
-            .collect();
-        let probes = candidates.iter().take(MAX_TLS_PORT_PROBES).map(|(id, at)| leads_to(*id, at, settings, login));
-        let is_shared = candidates.iter().any(|(id, address)| known_address(*id).as_ref() == Some(address))
-            || FuturesUnordered::from_iter(probes).any(std::future::ready).await;
-        is_shared.then_some(Self { advertised: own.port, tls: dialled.port })
+            .take(MAX_TLS_PORT_PROBES)
+            .map(async |(id, address)| leads_to(id, &Address { port: ports.tls, ..address }, settings, login).await);
+        FuturesUnordered::from_iter(probes).any(std::future::ready).await.then_some(ports)
     }
 
     /// A node that advertises another port is set up differently, and keeps its own.

@@ -151,8 +151,10 @@ impl Control<'_> {
         let route = (dialled, &self.cluster.settings, login.as_ref());
         // A node that has never been dialled counts as up, so on a new link only the dialled address is known to work.
         let known_address = |id| self.publisher.address_of(id).filter(|known| known == dialled || previous.is_some());
+        let last_read = self.cluster.current_snapshot().and_then(|snapshot| snapshot.topology.clone());
         // The schema version is read before the schema, so the schema is never older than its version says.
-        let (topology, local) = Topology::read(link, &peers_columns, route, known_address).await?;
+        let (topology, local) =
+            Topology::read(link, &peers_columns, route, known_address, last_read.as_deref()).await?;
         let mut discovery = Discovery { local, peers_columns, topology: Arc::new(topology), schema: Arc::default() };
         discovery.schema = match previous.filter(|it| !has_schema_changed && !it.schema.is_worth_rereading) {
             Some(previous) if previous.schema_version() == discovery.schema_version() => previous.schema.clone(),
