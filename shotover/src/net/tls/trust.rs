@@ -145,6 +145,8 @@ fn require_name(rules: &mut X509VerifyParam, name: &ServerName, leaf: &X509) -> 
     let has_alternatives = leaf.subject_alt_names().is_some();
     let mut flags = X509CheckFlags::NO_PARTIAL_WILDCARDS;
     flags.set(X509CheckFlags::NEVER_CHECK_SUBJECT, has_alternatives);
+    // Newer releases of OpenSSL ignore the CN unless told.
+    flags.set(X509CheckFlags::ALWAYS_CHECK_SUBJECT, !has_alternatives);
     flags.set(X509CheckFlags::NO_WILDCARDS, matches!(name, ServerName::IpAddress(_)));
     rules.set_hostflags(flags);
     match name {
