@@ -15,6 +15,7 @@ use tempfile::TempDir;
 use test_helpers::certificates::Identity;
 use test_helpers::proxy::{Exit, ProxyBuilder};
 use test_helpers::tools::run;
+use test_helpers::wait;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 use tokio_rustls::TlsAcceptor;
@@ -147,7 +148,9 @@ impl TlsPort {
     ) -> Self {
         let builder = ServerConfig::builder_with_provider(default_provider().into()).with_protocol_versions(&[version]);
         let config = builder.unwrap().with_no_client_auth().with_cert_resolver(presenting(identity));
-        let (acceptor, listener) = (TlsAcceptor::from(Arc::new(config)), TcpListener::bind(address).await.unwrap());
+        let acceptor = TlsAcceptor::from(Arc::new(config));
+        // A process that another test is starting can hold a closed port for a moment.
+        let listener = wait::until_ok("the port to be free", async || TcpListener::bind(address).await).await;
         let server_names = Arc::<Mutex<Vec<_>>>::default();
         let seen = server_names.clone();
         let listener = tokio::spawn(async move {
