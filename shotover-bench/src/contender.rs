@@ -100,7 +100,8 @@ impl Lineup {
     }
 }
 
-fn build_ours() -> Result<PathBuf> {
+/// Makes a release build of the proxy, and returns its path.
+pub fn build_ours() -> Result<PathBuf> {
     let build = Command::new(env!("CARGO"))
         .args(["build", "--release", "--package", "shotover-proxy"])
         .arg("--message-format=json-render-diagnostics")

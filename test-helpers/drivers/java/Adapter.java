@@ -43,6 +43,7 @@ final class Adapter {
   private static final Duration TIMEOUT = Duration.ofMinutes(1);
 
   private CqlSession session;
+  private Load load;
 
   Object handle(JsonNode request) throws GeneralSecurityException, IOException {
     switch (request.get("op").asText()) {
@@ -76,21 +77,27 @@ final class Adapter {
       case "refresh_schema":
         session.refreshSchema();
         return null;
+      case "start_load":
+        load = new Load(session, request);
+        return null;
+      case "stop_load":
+        return load.stop();
       default:
         throw new IllegalArgumentException("unknown op " + request.get("op"));
     }
   }
 
   private void connect(JsonNode options) throws GeneralSecurityException, IOException {
-    var config =
-        DriverConfigLoader.programmaticBuilder()
-            .withString(REQUEST_CONSISTENCY, "QUORUM")
-            .withDuration(REQUEST_TIMEOUT, TIMEOUT)
-            .withDuration(CONNECTION_INIT_QUERY_TIMEOUT, TIMEOUT)
-            .withDuration(CONNECTION_SET_KEYSPACE_TIMEOUT, TIMEOUT)
-            .withDuration(CONTROL_CONNECTION_TIMEOUT, TIMEOUT)
-            .withDuration(CONTROL_CONNECTION_AGREEMENT_TIMEOUT, TIMEOUT)
-            .withDuration(METADATA_SCHEMA_REQUEST_TIMEOUT, TIMEOUT);
+    var config = DriverConfigLoader.programmaticBuilder().withString(REQUEST_CONSISTENCY, "QUORUM");
+    if (!options.get("default_timeouts").asBoolean()) {
+      config
+          .withDuration(REQUEST_TIMEOUT, TIMEOUT)
+          .withDuration(CONNECTION_INIT_QUERY_TIMEOUT, TIMEOUT)
+          .withDuration(CONNECTION_SET_KEYSPACE_TIMEOUT, TIMEOUT)
+          .withDuration(CONTROL_CONNECTION_TIMEOUT, TIMEOUT)
+          .withDuration(CONTROL_CONNECTION_AGREEMENT_TIMEOUT, TIMEOUT)
+          .withDuration(METADATA_SCHEMA_REQUEST_TIMEOUT, TIMEOUT);
+    }
     if (options.hasNonNull("version")) {
       config.withString(PROTOCOL_VERSION, "V" + options.get("version").asInt());
     }

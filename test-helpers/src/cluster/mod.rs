@@ -132,6 +132,12 @@ impl Cluster {
         self.end(index, Action::Kill).await;
     }
 
+    /// `nodetool drain`: the node stops serving, and its process runs on until it is restarted.
+    pub async fn drain(&self, index: usize) {
+        self.nodetool(index, &["drain"]).await;
+        self.set_state(index, State::Down);
+    }
+
     /// Starts a node again with its data, stopping it first if it runs.
     pub async fn restart(&self, index: usize) {
         self.stop(index).await;

@@ -86,7 +86,9 @@ async fn handle<A: RustAdapter>(slot: &mut Option<A>, request: Request) -> Reply
             json!(adapter.knows_column(&keyspace, &table, &column))
         }
         (Request::SchemaAgrees, Some(_)) => return Err(Error::other("this adapter does not report schema agreement")),
-        (Request::RefreshSchema, Some(_)) => return Err(Error::other("only the Java adapter refreshes its schema")),
+        (Request::RefreshSchema | Request::StartLoad(_) | Request::StopLoad, Some(_)) => {
+            return Err(Error::other("only the Java adapter does this"));
+        }
     })
 }
 

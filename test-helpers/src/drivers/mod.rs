@@ -9,6 +9,7 @@ mod cpp;
 mod cqlsh;
 mod driver;
 mod in_process;
+mod load;
 mod log;
 mod request;
 mod scylla;
@@ -21,6 +22,7 @@ use serde::de::DeserializeOwned;
 
 pub use cqlsh::cqlsh;
 pub use driver::Driver;
+pub use load::{Load, Sample};
 pub use request::{Compression, Error, Login, Options, Outcome, Statement};
 
 use in_process::InProcess;
@@ -117,6 +119,16 @@ impl Session {
     /// Java only: reloads the schema now, in place of any reload that an event has scheduled.
     pub async fn refresh_schema(&mut self) -> Result<(), Error> {
         self.call(Request::RefreshSchema).await
+    }
+
+    /// Java only: sends the load in the background until [`stop_load`](Self::stop_load).
+    pub async fn start_load(&mut self, load: &Load) -> Result<(), Error> {
+        self.call(Request::StartLoad(load.clone())).await
+    }
+
+    /// Waits for the requests in flight, and returns a sample for each request, in the order they were due.
+    pub async fn stop_load(&mut self) -> Result<Vec<Sample>, Error> {
+        self.call(Request::StopLoad).await
     }
 
     /// The warnings and errors that the driver has logged since the last call.

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
+use super::Load;
+
 #[derive(Serialize)]
 #[serde(tag = "op", rename_all = "snake_case")]
 pub(super) enum Request {
@@ -21,6 +23,8 @@ pub(super) enum Request {
     KnowsColumn { keyspace: String, table: String, column: String },
     SchemaAgrees,
     RefreshSchema,
+    StartLoad(Load),
+    StopLoad,
 }
 
 pub(super) type Reply = Result<Value, Error>;
@@ -40,6 +44,8 @@ pub struct Options {
     pub keyspace: Option<String>,
     /// Leaves the timers of `scylla`, gocql and Python for finding nodes again as they come, and not shortened.
     pub default_timers: bool,
+    /// Leaves Java's timeouts as they come, such as 2 s for a request, and not lengthened to a minute.
+    pub default_timeouts: bool,
 }
 
 impl Options {
@@ -55,6 +61,7 @@ impl Options {
             authority: None,
             keyspace: None,
             default_timers: false,
+            default_timeouts: false,
         }
     }
 
