@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::bound::Bound;
 use super::cursor::Term;
 use super::literal::{KeyType, append};
 use super::outline::{Outline, StatementKind};
@@ -11,13 +12,6 @@ use super::outline::{Outline, StatementKind};
 pub struct KeyColumn {
     pub name: String,
     pub key_type: KeyType,
-}
-
-/// The values that came with a request.
-pub trait Bound {
-    /// The value of a marker: by `position` or, if the values are named, by `name`, which for `?`
-    /// is the column's. `None` if it is null, unset or missing.
-    fn value(&self, position: usize, name: &str) -> Option<&[u8]>;
 }
 
 impl Outline {

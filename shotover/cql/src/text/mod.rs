@@ -5,6 +5,7 @@
 //! whatever is unclear yields "no key" rather than an error.
 
 mod batch;
+mod bound;
 mod calendar;
 mod cursor;
 mod fingerprint;
@@ -21,11 +22,12 @@ mod target;
 mod tests;
 
 pub use batch::{BatchType, batch_statements};
+pub use bound::Bound;
 
 pub use calendar::timestamp;
 pub use cursor::{Cursor, Term};
 pub use fingerprint::{Fingerprint, fingerprint};
-pub use key::{Bound, KeyColumn, KeyPlan};
+pub use key::{KeyColumn, KeyPlan};
 pub use lexer::Class;
 pub use literal::KeyType;
 pub use outline::{Outline, StatementKind};

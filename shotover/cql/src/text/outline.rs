@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use smallvec::SmallVec;
 
 use super::batch::batch_statements;
+use super::bound::Bound;
 use super::cursor::{Cursor, Term};
-use super::key::Bound;
 use super::lexer::{Class, Lexeme};
 use super::scan::ScanStart;
 
@@ -65,7 +65,7 @@ impl Outline {
         self.scan_start = ScanStart::NoTokenRange;
 
         let cursor = &mut Cursor::new(text);
-        self.kind = self.read_data_statement(cursor).unwrap_or_else(|| self.read_other(cursor, text));
+        self.kind = self.read_data_statement(cursor, text).unwrap_or_else(|| self.read_other(cursor, text));
         let writes = matches!(
             self.kind,
             StatementKind::Insert | StatementKind::Update | StatementKind::Delete | StatementKind::Batch
@@ -124,7 +124,7 @@ impl Outline {
         self.bindings.iter().find(|binding| binding.column.names(text, column))?.value
     }
 
-    fn read_data_statement(&mut self, cursor: &mut Cursor) -> Option<StatementKind> {
+    fn read_data_statement(&mut self, cursor: &mut Cursor, text: &str) -> Option<StatementKind> {
         let kind = if cursor.take("select") {
             cursor.skip_past("from");
             StatementKind::Select
@@ -144,7 +144,7 @@ impl Outline {
             self.read_inserted_values(cursor);
         } else {
             cursor.skip_past("where");
-            self.read_relations(cursor);
+            self.read_relations(cursor, text);
         }
         Some(kind)
     }
@@ -159,7 +159,7 @@ impl Outline {
                 while !first.at_end() && first.current().span().start < span.start {
                     first.advance();
                 }
-                self.read_data_statement(&mut first);
+                self.read_data_statement(&mut first, text);
             }
             StatementKind::Batch
         } else if cursor.take("use") {
@@ -238,15 +238,14 @@ impl Outline {
     }
 
     /// Reads a WHERE clause, and stops before an IF.
-    fn read_relations(&mut self, cursor: &mut Cursor) {
+    fn read_relations(&mut self, cursor: &mut Cursor, text: &str) {
         loop {
-            if cursor.take("token") {
-                self.scan_start.read_relation(cursor);
-            } else if let Some(column) = cursor.take_name()
-                && let Some(value) = single_value(cursor)
-                && cursor.at_end_of_relation()
-            {
-                self.bind(column, Some(value));
+            if let Some(name) = cursor.take_name() {
+                match single_value(cursor) {
+                    Some(value) if cursor.at_end_of_relation() => self.bind(name, Some(value)),
+                    None if name.is(text, "token") => self.scan_start.read_relation(cursor),
+                    _ => {}
+                }
             }
             while !cursor.take("and") {
                 if cursor.at_end() || cursor.at("if") {

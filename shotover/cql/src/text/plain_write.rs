@@ -6,8 +6,8 @@
 
 use std::borrow::Cow;
 
+use super::bound::Bound;
 use super::cursor::{Cursor, Term};
-use super::key::Bound;
 use super::lexer::{Class, Lexeme};
 
 /// The name that a node gives to the `?` of `USING TIMESTAMP ?`.
