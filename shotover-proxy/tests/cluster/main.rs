@@ -2,6 +2,7 @@
 
 mod discovery;
 mod failover;
+mod idempotence;
 mod identity;
 mod keys;
 mod latency;

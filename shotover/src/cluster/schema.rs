@@ -18,7 +18,7 @@ pub(super) struct Schema {
     pub replication: BTreeMap<String, Replication>,
     /// Keyed by keyspace, then by table name.
     pub tables: HashMap<String, HashMap<String, TableSchema>>,
-    /// The tables, by keyspace, whose writes a node alters: with a trigger, or by giving them a transaction's timestamp.
+    /// The tables, by keyspace, whose writes a node alters: with a trigger, or with a transaction's timestamp.
     /// `None` if the node would not say.
     pub altering_tables: Option<HashMap<String, HashSet<String>>>,
     /// The names of the users' functions, in any keyspace. `None` if the node would not say.

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use tokio::task::LocalSet;
 use tokio::time::Instant;
 
-/// Whether each of `envelopes` is idempotent, from a client that uses `keyspace`. `texts` gives each prepared id's text.
+/// Whether each of `envelopes` is idempotent, from a client that uses `keyspace`. `texts` is keyed by prepared id.
 pub async fn verdicts(
     node: SocketAddr,
     keyspace: &str,

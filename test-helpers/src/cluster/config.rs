@@ -53,7 +53,8 @@ impl NodeHome {
             jmx_port: crate::loopback::reserve_port(),
             is_founder: node.index < spec.places.len(),
         };
-        fs::create_dir_all(home.folder.join("conf")).unwrap();
+        // A node that starts without a folder for triggers can load none.
+        fs::create_dir_all(home.folder.join("conf/triggers")).unwrap();
         fs::create_dir_all(home.folder.join("tmp")).unwrap();
         let mut yaml = home.cassandra_yaml(node, seeds);
         if let Some(authority) = authority {

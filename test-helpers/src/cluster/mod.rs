@@ -14,6 +14,7 @@ mod jvms;
 mod log;
 mod session;
 mod spec;
+mod trigger;
 
 pub use spec::{ClusterSpec, Tls, Version};
 

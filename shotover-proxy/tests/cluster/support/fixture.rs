@@ -95,6 +95,7 @@ async fn main_cluster() -> &'static Cluster {
     let echoes_payloads = "org.apache.cassandra.cql3.CustomPayloadMirroringQueryHandler";
     let spec = ClusterSpec::racks(&["rack1", "rack1", "rack2", "rack2", "rack3"])
         .data_center("dc2", &["remote"])
+        .setting("user_defined_functions_enabled", json!(true))
         .property("cassandra.custom_query_handler_class", echoes_payloads)
         // Makes DDL five times cheaper. Safe only because these nodes are never killed.
         .property("cassandra.test.flush_local_schema_changes", "false");

@@ -4,6 +4,7 @@ use crate::simulation::{Rig, simulate};
 use anyhow::Result;
 use serde_json::json;
 use std::net::{IpAddr, Ipv4Addr};
+use std::time::Duration;
 use test_helpers::rig::{RunningProxy, read, served, table_created, three_racks};
 use test_helpers::scripted::{Fault, KEYSPACE, Row, Rule, ScriptedNode, ScriptedSpec};
 use test_helpers::wire::{Event, Message, Request, Value, code};
@@ -132,6 +133,25 @@ fn invalid_in_any_words_makes_discovery_fall_back_from_peers_v2() {
         let rule = Fault::refuse(code::INVALID, "nicht vorhanden").when(|it| it.is_query_containing("peers_v2"));
         finds_every_node(three_racks(), Some(rule)).await.map(drop)
     });
+}
+
+#[test]
+fn a_cluster_that_will_not_list_its_triggers_or_functions_is_routed_to() {
+    // Only an error that may pass is worth another try.
+    for (table, code, is_asked_again) in [
+        ("system_schema.triggers", code::INVALID, false),
+        ("system_schema.functions", code::UNAUTHORIZED, false),
+        ("system_schema.triggers", code::SERVER_ERROR, true),
+    ] {
+        simulate(async || {
+            let rule = Fault::refuse(code, "no").when(move |it| it.is_query_containing(table));
+            let rig = finds_every_node(three_racks(), Some(rule)).await?;
+            rig.proxy.allow("Fewer writes can be resent");
+            tokio::time::sleep(Duration::from_secs(40)).await;
+            assert_eq!(rig.cluster.count(|it| it.is_query_containing(table)) > 1, is_asked_again, "{table} {code}");
+            Ok(())
+        });
+    }
 }
 
 #[test]
