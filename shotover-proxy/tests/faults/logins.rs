@@ -5,12 +5,8 @@ use anyhow::{Context, Result};
 use serde_json::json;
 use test_helpers::relay::Relay;
 use test_helpers::scripted::{Fault, Received, ScriptedCluster};
-use test_helpers::wire::{Client, Message, ServerError, Version, code};
+use test_helpers::wire::{Client, ServerError, Version, code};
 use test_helpers::{loopback, wait};
-
-fn is_login(received: &Received) -> bool {
-    matches!(received.request.message, Message::AuthResponse(_))
-}
 
 #[tokio::test]
 async fn a_stale_password_closes_its_own_clients_and_takes_no_node_out() -> Result<()> {
@@ -73,7 +69,7 @@ async fn a_cluster_that_moved_while_a_stranger_refused_the_borrowed_login_is_fou
 async fn a_password_that_a_node_quotes_stays_out_of_the_log() -> Result<()> {
     for code in [code::BAD_CREDENTIALS, code::SERVER_ERROR] {
         let cluster = three_racks().role("ops", "hunter2").start();
-        cluster.inject(Fault::refuse(code, "cannot use hunter2").when(is_login));
+        cluster.inject(Fault::refuse(code, "cannot use hunter2").when(Received::is_login));
         let proxy = proxy_for(&cluster).env("SHOTOVER_USERNAME", "ops").env("SHOTOVER_PASSWORD", "hunter2");
         let line = proxy.start().await.wait_for_complaint("Cannot reach the cluster").await;
         assert!(line.message.contains("login") && !line.message.contains("hunter2"), "{line}");
@@ -88,7 +84,7 @@ async fn a_warm_pool_lets_nobody_in_while_no_node_can_check_a_login() -> Result<
     let mut established = connector.connect().await?;
     served(&mut established).await?;
 
-    rig.cluster.inject(Fault::HangUp.when(is_login));
+    rig.cluster.inject(Fault::HangUp.when(Received::is_login));
     let refusal = connector.connect().await.err().context("an unchecked login was accepted")?;
     assert_eq!(refusal.downcast::<ServerError>()?.code, code::OVERLOADED);
     served(&mut established).await.map(drop)

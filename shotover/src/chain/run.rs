@@ -2,7 +2,7 @@
 
 use super::tasks::{self, Tasks};
 use super::{Error, Request, Response, Stage, StageFactory};
-use crate::message::{Call, Login, Notice, Sink, SinkFactory, Undiscovered, WorkerSinks};
+use crate::message::{Call, Login, Notice, Outage, Sink, SinkFactory, Undiscovered, WorkerSinks};
 use crate::observe::TransformMeter;
 use crate::throttle::warn_throttled;
 use futures_util::future::{FutureExt, LocalBoxFuture, ready};
@@ -188,6 +188,11 @@ impl Sink for ChainTail {
     fn notices(&self) -> broadcast::Receiver<Notice> {
         let stages = self.chain.stages[self.position..].iter();
         stages.rfold(self.chain.sink.notices(), |from_below, (stage, _)| stage.notices(from_below))
+    }
+
+    fn outage(&self) -> Option<Outage> {
+        let stages = self.chain.stages[self.position..].iter();
+        stages.rfold(self.chain.sink.outage(), |below, (stage, _)| stage.outage(below))
     }
 }
 

@@ -1,7 +1,7 @@
 //! The trait that a transform implements, and the form that a chain holds it in.
 
 use super::{Next, NodeEvent, Request, Response, Setup, events};
-use crate::message::{Notice, Recipient, WorkerSinks};
+use crate::message::{Notice, Outage, Recipient, WorkerSinks};
 use crate::seam::HashMap;
 use futures_util::future::LocalBoxFuture;
 use serde::de::DeserializeOwned;
@@ -88,6 +88,11 @@ pub(crate) trait Stage {
 
     /// The notices to pass towards clients, given those that come from the rest of the chain.
     fn notices(&self, from_below: Receiver<Notice>) -> Receiver<Notice>;
+
+    /// The outage that clients suffer, given that of the rest of the chain.
+    fn outage(&self, below: Option<Outage>) -> Option<Outage> {
+        below
+    }
 }
 
 pub(crate) type StageFactory = Arc<dyn Fn(&mut WorkerSinks) -> Box<dyn Stage> + Send + Sync>;

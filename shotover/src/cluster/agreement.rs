@@ -9,14 +9,13 @@
 use super::Cluster;
 use super::link::{Link, LinkError};
 use super::membership::host_id;
-use super::node::Node;
+use super::node::{Health, Node};
 use crate::prepared::NodeId;
-use crate::seam::HashMap;
+use crate::seam::{HashMap, HashSet};
 use crate::throttle::warn_throttled;
 use crate::watched::Watched;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use shotover_cql::protocol::envelope::Version;
 use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
@@ -57,7 +56,7 @@ impl Cluster {
 
 pub(super) async fn run(cluster: &Cluster) {
     let Agreement { wanted, agreed_as_of } = &cluster.agreement;
-    let mut links = HashMap::default();
+    let (mut links, mut silent) = (HashMap::default(), HashSet::default());
     loop {
         if timeout(LINGER, wanted.notified()).await.is_err() {
             links.clear();
@@ -66,7 +65,7 @@ pub(super) async fn run(cluster: &Cluster) {
         let mut last_wanted = Instant::now();
         while last_wanted.elapsed() < AGREEMENT_TIMEOUT {
             let began = Instant::now();
-            let versions = ask_live_nodes(cluster, &mut links).await;
+            let versions = ask_live_nodes(cluster, &mut links, &mut silent).await;
             if let Some([first, rest @ ..]) = versions.as_deref()
                 && rest.iter().all(|version| version == first)
             {
@@ -93,36 +92,47 @@ async fn catch_up(cluster: &Cluster, version: &[u8]) {
     }
 }
 
-/// The schema version of each live node. `None` if any of them is unknown.
-async fn ask_live_nodes(cluster: &Cluster, links: &mut HashMap<NodeId, Link>) -> Option<Vec<Vec<u8>>> {
+/// The schema version of each live node. `None` if any of them is unknown. A node that stays `silent` when asked is
+/// left out until it is heard again.
+async fn ask_live_nodes(
+    cluster: &Cluster,
+    links: &mut HashMap<NodeId, Link>,
+    silent: &mut HashSet<NodeId>,
+) -> Option<Vec<Vec<u8>>> {
     let snapshot = cluster.current_snapshot()?;
-    let live: Vec<_> = snapshot.nodes.iter().filter(|node| node.is_up()).collect();
+    let is_live = |node: &Node| match node.health() {
+        Health::Well => true,
+        Health::Quiet => !silent.contains(&node.id),
+        Health::Silent | Health::Down => false,
+    };
+    let live: Vec<_> = snapshot.nodes.iter().filter(|node| is_live(node)).collect();
     let answers = join_all(live.iter().map(|node| ask(cluster, node, links.remove(&node.id)))).await;
-    let (mut versions, mut far) = (Vec::new(), Vec::new());
+    let (mut versions, mut unasked) = (Vec::new(), Vec::new());
     for (node, answer) in live.into_iter().zip(answers) {
-        match answer {
+        silent.remove(&node.id);
+        let error = match answer {
             Ok((link, version)) => {
                 links.insert(node.id, link);
                 versions.push(version);
+                continue;
             }
-            Err(error) if error.takes_node_out() => node.mark_down(error),
-            // The proxy's role may have no access to that data center.
-            Err(_) if !snapshot.is_among(node, &snapshot.eligible.data_center) => far.extend(node.host_id()),
-            Err(error) => {
-                warn_throttled!(
-                    node = %node.address,
-                    "Cannot ask node {} for its schema version: {error}",
-                    node.address
-                );
-                if error.refuses_login() {
-                    node.suspected.notify_one();
-                }
+            Err(error) => error,
+        };
+        node.note_failure(&error);
+        match error {
+            _ if !node.is_up() => {}
+            LinkError::Silent | LinkError::TimedOut(_) => drop(silent.insert(node.id)),
+            LinkError::Declined(_) if snapshot.is_among(node, &snapshot.eligible.data_center) => {
+                let address = &node.address;
+                warn_throttled!(node = %address, "Cannot ask node {address} for its schema version: {error}");
                 versions.push(None);
             }
+            // The node takes no more connections or not this login, or the role has no access to its data center.
+            _ => unasked.extend(node.host_id()),
         }
     }
-    if !far.is_empty() {
-        versions.extend(ask_gossip(links, &far).await?);
+    if !unasked.is_empty() {
+        versions.extend(ask_gossip(links, &unasked).await?);
     }
     versions.into_iter().collect()
 }
@@ -130,7 +140,7 @@ async fn ask_live_nodes(cluster: &Cluster, links: &mut HashMap<NodeId, Link>) ->
 async fn ask(cluster: &Cluster, node: &Node, link: Option<Link>) -> Result<(Link, Option<Vec<u8>>), LinkError> {
     let mut link = match link {
         Some(link) => link,
-        None => cluster.open_link(node, Version::V4, cluster.own_login().as_ref()).await?,
+        None => cluster.open_link(node).await?,
     };
     let version = link.schema_version().await?;
     Ok((link, version))

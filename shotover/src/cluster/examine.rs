@@ -7,7 +7,6 @@ use super::snapshot::ProxyList;
 use super::survey::{PeersColumns, Topology};
 use super::{ProxyLocation, Scope, Settings, place};
 use crate::net::Address;
-use shotover_cql::protocol::envelope::Version;
 use shotover_ring::routing::NodeRow;
 use shotover_ring::system_tables::Proxy;
 
@@ -33,12 +32,10 @@ impl ConnectError {
             LinkError::Tls(_) => {
                 "Compare the sink's tls keys with the node's client_encryption_options and certificate."
             }
-            LinkError::Broken(_) if self.uses_tls => {
-                "Check that the node is up, takes TLS on this port, and can be reached."
-            }
-            LinkError::Broken(_) => "Check that the node is up and can be reached on this port. It may require TLS.",
             LinkError::Unfit(_) => "Until that changes, the proxy sends this node nothing.",
-            LinkError::Declined(_) | LinkError::LoginUndecided(_) | LinkError::Inconclusive(_) => "See the node's log.",
+            cause if !cause.is_unreachable() => "See the node's log.",
+            _ if self.uses_tls => "Check that the node is up, takes TLS on this port, and can be reached.",
+            _ => "Check that the node is up and can be reached on this port. It may require TLS.",
         }
     }
 }
@@ -80,8 +77,7 @@ impl Settings {
         address: &Address,
         ask: impl AsyncFnOnce(&mut Link) -> Result<T, LinkError>,
     ) -> Result<T, ConnectError> {
-        let outcome =
-            async { ask(&mut Link::open(address, self, Version::V4, self.credentials.as_ref()).await?).await };
+        let outcome = async { ask(&mut Link::open(address, self, self.credentials.as_ref()).await?).await };
         outcome.await.map_err(|cause| ConnectError { address: address.clone(), cause, uses_tls: self.tls.is_some() })
     }
 }
@@ -114,6 +110,6 @@ impl Survey {
     pub fn misplacement(&self, proxy: &Proxy) -> Option<String> {
         let node_rows = &self.topology.node_rows;
         ProxyList::settle(&ProxyLocation::Listed { proxies: vec![proxy.clone()], own: 0 }, node_rows, 0)
-            .misplacement(node_rows)
+            .misplacement(node_rows, &[])
     }
 }

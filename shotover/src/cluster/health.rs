@@ -1,16 +1,17 @@
-//! Brings back a node that was marked down: probes it, reprepares the statements in use on it, then marks it up.
+//! Probes a node that is quiet or down. One that comes back prepares the statements in use before it is marked up.
 
 use super::Cluster;
 use super::backoff::Backoff;
-use super::link::{Link, LinkError};
-use super::node::Node;
+use super::link::LinkError;
+use super::liveness::{DEAD_AFTER, SILENCE_TIMEOUT};
+use super::node::{Health, Node};
 
 use crate::throttle::warn_throttled;
-use shotover_cql::protocol::envelope::{Opcode, Version};
+use shotover_cql::protocol::envelope::Opcode;
 use shotover_cql::protocol::request::prepare_body;
 
 use std::time::Duration;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use tracing::debug;
 
 /// How many statements a returning node prepares before it is marked up. The rest are reprepared on first use.
@@ -21,11 +22,10 @@ const MAX_PAUSE_ELSEWHERE: Duration = Duration::from_secs(30);
 /// Runs until the node leaves the cluster.
 pub(super) async fn watch(cluster: &Cluster, node: &Node) {
     until_down(cluster, node).await;
-    let is_near =
-        cluster.current_snapshot().is_none_or(|snapshot| snapshot.is_among(node, &snapshot.eligible.data_center));
+    let is_near = cluster.current_snapshot().is_none_or(|it| it.nodes_to_ask().iter().any(|near| near.id == node.id));
     let mut backoff = Backoff::up_to(if is_near { Backoff::MAX_PAUSE } else { MAX_PAUSE_ELSEWHERE });
     while !node.has_left() {
-        tokio::time::sleep(backoff.next_pause()).await;
+        sleep(backoff.next_pause()).await;
         match probe(cluster, node).await {
             Ok(warmed) => node.mark_up(format_args!("it answers again, and has prepared {warmed} statements")),
             // The probe can go no further without a login, and a refused login says nothing about the node's health.
@@ -46,38 +46,57 @@ pub(super) async fn watch(cluster: &Cluster, node: &Node) {
 /// prompts a probe. Without that event, the death of an unused node would go unseen.
 async fn until_down(cluster: &Cluster, node: &Node) {
     loop {
+        let changed = node.changed();
+        let looking_after = async {
+            match node.health() {
+                Health::Well => {
+                    node.suspected.notified().await;
+                    try_node(cluster, node).await;
+                }
+                Health::Quiet | Health::Silent => tokio::select! {
+                    biased;
+                    () = time_silence(node) => {}
+                    () = keep_trying(cluster, node) => {}
+                },
+                Health::Down => {}
+            }
+        };
         tokio::select! {
             biased;
-            () = node.until_down() => return,
-            () = node.suspected.notified() => {}
+            () = changed => {}
+            () = looking_after => {}
         }
-        if let Err(error) = open(cluster, node).await {
-            node.note_failure(&error);
+        if !node.is_up() {
+            return;
         }
     }
 }
 
-async fn open(cluster: &Cluster, node: &Node) -> Result<Link, LinkError> {
-    let login = cluster.own_login();
-    let error = match cluster.open_link(node, Version::V4, login.as_ref()).await {
-        Err(error) if error.refuses_login() => error,
-        opened => return opened,
-    };
-    match cluster.others_accept(login.as_ref(), node).await {
-        Some(true) => {
-            return Err(LinkError::Unfit(format!(
-                "{error}, unlike other nodes, so it may be of another cluster, or check logins differently"
-            )));
-        }
-        Some(false) => cluster.forget_login(login.as_ref()),
-        None => {}
+async fn time_silence(node: &Node) {
+    sleep(SILENCE_TIMEOUT).await;
+    node.mark_silent();
+    sleep(DEAD_AFTER - SILENCE_TIMEOUT).await;
+    node.mark_down(format_args!("it has answered nothing for {} s", DEAD_AFTER.as_secs()));
+}
+
+/// A quiet node is usually heard again on its open connections, but it may have none that work.
+async fn keep_trying(cluster: &Cluster, node: &Node) {
+    loop {
+        sleep(Backoff::MAX_PAUSE).await;
+        try_node(cluster, node).await;
     }
-    Err(error)
+}
+
+async fn try_node(cluster: &Cluster, node: &Node) {
+    match cluster.open_link(node).await {
+        Err(error) if error.is_unreachable() => node.note_failure(&error),
+        _ => node.mark_heard(),
+    }
 }
 
 /// Returns how many statements the node prepared.
 async fn probe(cluster: &Cluster, node: &Node) -> Result<usize, LinkError> {
-    let mut link = open(cluster, node).await?;
+    let mut link = cluster.open_link(node).await?;
     if !should_know_statements(cluster, node) {
         return Ok(0);
     }
@@ -95,12 +114,12 @@ async fn probe(cluster: &Cluster, node: &Node) -> Result<usize, LinkError> {
             continue;
         }
         for statement in group {
-            let body = prepare_body(Version::V4, &statement.definition.text, None);
+            let body = prepare_body(link.version, &statement.definition.text, None);
             let Some(reply) = unless_declined(link.expect(Opcode::PREPARE, &body, Opcode::RESULT).await)? else {
                 continue;
             };
             // The node will no longer say UNPREPARED, so a change of types or columns must be noticed here.
-            warmed += usize::from(statement.learn_from(cluster.id, &reply, Version::V4).is_ok());
+            warmed += usize::from(statement.learn_from((cluster.id, Some(node.id)), &reply, link.version).is_ok());
         }
     }
     Ok(warmed)
@@ -113,7 +132,7 @@ fn should_know_statements(cluster: &Cluster, node: &Node) -> bool {
 /// Turns an error reply into `None`: a statement whose table has been dropped is no fault of the node's.
 fn unless_declined<T>(outcome: Result<T, LinkError>) -> Result<Option<T>, LinkError> {
     match outcome {
-        Err(LinkError::Declined(_)) => Ok(None),
+        Err(LinkError::Declined(_) | LinkError::KeyspaceRefused(_)) => Ok(None),
         outcome => outcome.map(Some),
     }
 }

@@ -65,9 +65,8 @@ impl Schema {
 }
 
 impl Snapshot {
-    #[cfg_attr(not(feature = "internals"), expect(dead_code))]
     pub fn is_idempotent(&self, request: &CheckedRequest) -> bool {
-        self.schema.is_idempotent(request)
+        self.schema_version.is_some() && self.schema.is_idempotent(request)
     }
 }
 

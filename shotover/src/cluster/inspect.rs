@@ -1,7 +1,8 @@
 //! What the status page and `/readyz` ask of the clusters that the process follows.
 
-use super::link::Link;
+use super::link::{Link, LinkError};
 use super::{Cluster, Scope, Snapshot};
+use crate::message::Outage;
 use crate::net::Address;
 use futures_util::future::{FutureExt, select_ok};
 use shotover_cql::protocol::envelope::Version;
@@ -41,7 +42,14 @@ impl Cluster {
     /// The nodes that may get requests.
     pub fn nodes(&self) -> Vec<NodeReport> {
         let Some(snapshot) = self.current_snapshot() else { return Vec::new() };
-        snapshot.eligible.data_center.iter().map(|&index| snapshot.report(index)).collect()
+        let data_centers = [&snapshot.eligible].into_iter().chain(&snapshot.fallbacks);
+        data_centers.flat_map(|nodes| &nodes.data_center).map(|&index| snapshot.report(index)).collect()
+    }
+
+    pub(super) fn outage(&self) -> Option<Outage> {
+        let snapshot = self.current_snapshot()?;
+        (snapshot.is_lost(&snapshot.eligible) && snapshot.fallback_in_use().is_none())
+            .then(|| Outage { has_serving_sibling: self.siblings.any_is_serving() })
     }
 
     /// The columns of a table's partition key.
@@ -63,18 +71,19 @@ impl Cluster {
                 snapshot.nodes_to_ask().iter().filter(|it| it.is_up()).map(|it| it.address.clone()).collect()
             }
             // Discovery may be waiting to borrow a login, and no client comes until the proxy is ready.
-            None => {
-                let state = self.state.borrow();
-                let may_borrow = self.settings.credentials.is_none()
-                    && state.greeting.as_ref().is_some_and(|greeting| greeting.authenticator.is_some());
-                state.greeter.iter().filter(|_| may_borrow).cloned().collect()
+            None if self.settings.credentials.is_none() && self.asks_for_login() == Some(true) => {
+                self.settings.resolve_contact_points().await.0
             }
+            None => Vec::new(),
         };
         // One node is usually enough, so the probes are staggered over the first half of the timeout.
         let stagger = PROBE_TIMEOUT / 2 / addresses.len().max(1) as u32;
         let probe = async |(address, turn): (&Address, u32)| {
             sleep(stagger * turn).await;
-            Link::connect(address, &self.settings, Version::V4).await?.supported().await
+            match Link::connect(address, &self.settings, Version::V4).await?.supported().await {
+                Err(LinkError::Declined(reply)) if reply.as_error().is_some_and(|it| it.refuses_version()) => Ok(()),
+                answer => answer.map(drop),
+            }
         };
         let probes: Vec<_> = addresses.iter().zip(0..).map(|turn| probe(turn).boxed()).collect();
         !probes.is_empty() && matches!(timeout(PROBE_TIMEOUT, select_ok(probes)).await, Ok(Ok(_)))

@@ -6,14 +6,10 @@
 use super::Cluster;
 use super::link::{Link, LinkError};
 use super::node::{ExpectedNode, Node};
-use crate::message::Login;
 use serde::{Deserialize, Serialize};
-use shotover_cql::protocol::envelope::Version;
 use shotover_cql::protocol::table::Record;
 use std::collections::BTreeSet;
 use uuid::Uuid;
-
-const MAX_OTHERS_ASKED: usize = 3;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Membership {
@@ -66,14 +62,10 @@ impl NodeIdentity {
 }
 
 impl Cluster {
-    /// A link that is ready for queries, and has been shown to lead to `node`.
-    pub(super) async fn open_link(
-        &self,
-        node: &Node,
-        version: Version,
-        login: Option<&Login>,
-    ) -> Result<Link, LinkError> {
-        let mut link = Link::open(&node.address, &self.settings, version, login).await?;
+    /// A link that is ready for the proxy's own queries, and has been shown to lead to `node`.
+    pub(super) async fn open_link(&self, node: &Node) -> Result<Link, LinkError> {
+        let mut link = Link::start(&node.address, &self.settings).await?;
+        self.log_in(&mut link, self.own_login().as_ref()).await?;
         self.prove(&mut link, &node.expected).await.map(|()| link)
     }
 
@@ -108,23 +100,6 @@ impl Cluster {
             }
             _ => state.membership = Some(theirs),
         });
-        verdict
-    }
-
-    /// Whether the other nodes accept a login that `refuser` refused. `None` if none of them answers. A node cannot
-    /// show that it belongs to the cluster until a login succeeds, so its refusal counts only if it is the only node.
-    pub(super) async fn others_accept(&self, login: Option<&Login>, refuser: &Node) -> Option<bool> {
-        let mut others = self.current_snapshot().map(|snapshot| snapshot.nodes_to_ask()).unwrap_or_default();
-        others.retain(|node| node.id != refuser.id);
-        let mut verdict = others.is_empty().then_some(false);
-        for node in others.iter().take(MAX_OTHERS_ASKED) {
-            let _turn = self.login_checks.acquire().await;
-            match self.open_link(node, Version::V4, login).await {
-                Ok(_) => return Some(true),
-                Err(error) if error.refuses_login() => verdict = Some(false),
-                Err(error) => node.note_failure(&error),
-            }
-        }
         verdict
     }
 }

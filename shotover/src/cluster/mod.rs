@@ -9,11 +9,13 @@ mod backoff;
 mod control;
 mod dispatch;
 mod examine;
+mod greeting;
 mod health;
 mod idempotence;
 mod inspect;
 mod link;
 mod liveness;
+mod login;
 mod membership;
 mod missed_events;
 mod node;
@@ -24,6 +26,7 @@ mod settings;
 mod siblings;
 mod sink;
 mod snapshot;
+mod stagger;
 mod survey;
 
 pub(crate) use dispatch::{Dispatcher, Explanation, RouteKind};
@@ -62,8 +65,6 @@ const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Default)]
 struct ClusterState {
     greeting: Option<Arc<Greeting>>,
-    /// The node that gave the greeting.
-    greeter: Option<Address>,
     membership: Option<Membership>,
     /// What was known before a reload or an upgrade, if the proxy had to find its own data center both then and now.
     predecessor: Option<ClusterMemory>,
@@ -101,6 +102,8 @@ pub(crate) struct Cluster {
     borrowed_login: Watched<Option<Login>>,
     /// Asks the control task to read the cluster, or to retry connecting, now.
     look_again: Notify,
+    /// Asks for a count of the nodes that want a login.
+    poll_greetings: Notify,
     agreement: agreement::Agreement,
     siblings: siblings::Siblings,
     notices: broadcast::Sender<Notice>,
@@ -119,6 +122,7 @@ impl Cluster {
             generation: AtomicU64::new(0),
             borrowed_login: Watched::default(),
             look_again: Notify::new(),
+            poll_greetings: Notify::new(),
             agreement: agreement::Agreement::default(),
             siblings: siblings::Siblings::default(),
             notices: broadcast::Sender::new(NOTICE_BACKLOG),
@@ -132,6 +136,7 @@ impl Cluster {
         tokio::join!(
             supervisor.restarting("follows the cluster", async || control::run(&self).await),
             supervisor.restarting("checks schema agreement", async || agreement::run(&self).await),
+            supervisor.restarting("counts the nodes that ask for a login", async || greeting::run(&self).await),
             supervisor.restarting("polls the siblings", async || siblings::run(&self).await),
         );
     }

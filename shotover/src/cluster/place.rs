@@ -8,7 +8,6 @@ use super::{ProxyLocation, Scope, Settings};
 use crate::message::Login;
 use crate::net::Address;
 use futures_util::future::join_all;
-use shotover_cql::protocol::envelope::Version;
 use std::collections::BTreeSet;
 
 /// How many times an indirect address, such as a load balancer's, is dialled to see whether it spans data centers.
@@ -53,7 +52,7 @@ pub(super) async fn deciding_node(
     }
     let mut found = BTreeSet::from_iter(nodes.iter().map(|&node| node_rows[node].data_center.clone()));
     if is_indirect {
-        let sample = async |_| Link::open(dialled, settings, Version::V4, login).await?.identify().await;
+        let sample = async |_| Link::open(dialled, settings, login).await?.identify().await;
         found.extend(join_all((0..SAMPLES).map(sample)).await.into_iter().flatten().map(|it| it.data_center));
     }
     match found.len() {

@@ -15,7 +15,7 @@ pub(crate) struct ClusterMemory {
     /// See [`Cluster::name`].
     pub name: String,
     pub is_connected: bool,
-    borrowed_login: Option<Vec<u8>>,
+    borrowed_login: Option<Login>,
     membership: Option<Membership>,
     /// The data center and rack, if the proxy was left to find them.
     place: Option<(String, String)>,
@@ -82,7 +82,7 @@ impl Cluster {
         ClusterMemory {
             name: self.name(),
             is_connected: state.is_connected,
-            borrowed_login: self.borrowed_login.borrow().as_ref().map(|login| login.token().into()),
+            borrowed_login: self.borrowed_login.borrow().clone(),
             membership: state.membership.clone(),
             place: place().or_else(|| state.predecessor.as_ref()?.place.clone()),
         }
@@ -90,7 +90,7 @@ impl Cluster {
 
     fn inherit(&self, memory: &ClusterMemory) {
         if memory.name == self.name() {
-            self.borrow_login_if_needed(memory.borrowed_login.as_deref().map(Login::from_token).as_ref());
+            self.borrow_login_if_needed(memory.borrowed_login.as_ref());
             self.state.modify(|it| it.membership = memory.membership.clone().or(it.membership.take()));
         }
         if self.finds_own_place() && memory.place.is_some() {
@@ -100,8 +100,7 @@ impl Cluster {
 
     /// Whether the cluster has asked for a login, and discovery has none to give.
     pub fn awaits_login(&self) -> bool {
-        let asks = self.state.borrow().greeting.as_ref().is_some_and(|greeting| greeting.authenticator.is_some());
-        asks && self.own_login().is_none()
+        self.asks_for_login() == Some(true) && self.own_login().is_none()
     }
 
     /// Returns once events are being heard and requests can be routed.

@@ -3,10 +3,16 @@
 use crate::message::Login;
 use crate::net::Address;
 use crate::net::tls::Connector;
+use crate::seam::HashSet;
+use futures_util::future::join_all;
 use shotover_ring::routing::EligibleNodes;
 use shotover_ring::system_tables::Proxy;
 use std::net::SocketAddr;
 use std::time::Duration;
+use tokio::time::timeout;
+
+/// Long enough for a resolver to give up on one name server and ask the next.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(6);
 
 /// Sinks with equal settings share one running cluster, which is how a reload keeps its pools.
 #[derive(PartialEq)]
@@ -24,6 +30,10 @@ pub(crate) struct Settings {
     pub credentials: Option<Login>,
     pub prepare_on: PrepareOn,
     pub leave_slow_rack: bool,
+    /// Whether a slow read of one partition also goes to a second replica.
+    pub hedge_reads: bool,
+    /// How long a node that owes a reply may send nothing before requests go round it.
+    pub quiet_after: Duration,
     /// Whether a write that may have run is sent again, when that provably leaves the same data.
     pub resend_idempotent_writes: bool,
     /// Where requests go, in this order, while no node of the proxy's own data center is up.
@@ -46,10 +56,27 @@ impl Settings {
             credentials,
             prepare_on: PrepareOn::All,
             leave_slow_rack: true,
+            hedge_reads: true,
+            quiet_after: Duration::from_millis(150),
             resend_idempotent_writes: true,
             fallback_data_centers: Vec::new(),
             max_pools: 1024,
         }
+    }
+
+    /// The contact points' addresses, in order and without repeats, and why any could not be looked up.
+    pub(super) async fn resolve_contact_points(&self) -> (Vec<Address>, Vec<String>) {
+        let (mut addresses, mut failures) = (Vec::new(), Vec::new());
+        let lookups = self.contact_points().iter().map(async |it| (it, timeout(LOOKUP_TIMEOUT, it.resolve()).await));
+        for (contact_point, found) in join_all(lookups).await {
+            match found.unwrap_or_else(|late| Err(late.into())) {
+                Ok(found) => addresses.extend(found.map(Address::from)),
+                Err(error) => failures.push(format!("{contact_point}: {error}")),
+            }
+        }
+        let mut seen = HashSet::default();
+        addresses.retain(|address| seen.insert(address.clone()));
+        (addresses, failures)
     }
 }
 

@@ -28,8 +28,8 @@ const MAX_ABSENCE: Duration = Duration::from_secs(300);
 pub(super) struct Siblings {
     /// Siblings that said that they were leaving, and have not been seen serving since.
     absent: Mutex<BTreeSet<SocketAddr>>,
-    /// Siblings in this data center that answered the last poll as serving.
-    live: Mutex<BTreeSet<SocketAddr>>,
+    /// Siblings that answered the last poll as serving.
+    serving: Mutex<BTreeSet<SocketAddr>>,
     /// Whether this proxy is leaving. It then removes no more siblings, or drivers could be left with no node at all.
     is_leaving: AtomicBool,
 }
@@ -42,12 +42,18 @@ impl Siblings {
     pub fn absent(&self) -> Vec<SocketAddr> {
         self.absent.lock().iter().copied().collect()
     }
+
+    pub fn any_is_serving(&self) -> bool {
+        !self.serving.lock().is_empty()
+    }
 }
 
 impl Cluster {
     /// Whether drivers have a sibling in this data center to go to.
     pub fn has_live_sibling(&self) -> bool {
-        !self.siblings.live.lock().is_empty()
+        let Some((own, proxies)) = self.proxies() else { return false };
+        let serving = self.siblings.serving.lock();
+        proxies.iter().any(|proxy| proxy.data_center == own.data_center && serving.contains(&proxy.address))
     }
 
     pub fn begin_leaving(&self) {
@@ -88,15 +94,15 @@ impl Cluster {
 pub(super) async fn run(cluster: &Cluster) {
     let Some((own, proxies)) = cluster.proxies() else { return };
     let siblings = proxies.iter().filter(|proxy| proxy.address != own.address);
-    join_all(siblings.map(|sibling| watch(cluster, sibling.address, sibling.data_center == own.data_center))).await;
+    join_all(siblings.map(|sibling| watch(cluster, sibling.address))).await;
 }
 
-async fn watch(cluster: &Cluster, sibling: SocketAddr, is_near: bool) {
+async fn watch(cluster: &Cluster, sibling: SocketAddr) {
     let (mut link, mut left_at, mut was_lost) = (None, None::<Instant>, false);
     loop {
         let presence = poll(cluster, sibling, &mut link).await;
         let is_serving = presence == Some(Presence::Serving);
-        set_member(&cluster.siblings.live, sibling, is_near && is_serving);
+        set_member(&cluster.siblings.serving, sibling, is_serving);
         match left_at {
             _ if cluster.siblings.is_leaving.load(Relaxed) => {}
             None if presence == Some(Presence::Leaving) => {

@@ -4,7 +4,7 @@
 //! drivers would learn the nodes' addresses.
 
 use super::{Cluster, Dispatcher, RunningCluster, Scope};
-use crate::message::{Call, CheckedRequest, Login, Notice, Sink, SinkFactory, StatementRef, Undiscovered};
+use crate::message::{Call, CheckedRequest, Login, Notice, Outage, Sink, SinkFactory, StatementRef, Undiscovered};
 use shotover_cql::text::StatementKind;
 
 use futures_util::future::{FutureExt, LocalBoxFuture};
@@ -66,6 +66,10 @@ impl Sink for CassandraSink {
 
     fn notices(&self) -> broadcast::Receiver<Notice> {
         self.dispatcher.cluster.notices()
+    }
+
+    fn outage(&self) -> Option<Outage> {
+        self.dispatcher.cluster.outage()
     }
 }
 

@@ -21,11 +21,14 @@ pub(crate) struct Snapshot {
     /// Numbered like `nodes`. `None` behind CassandraSinkSingle.
     pub(super) topology: Option<Arc<Topology>>,
     pub(super) eligible: EligibleNodes,
+    /// The nodes of each of `fallback_data_centers`.
+    pub(super) fallbacks: Vec<EligibleNodes>,
     /// The data center's nodes with the control node first. Schema is read from and changed on the
     /// first that is up, so that a client sees one node's schema: the one that its events came from.
     pub(super) control_first: Vec<u16>,
     pub(super) ring: Arc<Ring>,
     pub(super) schema: Arc<Schema>,
+    /// `None` while `schema` may be out of date, because it could not be read.
     pub(super) schema_version: Option<Vec<u8>>,
     /// The siblings that the facade leaves out.
     pub(super) absent: Vec<SocketAddr>,
@@ -40,6 +43,8 @@ pub(super) struct Discovery {
     pub peers_columns: Arc<PeersColumns>,
     pub topology: Arc<Topology>,
     pub schema: Arc<Schema>,
+    /// Whether `schema` is of the version that `local` gives, and not merely the last that could be read.
+    pub has_current_schema: bool,
 }
 
 impl Discovery {
@@ -101,14 +106,16 @@ impl ProxyList {
         }
     }
 
-    /// A message that lists the valid names, if the cluster lacks this proxy's data center or rack.
-    pub fn misplacement(&self, node_rows: &[NodeRow]) -> Option<String> {
+    /// A message that lists the valid names, if the cluster lacks this proxy's data center or rack, or a fallback.
+    pub fn misplacement(&self, node_rows: &[NodeRow], fallback_data_centers: &[String]) -> Option<String> {
         let Proxy { data_center, rack, .. } = self.own();
         let data_centers: BTreeSet<_> = node_rows.iter().map(|node_row| &node_row.data_center).collect();
         let racks: BTreeSet<_> =
             node_rows.iter().filter(|it| it.data_center == *data_center).map(|it| &it.rack).collect();
-        if racks.is_empty() {
-            Some(format!("the cluster has no data center {data_center:?}; it has {:?}", Vec::from_iter(data_centers)))
+        if let Some(missing) =
+            [data_center].into_iter().chain(fallback_data_centers).find(|it| !data_centers.contains(it))
+        {
+            Some(format!("the cluster has no data center {missing:?}; it has {:?}", Vec::from_iter(data_centers)))
         } else if !racks.contains(rack) {
             Some(format!("data center {data_center:?} has no rack {rack:?}; it has {:?}", Vec::from_iter(racks)))
         } else {
@@ -127,10 +134,11 @@ impl Snapshot {
     pub(super) fn build(
         discovery: &Discovery,
         placement: &ProxyList,
+        fallback_data_centers: &[String],
         nodes: Vec<Arc<Node>>,
         ring: Option<Arc<Ring>>,
     ) -> Self {
-        let Discovery { local, peers_columns, topology, schema } = discovery;
+        let Discovery { local, peers_columns, topology, schema, has_current_schema } = discovery;
         let Topology { node_rows, partitioner, lowest_release, .. } = &**topology;
         let PeersColumns { peers, peers_v2 } = &**peers_columns;
         let eligible = placement.eligible(node_rows);
@@ -138,24 +146,50 @@ impl Snapshot {
         control_first.sort_by_cached_key(|node| (*node != 0, !eligible.rack.contains(node)));
         let build_ring =
             || Ring::build(partitioner, node_rows, &placement.own().data_center, &schema.replication).into();
+        let nodes_of = |name: &String| {
+            let nodes = (0..=u16::MAX).zip(node_rows).filter(|(_, node_row)| node_row.data_center == *name);
+            EligibleNodes { rack: Vec::new(), data_center: nodes.map(|(index, _)| index).collect() }
+        };
         let ProxyList { proxies, own, absent } = placement;
         Self {
             nodes,
             topology: Some(topology.clone()),
             eligible,
+            fallbacks: fallback_data_centers.iter().map(nodes_of).collect(),
             control_first,
             ring: ring.unwrap_or_else(build_ring),
             schema: schema.clone(),
-            schema_version: discovery.schema_version().map(Vec::from),
+            schema_version: discovery.schema_version().filter(|_| *has_current_schema).map(Vec::from),
             absent: absent.clone(),
             facade: Some(Facade::build(local, peers, peers_v2.as_ref(), node_rows, lowest_release, proxies, *own)),
         }
     }
 
-    /// The data center's nodes, in the order in which to try them: those that are up first.
+    /// Every node that may get requests, in the order in which to try them: a fallback's only before lost ones.
     pub(super) fn nodes_to_ask(&self) -> Vec<Arc<Node>> {
-        let mut nodes: Vec<_> = self.control_first.iter().map(|&node| self.nodes[usize::from(node)].clone()).collect();
-        nodes.sort_by_cached_key(|node| !node.is_up());
+        let mut nodes = self.by_health(&self.control_first);
+        self.fallbacks.iter().for_each(|fallback| nodes.extend(self.by_health(&fallback.data_center)));
+        nodes.sort_by_cached_key(|node| node.is_lost());
+        nodes
+    }
+
+    /// The nodes of the data center that gets requests now, the healthiest first.
+    pub(super) fn nodes_in_use(&self) -> Vec<Arc<Node>> {
+        self.by_health(self.fallback_in_use().map_or(&self.control_first, |fallback| &fallback.data_center))
+    }
+
+    /// The data center that stands in for the proxy's own, if that has no node left.
+    pub(super) fn fallback_in_use(&self) -> Option<&EligibleNodes> {
+        self.fallbacks.iter().find(|fallback| !self.is_lost(fallback)).filter(|_| self.is_lost(&self.eligible))
+    }
+
+    pub(super) fn is_lost(&self, nodes: &EligibleNodes) -> bool {
+        nodes.data_center.iter().all(|&node| self.nodes[usize::from(node)].is_lost())
+    }
+
+    fn by_health(&self, indices: &[u16]) -> Vec<Arc<Node>> {
+        let mut nodes = Vec::from_iter(indices.iter().map(|&node| self.nodes[usize::from(node)].clone()));
+        nodes.sort_by_cached_key(|node| node.health());
         nodes
     }
 

@@ -9,7 +9,6 @@ use crate::net::Address;
 use crate::seam::HashSet;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use shotover_cql::protocol::envelope::Version;
 use shotover_cql::protocol::table::{Record, Table};
 use shotover_ring::routing::NodeRow;
 use std::net::{IpAddr, SocketAddr};
@@ -212,7 +211,7 @@ fn node_row(row: Record) -> Option<NodeRow> {
 }
 
 async fn leads_to(node: Uuid, address: &Address, settings: &Settings, login: Option<&Login>) -> bool {
-    let identify = async { Link::open(address, settings, Version::V4, login).await?.identify().await };
+    let identify = async { Link::open(address, settings, login).await?.identify().await };
     dial(address, OWN_ADDRESS_DIAL).await.is_ok()
         && matches!(timeout(OWN_ADDRESS_HANDSHAKE, identify).await, Ok(Ok(identity)) if identity.host_id == node)
 }

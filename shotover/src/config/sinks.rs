@@ -29,6 +29,8 @@ pub(crate) struct ClusterSinkConfig {
     clients_use_certificate_role: bool,
     prepare_on: Option<PrepareOn>,
     leave_slow_rack: Option<bool>,
+    hedge_reads: Option<bool>,
+    quiet_after_ms: Option<NonZeroU64>,
     resend_idempotent_writes: Option<bool>,
     #[serde(default)]
     fallback_data_centers: Vec<String>,
@@ -65,6 +67,8 @@ impl ClusterSinkConfig {
         Settings {
             prepare_on: self.prepare_on.unwrap_or(base.prepare_on),
             leave_slow_rack: self.leave_slow_rack.unwrap_or(base.leave_slow_rack),
+            hedge_reads: self.hedge_reads.unwrap_or(base.hedge_reads),
+            quiet_after: self.quiet_after_ms.map_or(base.quiet_after, |it| Duration::from_millis(it.get())),
             resend_idempotent_writes: self.resend_idempotent_writes.unwrap_or(base.resend_idempotent_writes),
             fallback_data_centers: self.fallback_data_centers.clone(),
             clients_use_certificate_role: self.clients_use_certificate_role,

@@ -14,6 +14,7 @@ use crate::yaml::{self, Document, Mistake, YamlNode};
 use anyhow::Result;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use shotover_cql::protocol::envelope::Version;
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -36,10 +37,23 @@ pub(crate) struct SourceConfig {
     pub hard_connection_limit: Option<bool>,
     /// Seconds without traffic after which a client is closed.
     pub timeout: Option<NonZeroU64>,
+    pub max_protocol_version: Option<ProtocolVersion>,
     transport: Option<Transport>,
     pub tls: Option<SourceTls>,
     #[serde(default)]
     pub limits: Limits,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(try_from = "u8")]
+pub(crate) struct ProtocolVersion(pub Version);
+
+impl TryFrom<u8> for ProtocolVersion {
+    type Error = &'static str;
+
+    fn try_from(number: u8) -> Result<Self, Self::Error> {
+        Version::from_number(number).map(Self).ok_or("the protocol version must be 3, 4 or 5")
+    }
 }
 
 /// A source's chain as it is written, from which any number can be started.
@@ -122,6 +136,7 @@ impl SourceConfig {
             connection_limit: None,
             hard_connection_limit: None,
             timeout: None,
+            max_protocol_version: None,
             transport: None,
             tls: None,
             limits: Limits::default(),

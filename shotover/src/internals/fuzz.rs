@@ -116,7 +116,7 @@ pub fn results(data: &[u8]) {
     let version = Version::ALL[usize::from(version % 3)];
     let reply = Reply { flags: *flags, opcode: Opcode(opcode % 17), body: body.into(), is_unrun: false };
     let _ = (reply.describe(), reply.as_set_keyspace(), reply.as_prepared(version), reply.rows_shape());
-    let _ = Greeting::from_supported(&reply, None).map(|greeting| greeting.supported());
+    let _ = Greeting::from_supported(&reply, Version::V4, None).map(|greeting| greeting.supported());
     let _ = Event::read(&reply).map(|event| event.to_reply(version).describe());
     if let Ok(table) = reply.to_table() {
         let written = Reply::rows(&table, false);

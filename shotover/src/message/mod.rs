@@ -2,6 +2,7 @@
 
 mod budget;
 mod call;
+mod login;
 mod outcome;
 mod request;
 mod session;
@@ -10,7 +11,8 @@ mod statement;
 
 pub(crate) use budget::{Account, Budget, Charge};
 pub(crate) use call::{Call, Recipient};
+pub(crate) use login::Login;
 pub(crate) use request::{CheckedRequest, Rejection};
-pub(crate) use session::{Login, Session, SessionIdentity};
-pub(crate) use sink::{Notice, Sink, SinkFactory, Undiscovered, WorkerSinks};
+pub(crate) use session::{Session, SessionIdentity};
+pub(crate) use sink::{Notice, Outage, Sink, SinkFactory, Undiscovered, WorkerSinks};
 pub(crate) use statement::StatementRef;

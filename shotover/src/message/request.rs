@@ -97,8 +97,12 @@ impl CheckedRequest {
     /// A PREPARE made for this request: under its login and its deadline, in the statement's keyspace.
     pub fn preparing(&self, definition: &Definition) -> Self {
         let version = self.version();
-        let session = self.session.with_identity(self.session.identity.in_keyspace(definition.prepared_in.clone()));
-        let body = prepare_body(version, &definition.text, None);
+        let session = match &definition.prepared_in {
+            // A v5 PREPARE carries its keyspace, which works where USE is forbidden.
+            Some(_) if version == Version::V5 => self.session.clone(),
+            keyspace => self.session.in_keyspace(keyspace.clone()),
+        };
+        let body = prepare_body(version, &definition.text, definition.prepared_in.as_deref());
         Self::read(Header::request(version, 0, Opcode::PREPARE), &body, session, self.received, |_| None)
             .expect("any text makes a well-formed PREPARE")
     }
@@ -203,6 +207,19 @@ impl CheckedRequest {
     /// Whether running the request twice is harmless. Not so for a serial read, which can finish another's write.
     pub fn is_plain_read(&self) -> bool {
         !self.may_write() && !self.consistency().is_serial()
+    }
+
+    /// Whether the request runs Paxos among the nodes of its coordinator's data center alone.
+    pub fn is_local_serial(&self) -> bool {
+        let serial = self.layout().options(self.body()).ok().and_then(|options| options.serial_consistency);
+        let is_conditional = self.statements().any(|statement| statement.outline().is_conditional());
+        [Some(self.consistency()), serial.filter(|_| is_conditional)].contains(&Some(ConsistencyCode::LOCAL_SERIAL))
+    }
+
+    /// Whether a node could need the connection's keyspace to make sense of the request.
+    pub fn may_need_keyspace(&self) -> bool {
+        let is_unqualified = |it: StatementRef| it.id().is_none() && it.outline().keyspace(it.text()).is_none();
+        self.parts().own_keyspace().is_none() && self.statements().any(is_unqualified)
     }
 
     /// Makes the node describe the columns in its reply, although the client said that it need not.

@@ -1,47 +1,12 @@
 //! What a node keeps per connection, and so what decides which connections a client may share.
 
-use super::Account;
+use super::{Account, Login};
 use crate::seam::HashSeed;
 use shotover_cql::protocol::envelope::Version;
 use std::cell::Cell;
-use std::fmt;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
-
-/// The token of an AUTH_RESPONSE. It is kept because connections are opened with it later.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Login(Arc<[u8]>);
-
-impl Login {
-    pub fn from_token(token: &[u8]) -> Self {
-        Self(token.into())
-    }
-
-    pub fn plain(username: &str, password: &str) -> Self {
-        Self::from_token(format!("\0{username}\0{password}").as_bytes())
-    }
-
-    pub fn token(&self) -> &[u8] {
-        &self.0
-    }
-
-    /// The role that logs in, or `None` unless the token is SASL PLAIN.
-    pub fn role(&self) -> Option<&str> {
-        let mut fields = self.0.split(|&byte| byte == 0);
-        match [(); 4].map(|()| fields.next()) {
-            [Some(_acting_as), Some(role), Some(_password), None] => str::from_utf8(role).ok(),
-            _ => None,
-        }
-    }
-}
-
-impl fmt::Debug for Login {
-    /// Shows the role, and never the password.
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}", self.role().unwrap_or("(unnamed)"))
-    }
-}
 
 /// Clients with equal identities share a pool of connections.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -103,6 +68,10 @@ impl Session {
         Self::new(identity, self.account.clone())
     }
 
+    pub fn in_keyspace(&self, keyspace: Option<Arc<str>>) -> Rc<Self> {
+        self.with_identity(self.identity.in_keyspace(keyspace))
+    }
+
     /// Whether the client is heavy. Heavy clients get separate connections to nodes, so as not to hold up light ones.
     #[inline]
     pub fn is_heavy(&self) -> bool {
@@ -112,16 +81,5 @@ impl Session {
     #[inline]
     pub fn note_weight(&self, heavy: bool) {
         self.heavy_for.set(if heavy { 64 } else { self.heavy_for.get().saturating_sub(1) });
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_login_shows_its_role_and_never_its_secret() {
-        assert_eq!(format!("{:?}", Login::plain("ops", "secret")), "\"ops\"");
-        assert_eq!(format!("{:?}", Login::from_token(b"ops\0secret")), "\"(unnamed)\"");
     }
 }

@@ -19,10 +19,23 @@ pub(crate) trait Sink {
     /// The cluster's side of a new client's handshake, or why that is not known yet.
     fn greeting(&self) -> LocalBoxFuture<'_, Result<Arc<Greeting>, Undiscovered>>;
 
-    /// Checks a client's login, and answers with AUTH_SUCCESS or an error.
+    /// Checks a client's login, and answers with AUTH_SUCCESS, AUTH_CHALLENGE or an error.
     fn check_login(&self, login: Login) -> LocalBoxFuture<'static, Reply<'static>>;
 
     fn notices(&self) -> broadcast::Receiver<Notice>;
+
+    /// `None` while the sink has a node to send requests to, or needs none.
+    fn outage(&self) -> Option<Outage> {
+        None
+    }
+}
+
+/// No node is left to send requests to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("The proxy has no node left in its data center")]
+pub(crate) struct Outage {
+    /// Whether another proxy, in any data center, still has nodes.
+    pub has_serving_sibling: bool,
 }
 
 /// The cluster has not been discovered, for the reason given if an attempt has failed.
@@ -63,4 +76,6 @@ pub(crate) enum Notice {
     Event(Arc<Event>),
     /// Connections can no longer be opened as this login (or with none), so its clients must log in again.
     StaleLogin(Option<Login>),
+    /// Most nodes have begun to ask for a login, so the clients that gave none should soon connect again.
+    LoginsRequired,
 }

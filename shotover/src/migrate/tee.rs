@@ -11,7 +11,7 @@ use super::route::SideRoute;
 use super::switch::{Side, Switch};
 use super::{effect, pin};
 use crate::chain::{ChainFactory, ChainTail, Stage, StageFactory, relay};
-use crate::message::{Login, Notice, Sink};
+use crate::message::{Login, Notice, Outage, Sink};
 use crate::{Counter, Error, Kind, Next, Request, Response};
 use futures_util::future::{LocalBoxFuture, join};
 use shotover_cql::protocol::error::WriteType;
@@ -130,6 +130,10 @@ impl Stage for Tee {
             };
             is_for_clients.then_some(notice)
         })
+    }
+
+    fn outage(&self, below: Option<Outage>) -> Option<Outage> {
+        if self.shared.switch.leader() == Side::Tee { self.mirror.chain.outage() } else { below }
     }
 }
 

@@ -47,6 +47,8 @@ pub(crate) struct SinkMeter {
     routes: [Counter; 5],
     out_of_rack: Counter,
     pub retries: Counter,
+    pub hedges: Counter,
+    pub rescues: Counter,
     pub reprepares: Counter,
     pub pools: Gauge,
 }
@@ -61,6 +63,9 @@ impl SinkMeter {
         let sending = "From reading a request to encoding it for a node. Sampled.";
         let out_of_rack = "Requests with a partition key that left the proxy's rack.";
         let reprepares = "Times that a node had forgotten a statement, and the proxy prepared it again.";
+        let duplicates = "Requests that were sent to a second node while the first had not answered.";
+        let duplicate =
+            |reason| Counter::new("shotover_hedged_requests_total", duplicates, &[labels[0], ("reason", reason)]);
         Self {
             passes: TransformMeter::new(transform),
             sending: Timing::new("shotover_source_to_sink_latency_seconds", sending, &[("sink", transform)]),
@@ -72,6 +77,8 @@ impl SinkMeter {
                 &[labels[0], ("transform", transform)],
             ),
             retries: Counter::new(Self::RETRIES, "Times that a request left one node to try another.", labels),
+            hedges: duplicate("slow_read"),
+            rescues: duplicate("quiet_node"),
             reprepares: Counter::new("shotover_repairs_total", reprepares, labels),
             pools: Gauge::new("shotover_pools", "Connection pools, summed over the workers.", labels),
         }

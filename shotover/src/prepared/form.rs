@@ -24,6 +24,8 @@ pub(crate) struct Form {
     pub cluster: ClusterId,
     /// The statement's id on this cluster, which can differ from the id that clients hold and from another cluster's.
     pub id: Vec<u8>,
+    /// The nodes that know the statement by yet another id, as they can while Cassandra is being upgraded.
+    other_ids: OnceLock<Mutex<HashMap<NodeId, Vec<u8>>>>,
     definition: Arc<Definition>,
     pub shape: Shape,
     pub markers_digest: Option<u64>,
@@ -37,6 +39,7 @@ impl Form {
         Arc::new(Self {
             cluster,
             id: result.id,
+            other_ids: OnceLock::new(),
             definition,
             shape: result.shape,
             markers_digest: result.markers_digest,
@@ -46,7 +49,23 @@ impl Form {
     }
 
     pub(super) fn is_like(&self, other: &Self) -> bool {
-        (&self.id, self.shape, self.markers_digest) == (&other.id, other.shape, other.markers_digest)
+        (self.shape, self.markers_digest) == (other.shape, other.markers_digest)
+    }
+
+    /// Whether every node knows the statement as `id`, as far as has been seen.
+    #[inline]
+    pub fn is_known_as(&self, id: &[u8]) -> bool {
+        self.id == id && self.other_ids.get().is_none()
+    }
+
+    pub fn id_on(&self, node: NodeId) -> Vec<u8> {
+        self.other_ids.get().and_then(|ids| ids.lock().get(&node).cloned()).unwrap_or_else(|| self.id.clone())
+    }
+
+    pub(super) fn note_id_on(&self, node: NodeId, id: &[u8]) {
+        if self.id_on(node) != id {
+            self.other_ids.get_or_init(Mutex::default).lock().insert(node, id.into());
+        }
     }
 
     /// How to find the statement's partition key. If the node did not say which markers make it up, the text is read

@@ -97,10 +97,18 @@ impl Prepared {
         self.with_form(cluster, Arc::clone)
     }
 
-    /// Takes in a node's answer to a PREPARE, whoever sent that. Returns the digest of the markers' types.
-    pub fn learn_from(&self, cluster: ClusterId, reply: &Reply, version: Version) -> Result<Option<u64>, Malformed> {
+    /// Takes in the answer to a PREPARE, from `node` if that is known. Returns the digest of the markers' types.
+    pub fn learn_from(
+        &self,
+        (cluster, node): (ClusterId, Option<NodeId>),
+        reply: &Reply,
+        version: Version,
+    ) -> Result<Option<u64>, Malformed> {
         let form = Form::new(cluster, self.definition.clone(), reply.as_prepared(version)?);
         self.learn(&form);
+        if let Some(node) = node {
+            self.with_form(cluster, |known| known.note_id_on(node, &form.id));
+        }
         Ok(form.markers_digest)
     }
 

@@ -8,6 +8,7 @@ use crate::net::Address;
 use crate::source::SourceSettings;
 
 use anyhow::{Context, Result, ensure};
+use shotover_cql::protocol::envelope::Version;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
@@ -92,6 +93,7 @@ impl SourcePlan {
         Ok(SourceSettings {
             limits: self.keys.limits,
             idle_timeout: self.keys.timeout.map(|seconds| Duration::from_secs(seconds.get())),
+            max_protocol_version: self.keys.max_protocol_version.map_or(Version::V5, |highest| highest.0),
             tls: self.keys.tls.as_ref().map(|tls| tls.load()).transpose()?,
             sink: match &self.chain {
                 Chain::FromFile(chain) => chain.start(launcher)?,

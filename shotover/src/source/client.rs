@@ -153,7 +153,7 @@ impl Client {
         self.out.borrow_mut().set_framing(framing);
         let mut state = self.state.borrow_mut();
         (state.stage, state.framing, state.follows_redirects) =
-            (HandshakeStage::AwaitingLogin(version), framing, follows_redirects);
+            (HandshakeStage::AwaitingLogin(version, Login::default()), framing, follows_redirects);
     }
 
     /// Makes the client's later requests run as `identity`.
@@ -166,7 +166,13 @@ impl Client {
         HandshakeStage::Ready(Session::new(identity, self.source.account.clone()))
     }
 
-    pub fn note_failed_login(&self) {
+    /// Makes the client's next AUTH_RESPONSE the step that follows `begun`.
+    pub fn continue_login(&self, version: Version, begun: Login) {
+        self.state.borrow_mut().stage = HandshakeStage::AwaitingLogin(version, begun);
+    }
+
+    pub fn note_failed_login(&self, version: Version) {
+        self.continue_login(version, Login::default());
         self.failed_logins.update(|count| count + 1);
         if self.failed_logins.get() >= MAX_FAILED_LOGINS {
             self.stop_reading();
@@ -287,10 +293,9 @@ impl Client {
         self.advance_to(Phase::Draining);
     }
 
-    pub fn drain_if_logged_in_as(&self, login: Option<&Login>) {
-        if matches!(&self.state().stage, HandshakeStage::Ready(session) if session.identity.login() == login) {
-            self.drain();
-        }
+    /// Whether the client has finished its handshake with this login, or with none.
+    pub fn is_logged_in_as(&self, login: Option<&Login>) -> bool {
+        matches!(&self.state().stage, HandshakeStage::Ready(session) if session.identity.login() == login)
     }
 
     pub fn stop_reading(&self) {
@@ -414,6 +419,10 @@ impl Client {
     #[inline]
     pub fn is_moving(&self) -> bool {
         self.departure.borrow().is_moving()
+    }
+
+    pub fn is_staying(&self) -> bool {
+        matches!(*self.departure.borrow(), Departure::Stays)
     }
 
     /// Sets how the client is to leave, and returns the departure that was set before.

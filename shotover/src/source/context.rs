@@ -1,8 +1,9 @@
 //! What one source's clients on one worker have in common.
 
 use super::limits::Limits;
-use crate::message::{Account, Sink, SinkFactory};
+use crate::message::{Account, Outage, Sink, SinkFactory};
 use crate::prepared::{Cache, WorkerCache};
+use shotover_cql::protocol::envelope::Version;
 use shotover_cql::protocol::presence::Presence;
 use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
@@ -16,6 +17,7 @@ use tokio_rustls::TlsAcceptor;
 pub(crate) struct SourceSettings {
     pub limits: Limits,
     pub idle_timeout: Option<Duration>,
+    pub max_protocol_version: Version,
     pub tls: Option<TlsAcceptor>,
     pub sink: SinkFactory,
     pub statements: Arc<Cache>,
@@ -35,12 +37,21 @@ pub(super) struct SourceContext {
     /// The answer that siblings get when they probe this proxy.
     pub presence: Cell<Presence>,
     active: RefCell<Rc<Active>>,
+    /// How many sweeps in a row have found the sink without a node.
+    sweeps_in_outage: Cell<u32>,
 }
 
 impl SourceContext {
     pub fn new(address: SocketAddr, active: Active, account: Rc<Account>) -> Self {
         let statements = WorkerCache::new(active.settings.statements.clone());
-        Self { address, statements, account, presence: Cell::new(Presence::Serving), active: Rc::new(active).into() }
+        Self {
+            address,
+            statements,
+            account,
+            presence: Cell::new(Presence::Serving),
+            active: Rc::new(active).into(),
+            sweeps_in_outage: Cell::new(0),
+        }
     }
 
     #[inline]
@@ -51,6 +62,16 @@ impl SourceContext {
     #[inline]
     pub fn limits(&self) -> Limits {
         self.active.borrow().settings.limits
+    }
+
+    /// The sink's outage, once it has outlasted a sweep. A lone node is down for a moment whenever a connection breaks.
+    #[inline]
+    pub fn outage(&self) -> Option<Outage> {
+        (self.sweeps_in_outage.get() > 1).then(|| self.active().sink.outage())?
+    }
+
+    pub fn watch_for_outage(&self) {
+        self.sweeps_in_outage.update(|count| self.active().sink.outage().map_or(0, |_| count.saturating_add(1)));
     }
 
     pub fn activate(&self, active: Active) {

@@ -52,16 +52,14 @@ impl Client {
         if matches!(stage, HandshakeStage::AwaitingStartup) && (header == PROBE || self.is_sibling()) {
             return Ok(self.answer_sibling(header, welcome));
         }
-        let greeting = match welcome {
-            Ok(greeting) => greeting,
-            Err(cause) => {
-                // A server error would make some drivers try a lower version.
-                self.answer(header, &Reply::error(ErrorCode::OVERLOADED, cause));
-                self.stop_reading();
-                return Ok(Flow::Pause);
-            }
+        let greeting = match (welcome, self.source().outage()) {
+            (Err(cause), _) => return Ok(self.turn_away(header, cause)),
+            (_, Some(outage)) if outage.has_serving_sibling => return Ok(self.turn_away(header, outage)),
+            (Ok(greeting), _) => greeting,
         };
-        if header.version > greeting.highest_version {
+        let highest = self.highest_version(welcome);
+        // A reload may lower the limit, but not for a client that has agreed on its version.
+        if header.version > highest && stage.version().is_none() {
             // gocql looks for the version in the header of an error on stream 0.
             self.refuse_framing(FramingError::Version { number: header.version as u8, stream: 0 }, welcome);
             return Ok(Flow::Pause);
@@ -75,10 +73,10 @@ impl Client {
                 return self.answer_startup(header, reader.rest(), greeting);
             }
             (HandshakeStage::AwaitingStartup | HandshakeStage::Ready(_), Opcode::OPTIONS) => {
-                self.answer(header, &greeting.supported())
+                self.answer(header, &Greeting { highest_version: highest, ..(**greeting).clone() }.supported())
             }
-            (HandshakeStage::AwaitingLogin(_), Opcode::AUTH_RESPONSE) => {
-                return Ok(self.log_in(header, Login::from_token(reader.bytes()?.unwrap_or_default())));
+            (HandshakeStage::AwaitingLogin(_, begun), Opcode::AUTH_RESPONSE) => {
+                return Ok(self.log_in(header, begun.followed_by(reader.bytes()?.unwrap_or_default())));
             }
             (HandshakeStage::Ready(_), Opcode::REGISTER) => {
                 let registrations = self.state().registrations.with(reader.rest())?;
@@ -88,7 +86,7 @@ impl Client {
             (stage, opcode) => {
                 let expected = match stage {
                     HandshakeStage::AwaitingStartup => "STARTUP or OPTIONS",
-                    HandshakeStage::AwaitingLogin(_) => "AUTH_RESPONSE",
+                    HandshakeStage::AwaitingLogin(..) => "AUTH_RESPONSE",
                     HandshakeStage::Ready(_) => "QUERY, PREPARE, EXECUTE, BATCH, REGISTER or OPTIONS",
                 };
                 self.refuse(header, format_args!("Unexpected message with {opcode}, expecting {expected}"));
@@ -97,9 +95,25 @@ impl Client {
         Ok(Flow::Continue)
     }
 
+    fn turn_away(&self, header: Header, why: impl Display) -> Flow {
+        // A server error would make some drivers try a lower version.
+        self.answer(header, &Reply::error(ErrorCode::OVERLOADED, why));
+        self.stop_reading();
+        Flow::Pause
+    }
+
+    fn highest_version(&self, welcome: &Welcome) -> Version {
+        let limit = self.source().active().settings.max_protocol_version;
+        welcome.as_ref().map_or(limit, |greeting| greeting.highest_version.min(limit))
+    }
+
     fn answer_sibling(&self, header: Header, welcome: &Welcome) -> Flow {
         self.become_sibling();
-        let presence = if welcome.is_ok() { self.source().presence.get() } else { Presence::Unready };
+        let can_serve = welcome.is_ok() && self.source().active().sink.outage().is_none();
+        let presence = match self.source().presence.get() {
+            Presence::Serving if !can_serve => Presence::Unready,
+            presence => presence,
+        };
         if header == PROBE {
             self.answer(header, &presence.to_reply());
         }
@@ -126,11 +140,20 @@ impl Client {
         self.begin_request(true);
         let (client, verdict) = (self.clone(), self.source().active().sink.check_login(login.clone()));
         tokio::task::spawn_local(async move {
-            let verdict = verdict.await;
-            if verdict.opcode == Opcode::AUTH_SUCCESS {
-                client.become_ready(SessionIdentity::new(header.version, Some(login), None));
-            } else {
-                client.note_failed_login();
+            let mut verdict = verdict.await;
+            match (verdict.opcode, verdict.message().and_then(|mut message| message.bytes())) {
+                (Opcode::AUTH_SUCCESS, _) => {
+                    client.become_ready(SessionIdentity::new(header.version, Some(login), None))
+                }
+                (Opcode::AUTH_CHALLENGE, Ok(challenge)) if login.steps() < Login::MAX_STEPS => {
+                    client.continue_login(header.version, login.followed_by(challenge.unwrap_or_default()))
+                }
+                (Opcode::AUTH_CHALLENGE, _) => {
+                    let why = format_args!("The proxy relays logins of at most {} steps", Login::MAX_STEPS);
+                    verdict = Reply::error(ErrorCode::BAD_CREDENTIALS, why);
+                    client.note_failed_login(header.version);
+                }
+                _ => client.note_failed_login(header.version),
             }
             client.resume();
             client.end_request();
@@ -171,7 +194,7 @@ impl Client {
     /// Answers input that cannot be framed with an error, and closes once the earlier requests are answered.
     #[cold]
     pub(super) fn refuse_framing(&self, error: FramingError, welcome: &Welcome) {
-        let highest = welcome.as_ref().map_or(Version::V5, |greeting| greeting.highest_version);
+        let highest = self.highest_version(welcome);
         let version = self.state().stage.version();
         let stream = match error {
             FramingError::Version { stream, .. } | FramingError::NegativeLength { stream } => stream,

@@ -25,8 +25,10 @@ pub(crate) use snapshot::{ClientSnapshot, MoveOutcome, MovingClient};
 use crate::message::{Account, Notice, WorkerSinks};
 use crate::observe::ClientMeter;
 use crate::supervisor::Supervisor;
+use crate::throttle::warn_throttled;
 use client::Client;
 use context::{Active, SourceContext};
+use departure::Departure;
 use shotover_cql::protocol::event::Event;
 use slab::Slab;
 use std::cell::{Cell, RefCell};
@@ -47,6 +49,8 @@ const SWEEP: Duration = Duration::from_millis(500);
 /// A client that arrives in an upgrade is sent the events of this recent period, which outlasts its move.
 const REPLAY_FOR: Duration = Duration::from_secs(10);
 const MAX_REPLAYED: usize = 1024;
+/// Clients that must connect again to log in are closed over this period, so that a driver's pool seldom empties.
+const RECONNECT_WITHIN: Duration = Duration::from_secs(20);
 
 /// One source's clients on one worker. It lives until it is retired and its last client has gone.
 pub(crate) struct Source {
@@ -153,9 +157,23 @@ impl Source {
                     Err(RecvError::Closed) => is_closed = true,
                 },
                 Some(subscription) = subscriptions.recv() => (*notices, is_closed) = (subscription, false),
-                _ = sweeps.tick() => self.each_client(|client| client.sweep(SWEEP)),
+                _ = sweeps.tick() => self.sweep(),
             }
         }
+    }
+
+    fn sweep(&self) {
+        self.context.watch_for_outage();
+        // Drivers fail over to another proxy only when this one is down, which to them means that it has no connection.
+        if let Some(outage) = self.context.outage().filter(|outage| outage.has_serving_sibling) {
+            warn_throttled!("{outage}, and turns clients away so that they go to a sibling");
+            self.each_client(|client| {
+                if !client.is_sibling() {
+                    client.drain()
+                }
+            });
+        }
+        self.each_client(|client| client.sweep(SWEEP));
     }
 
     fn pass_on(&self, notice: Notice) {
@@ -168,7 +186,16 @@ impl Source {
                 }
                 recent.push_back((Instant::now(), event));
             }
-            Notice::StaleLogin(login) => self.each_client(|client| client.drain_if_logged_in_as(login.as_ref())),
+            Notice::StaleLogin(login) => self.each_client(|client| {
+                if client.is_logged_in_as(login.as_ref()) {
+                    client.drain()
+                }
+            }),
+            Notice::LoginsRequired => self.each_client(|client| {
+                if client.is_logged_in_as(None) && client.is_staying() {
+                    client.depart(Departure::Dismissed { within: RECONNECT_WITHIN.mul_f64(fastrand::f64()) });
+                }
+            }),
         }
     }
 

@@ -89,6 +89,13 @@ impl Client {
             let why = format_args!("The statement is larger than the proxy's max_prepared_bytes ({limit})");
             return Err(Reply::error(ErrorCode::INVALID, why));
         }
+        // Health checks read this table, which the sink would answer without a node.
+        if let Some(outage) = self.source().outage()
+            && let Some(read) = request.executed()
+            && (read.keyspace().as_deref(), read.table().as_deref()) == (Some("system"), Some("local"))
+        {
+            return Err(Reply::unavailable(request.consistency(), outage));
+        }
         super::shapes::make_checkable(&mut request);
         Ok(request)
     }

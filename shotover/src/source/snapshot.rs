@@ -62,10 +62,10 @@ impl ClientSnapshot {
     ) -> Self {
         let stage = match &state.stage {
             HandshakeStage::AwaitingStartup => SavedStage::AwaitingStartup,
-            HandshakeStage::AwaitingLogin(version) => SavedStage::AwaitingLogin(*version),
+            HandshakeStage::AwaitingLogin(version, begun) => SavedStage::AwaitingLogin(*version, begun.clone()),
             HandshakeStage::Ready(session) => SavedStage::Ready {
                 version: session.identity.version(),
-                login: session.identity.login().map(|login| login.token().into()),
+                login: session.identity.login().cloned(),
                 keyspace: session.identity.keyspace().map(String::from),
             },
         };
@@ -79,9 +79,9 @@ impl ClientSnapshot {
             self;
         let stage = match stage {
             SavedStage::AwaitingStartup => HandshakeStage::AwaitingStartup,
-            SavedStage::AwaitingLogin(version) => HandshakeStage::AwaitingLogin(version),
+            SavedStage::AwaitingLogin(version, begun) => HandshakeStage::AwaitingLogin(version, begun),
             SavedStage::Ready { version, login, keyspace } => {
-                ready(SessionIdentity::new(version, login.as_deref().map(Login::from_token), keyspace.map(Into::into)))
+                ready(SessionIdentity::new(version, login, keyspace.map(Into::into)))
             }
         };
         Restored {
@@ -100,6 +100,6 @@ impl ClientSnapshot {
 #[derive(Serialize, Deserialize)]
 enum SavedStage {
     AwaitingStartup,
-    AwaitingLogin(Version),
-    Ready { version: Version, login: Option<Vec<u8>>, keyspace: Option<String> },
+    AwaitingLogin(Version, Login),
+    Ready { version: Version, login: Option<Login>, keyspace: Option<String> },
 }

@@ -1,7 +1,7 @@
 //! How far a client has come, in its handshake and towards being closed.
 
 use super::shapes::Shapes;
-use crate::message::Session;
+use crate::message::{Login, Session};
 use shotover_cql::protocol::envelope::{Framing, Version};
 use shotover_cql::protocol::event::Registrations;
 use std::rc::Rc;
@@ -21,7 +21,8 @@ pub(super) struct State {
 pub(super) enum HandshakeStage {
     #[default]
     AwaitingStartup,
-    AwaitingLogin(Version),
+    /// With the steps of the login that are done, if it has several.
+    AwaitingLogin(Version, Login),
     Ready(Rc<Session>),
 }
 
@@ -29,7 +30,7 @@ impl HandshakeStage {
     pub fn version(&self) -> Option<Version> {
         match self {
             Self::AwaitingStartup => None,
-            Self::AwaitingLogin(version) => Some(*version),
+            Self::AwaitingLogin(version, _) => Some(*version),
             Self::Ready(session) => Some(session.identity.version()),
         }
     }

@@ -1,12 +1,13 @@
 //! The vocabulary of faults: under this condition, do that.
 
 use super::Received;
-use crate::wire::{ServerError, code};
+use crate::wire::{Put, ServerError, code, consistency};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 /// What becomes of a request. It runs, unless the variant says otherwise.
 #[derive(Clone, Debug)]
@@ -40,6 +41,13 @@ impl Fault {
         Fault::Refuse(ServerError::new(code, message))
     }
 
+    /// What a node that is cut off from its peers answers.
+    pub fn unavailable() -> Fault {
+        let mut error = ServerError::new(code::UNAVAILABLE, "Cannot achieve consistency level LOCAL_QUORUM");
+        error.details.short(consistency::LOCAL_QUORUM).int(2).int(1);
+        Fault::Refuse(error)
+    }
+
     pub(super) fn refusal(&self) -> Option<ServerError> {
         match self {
             Fault::Refuse(error) => Some(error.clone()),
@@ -66,6 +74,7 @@ pub struct Rule {
     choose: Box<Chooser>,
     node: Option<usize>,
     remaining: usize,
+    end: Option<Instant>,
 }
 
 /// A bare fault applies to every read and write of `items`.
@@ -77,7 +86,7 @@ impl From<Fault> for Rule {
 
 impl Rule {
     pub fn choose(choose: impl FnMut(&Received) -> Option<Fault> + Send + 'static) -> Rule {
-        Rule { choose: Box::new(choose), node: None, remaining: usize::MAX }
+        Rule { choose: Box::new(choose), node: None, remaining: usize::MAX, end: None }
     }
 
     pub fn on_node(self, index: usize) -> Rule {
@@ -89,8 +98,13 @@ impl Rule {
         Rule { remaining, ..self }
     }
 
+    pub fn lasting(self, duration: Duration) -> Rule {
+        Rule { end: Some(Instant::now() + duration), ..self }
+    }
+
     pub(super) fn apply(&mut self, received: &Received) -> Option<Fault> {
-        if self.remaining == 0 || self.node.is_some_and(|node| node != received.node) {
+        let is_over = self.remaining == 0 || self.end.is_some_and(|end| end <= Instant::now());
+        if is_over || self.node.is_some_and(|node| node != received.node) {
             return None;
         }
         (self.choose)(received).inspect(|_| self.remaining -= 1)

@@ -30,7 +30,7 @@ mod tables;
 
 pub use cluster::{DATA_CENTER, KEYSPACE, ScriptedCluster, ScriptedSpec};
 pub use fault::{Fault, Gate, Rule};
-pub use node::ScriptedNode;
+pub use node::{Quirks, ScriptedNode};
 pub use record::{Operation, Received};
 pub use statement::{READ, WRITE, item_row};
 pub use tables::Row;

@@ -1,12 +1,12 @@
 //! One scripted node: its identity, its listener, and the faults that affect all of it.
 
-use super::Gate;
 use super::cluster::Shared;
 use super::connection::{self, Output};
 use super::statement::Statement;
+use super::{DATA_CENTER, Gate};
 use crate::loopback;
 use crate::network::{self, Network};
-use crate::wire::{Event, Socket};
+use crate::wire::{Event, Socket, Version};
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -21,6 +21,7 @@ const TOKENS_PER_NODE: usize = 16;
 pub struct ScriptedNode {
     pub index: usize,
     pub address: SocketAddr,
+    pub data_center: String,
     pub rack: String,
     pub host_id: Uuid,
     /// The same for a given index in every run.
@@ -30,8 +31,24 @@ pub struct ScriptedNode {
     state: Mutex<State>,
 }
 
+/// How a node differs from the others. The default is in no way.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Quirks {
+    /// The protocol versions that it refuses.
+    pub lacks_versions: &'static [Version],
+    /// It lets anybody in, although the cluster has roles.
+    pub asks_for_no_login: bool,
+    /// It names `DseAuthenticator`, and wants the mechanism before the password.
+    pub logs_in_like_dse: bool,
+    /// It closes new connections, and serves the old ones.
+    pub is_at_connection_limit: bool,
+    /// It gives statements other ids than the others do.
+    pub has_own_ids: bool,
+}
+
 #[derive(Default)]
 pub(super) struct State {
+    pub quirks: Quirks,
     pub statements: HashMap<Vec<u8>, Statement>,
     /// The output of each connection accepted. It is closed once the connection is.
     connections: Vec<mpsc::UnboundedSender<Output>>,
@@ -42,13 +59,15 @@ pub(super) struct State {
 }
 
 impl ScriptedNode {
-    pub(super) fn new(index: usize, rack: &str) -> ScriptedNode {
+    pub(super) fn new(index: usize, place: &str) -> ScriptedNode {
+        let (data_center, rack) = place.split_once(':').unwrap_or((DATA_CENTER, place));
         let running = Gate::default();
         running.open();
         let mut random = fastrand::Rng::with_seed(index as u64);
         ScriptedNode {
             index,
             address: loopback::cql_address(),
+            data_center: data_center.to_owned(),
             rack: rack.to_owned(),
             host_id: crate::random_uuid(),
             tokens: (0..TOKENS_PER_NODE).map(|_| random.i64(..)).collect(),
@@ -65,6 +84,11 @@ impl ScriptedNode {
     /// Carries on with whatever arrived meanwhile.
     pub fn thaw(&self) {
         self.running.open();
+    }
+
+    /// Open connections keep the version and the role that they have.
+    pub fn set_quirks(&self, quirks: Quirks) {
+        self.state().quirks = quirks;
     }
 
     pub fn forget_statements(&self) {
@@ -150,9 +174,12 @@ async fn accept(listener: Listener, cluster: Arc<Shared>, node: usize) {
         while connections.try_join_next().is_some() {}
         let outputs = mpsc::unbounded_channel();
         let mut state = cluster.nodes[node].state();
+        state.accepted += 1;
+        if state.quirks.is_at_connection_limit {
+            continue;
+        }
         state.connections.retain(|output| !output.is_closed());
         state.connections.push(outputs.0.clone());
-        state.accepted += 1;
         connections.spawn(connection::serve(socket, cluster.clone(), node, state.accepted, outputs));
     }
 }

@@ -40,6 +40,10 @@ impl Received {
         matches!(self.request.message, Message::Prepare(_))
     }
 
+    pub fn is_login(&self) -> bool {
+        matches!(self.request.message, Message::AuthResponse(_))
+    }
+
     pub fn is_query_containing(&self, part: &str) -> bool {
         matches!(&self.request.message, Message::Query(text) if text.contains(part))
     }

@@ -2,7 +2,7 @@
 
 use super::cluster::Shared;
 use super::statement::{Kind, Statement, invalid, item_row};
-use super::{Fault, Operation, Received, ScriptedNode, tables};
+use super::{Fault, Operation, Quirks, Received, ScriptedNode, tables};
 use crate::wire::{BatchEntry, Compression, Envelope, Header, Message, Metadata, Put, Request};
 use crate::wire::{Rows, ServerError, Value, Version, code, flag, opcode};
 use std::sync::Arc;
@@ -19,6 +19,9 @@ pub(super) struct Session {
     /// Known once STARTUP is accepted.
     pub agreed: Option<(Version, Compression)>,
     pub registered: Vec<String>,
+    /// The node's, as they were when the connection opened.
+    quirks: Quirks,
+    has_mechanism: bool,
     role: Option<String>,
     keyspace: Option<String>,
 }
@@ -26,7 +29,18 @@ pub(super) struct Session {
 impl Session {
     pub fn new(cluster: Arc<Shared>, node: usize, connection: usize) -> Session {
         let (agreed, role, keyspace) = (None, None, None);
-        Session { cluster, node, connection, agreed, registered: Vec::new(), role, keyspace }
+        let quirks = cluster.nodes[node].state().quirks;
+        Session {
+            cluster,
+            node,
+            connection,
+            agreed,
+            registered: Vec::new(),
+            quirks,
+            has_mechanism: false,
+            role,
+            keyspace,
+        }
     }
 
     fn node(&self) -> &ScriptedNode {
@@ -123,15 +137,19 @@ impl Session {
 
     fn answer(&mut self, received: &Received, value_size: usize) -> Answer {
         let Received { request, version, .. } = received;
-        let wants_login = self.role.is_none() && !self.cluster.script().passwords.is_empty();
+        let wants_login =
+            self.role.is_none() && !self.quirks.asks_for_no_login && !self.cluster.script().passwords.is_empty();
         let unexpected = || Err(ServerError::new(code::PROTOCOL_ERROR, "Unexpected message"));
         match &request.message {
-            Message::Options if self.agreed.is_none() || !wants_login => Ok(supported()),
+            _ if self.quirks.lacks_versions.contains(version) => {
+                Err(ServerError::new(code::PROTOCOL_ERROR, "Invalid or unsupported protocol version"))
+            }
+            Message::Options if self.agreed.is_none() || !wants_login => Ok(supported(self.quirks)),
             Message::Startup(options) if self.agreed.is_none() => {
                 let compression = options.iter().find(|(key, _)| key == "COMPRESSION");
                 let compression = compression.and_then(|(_, name)| Compression::from_name(name));
                 self.agreed = Some((*version, compression.unwrap_or_default()));
-                Ok(if wants_login { authenticate() } else { (opcode::READY, Vec::new()) })
+                Ok(if wants_login { authenticate(self.quirks) } else { (opcode::READY, Vec::new()) })
             }
             _ if self.agreed.is_none() => unexpected(),
             Message::AuthResponse(token) => self.log_in(token),
@@ -143,7 +161,8 @@ impl Session {
             Message::Prepare(text) => {
                 let statement = self.parse(text, request)?;
                 let rows = self.rows(&statement, &[], 0)?;
-                let prepared = statement.prepared(rows.map(|it| it.metadata).unwrap_or_default());
+                let mut prepared = statement.prepared(rows.map(|it| it.metadata).unwrap_or_default());
+                prepared.id.extend(self.node().state().quirks.has_own_ids.then_some(self.node as u8));
                 self.node().state().statements.insert(prepared.id.clone(), statement);
                 Ok((opcode::RESULT, prepared.encode(*version)))
             }
@@ -160,6 +179,12 @@ impl Session {
 
     /// As on Cassandra, a second login switches the role.
     fn log_in(&mut self, token: &[u8]) -> Answer {
+        if self.quirks.logs_in_like_dse && !std::mem::replace(&mut self.has_mechanism, true) {
+            let mut challenge = Vec::new();
+            challenge.long_string("PLAIN-START");
+            let unknown = ServerError::new(code::BAD_CREDENTIALS, "No such mechanism");
+            return (token == b"PLAIN").then_some((opcode::AUTH_CHALLENGE, challenge)).ok_or(unknown);
+        }
         let token = String::from_utf8_lossy(token);
         let mut parts = token.split('\0').skip(1);
         let (role, password) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
@@ -208,17 +233,22 @@ impl Session {
     }
 }
 
-fn supported() -> (u8, Vec<u8>) {
+fn supported(quirks: Quirks) -> (u8, Vec<u8>) {
+    let versions = Version::ALL.into_iter().zip(["3/v3", "4/v4", "5/v5"]);
+    let versions = Vec::from_iter(versions.filter(|it| !quirks.lacks_versions.contains(&it.0)).map(|it| it.1));
     let mut body = Vec::new();
     body.short(3);
     body.string("CQL_VERSION").string_list(&["3.4.7"]);
     body.string("COMPRESSION").string_list(&["snappy", "lz4"]);
-    body.string("PROTOCOL_VERSIONS").string_list(&["3/v3", "4/v4", "5/v5"]);
+    body.string("PROTOCOL_VERSIONS").string_list(&versions);
     (opcode::SUPPORTED, body)
 }
 
-fn authenticate() -> (u8, Vec<u8>) {
+fn authenticate(quirks: Quirks) -> (u8, Vec<u8>) {
     let mut body = Vec::new();
-    body.string("org.apache.cassandra.auth.PasswordAuthenticator");
+    body.string(match quirks.logs_in_like_dse {
+        true => "com.datastax.bdp.cassandra.auth.DseAuthenticator",
+        false => "org.apache.cassandra.auth.PasswordAuthenticator",
+    });
     (opcode::AUTHENTICATE, body)
 }

@@ -1,8 +1,8 @@
 //! The system tables from which a proxy learns the cluster.
 
+use super::ScriptedNode;
 use super::cluster::Shared;
 use super::statement::invalid;
-use super::{DATA_CENTER, ScriptedNode};
 use crate::wire::{Column, Metadata, Rows, ServerError, Type, Value};
 use std::collections::BTreeMap;
 use uuid::Uuid;
@@ -49,7 +49,7 @@ pub(super) fn select(
         ("system", "local") => (LOCAL, vec![node.row()]),
         ("system", "peers") => (PEERS, peers(cluster, node)),
         ("system", "peers_v2") => (PEERS_V2, peers(cluster, node)),
-        ("system_schema", "keyspaces") => (KEYSPACES, keyspaces.map(keyspace_row).collect()),
+        ("system_schema", "keyspaces") => (KEYSPACES, keyspaces.map(|it| keyspace_row(cluster, it)).collect()),
         ("system_schema", "columns") => (COLUMNS, keyspaces.flat_map(|(name, _)| column_rows(name)).collect()),
         ("system_schema", "triggers") => (TRIGGERS, Vec::new()),
         ("system_schema", "functions") => (FUNCTIONS, Vec::new()),
@@ -87,7 +87,7 @@ impl ScriptedNode {
             ("bootstrapped", "COMPLETED".into()),
             ("cluster_name", "scripted".into()),
             ("cql_version", "3.4.7".into()),
-            ("data_center", DATA_CENTER.into()),
+            ("data_center", self.data_center.as_str().into()),
             ("gossip_generation", 1.into()),
             ("host_id", self.host_id.into()),
             ("native_protocol_version", "5".into()),
@@ -107,12 +107,14 @@ impl ScriptedNode {
     }
 }
 
-fn keyspace_row((name, factor): (&String, &usize)) -> Row {
+fn keyspace_row(cluster: &Shared, (name, factor): (&String, &usize)) -> Row {
     let class = "org.apache.cassandra.locator.NetworkTopologyStrategy";
+    let factor = factor.to_string();
+    let factors = BTreeMap::from_iter(cluster.nodes.iter().map(|node| (&*node.data_center, &*factor)));
     Row::from([
         ("keyspace_name", name.as_str().into()),
         ("durable_writes", true.into()),
-        ("replication", Value::map([("class", class), (DATA_CENTER, &factor.to_string())])),
+        ("replication", Value::map([("class", class)].into_iter().chain(factors))),
     ])
 }
 

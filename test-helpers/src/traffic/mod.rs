@@ -19,6 +19,8 @@ const PASSWORD: &str = "secret";
 
 /// The text of an OVERLOADED that a node gives after it has run the request.
 const TOO_MANY_HINTS: &str = "Too many in flight hints";
+/// The text of the SERVER_ERROR of a node that is broken.
+pub const BROKEN: &str = "java.lang.IllegalStateException";
 
 /// A number from the environment, for running a test longer or again.
 pub fn setting(name: &str) -> Option<u64> {
@@ -99,8 +101,9 @@ impl Ledger {
     }
 }
 
-/// Checks that each request ran under its own role and keyspace, and no write twice. Returns each write's node.
-pub fn audit_runs(cluster: &ScriptedCluster) -> Result<BTreeMap<String, std::net::SocketAddr>> {
+/// Checks that each request ran under its own role and keyspace, and that no write ran twice unless with one timestamp.
+/// Returns the writes.
+pub fn audit_runs(cluster: &ScriptedCluster) -> Result<BTreeMap<String, Received>> {
     let mut writes = BTreeMap::new();
     for received in cluster.take_received().iter().filter(|it| it.ran && it.touches_items()) {
         let key = key_of(received).unwrap_or_default();
@@ -110,10 +113,12 @@ pub fn audit_runs(cluster: &ScriptedCluster) -> Result<BTreeMap<String, std::net
         let elsewhere = received.operations.iter().flat_map(|it| &it.keyspace).find(|actual| *actual != keyspace);
         ensure!(elsewhere.is_none(), "[{key}] ran in another keyspace, {elsewhere:?}");
         // Only writes are traced, which tells them apart even if the statement was unknown.
+        let timestamp = received.request.parameters.timestamp;
         if received.request.tracing
-            && let Some(first) = writes.insert(key.to_owned(), received.address)
+            && let Some(first) = writes.insert(key.to_owned(), received.clone())
+            && (timestamp.is_none() || timestamp != first.request.parameters.timestamp)
         {
-            bail!("write [{key}] ran twice, on nodes {first} and {}", received.address);
+            bail!("write [{key}] ran twice, on nodes {} and {}", first.address, received.address);
         }
     }
     Ok(writes)

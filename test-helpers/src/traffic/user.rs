@@ -1,6 +1,6 @@
 //! One application thread: it connects, sends bursts of requests, and judges every reply.
 
-use super::{KEYSPACES, Ledger, PASSWORD, ROLES, TOO_MANY_HINTS, Verdict};
+use super::{BROKEN, KEYSPACES, Ledger, PASSWORD, ROLES, TOO_MANY_HINTS, Verdict};
 use crate::wait;
 use crate::wire::{BatchKind, Client, Compression, Connector, Prepared, Reply, Request, Version, code};
 use anyhow::{Context, Result, bail, ensure};
@@ -16,6 +16,7 @@ pub struct User {
     proxy: SocketAddr,
     connection: Option<Connection>,
     sent: usize,
+    is_demanding: bool,
     pub ledger: Ledger,
 }
 
@@ -32,6 +33,8 @@ struct Connection {
 struct Sent {
     key: String,
     is_write: bool,
+    /// A read, or a write with its own timestamp.
+    is_resendable: bool,
 }
 
 fn any<T: Copy>(choices: &[T]) -> T {
@@ -41,14 +44,19 @@ fn any<T: Copy>(choices: &[T]) -> T {
 impl User {
     /// `name` must be unique and short, since a trace id has room for 16 bytes of a key.
     pub fn new(name: String, proxy: SocketAddr) -> User {
-        User { name, proxy, connection: None, sent: 0, ledger: Ledger::default() }
+        User { name, proxy, connection: None, sent: 0, is_demanding: false, ledger: Ledger::default() }
+    }
+
+    /// A user that puts up with no failure, except of a write that may have run and must not run twice.
+    pub fn demanding(self) -> User {
+        User { is_demanding: true, ..self }
     }
 
     /// Sends a burst. Now and then it leaves without the replies, changes keyspace, or tries a wrong password.
     pub async fn act(&mut self) -> Result<()> {
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
-            None => self.connect().await,
+            None => self.connect().await?,
         };
         let mut owed = BTreeMap::from_iter((0..fastrand::usize(1..16)).map(|_| self.queue_request(&mut connection)));
         connection.client.flush().await?;
@@ -88,16 +96,16 @@ impl User {
         if fastrand::bool() { connector.resetting() } else { connector }
     }
 
-    async fn connect(&self) -> Connection {
+    async fn connect(&self) -> Result<Connection> {
         let (role, keyspace) = (any(&ROLES), any(&KEYSPACES));
         let connector = self.connector().login(role, PASSWORD).keyspace(keyspace);
-        wait::until_ok("a client to connect", async || {
+        let connect = async || {
             let mut client = connector.connect().await?;
             let (read, write) = (client.prepare(READ).await?, client.prepare(WRITE).await?);
             info!("{} has connected as {role} on {:?}", self.name, client.version());
             anyhow::Ok(Connection { client, role, keyspace, prepared_in: keyspace, read, write })
-        })
-        .await
+        };
+        if self.is_demanding { connect().await } else { Ok(wait::until_ok("a client to connect", connect).await) }
     }
 
     async fn guess_a_password(&self, role: &str) -> Result<()> {
@@ -119,19 +127,27 @@ impl User {
         };
         self.sent += 1;
         let key = format!("{}.{} {role} {keyspace}", self.name, self.sent);
+        let is_resendable = !is_write || fastrand::bool();
         let mut request = request.value(key.as_str());
         if is_write {
             let size = if fastrand::u16(..500) == 0 { fastrand::usize(..300_000) } else { fastrand::usize(..100) };
             // The trace id echoes the key, which tells one acknowledgement from another.
-            request = request.value(vec![7; size]).timestamp(self.sent as i64).tracing();
+            request = request.value(vec![7; size]).tracing();
+            request.parameters.timestamp = is_resendable.then_some(self.sent as i64);
         }
         let stream = client.queue(request);
         info!(key, "{} sends {form} on stream {stream}", self.name);
-        (stream, Sent { key, is_write })
+        (stream, Sent { key, is_write, is_resendable })
     }
 
     fn record(&mut self, sent: Sent, reply: &Reply) -> Result<()> {
         let verdict = sent.judge(reply).with_context(|| format!("[{}] got {reply:?}", sent.key))?;
+        let is_excused = !self.is_demanding || verdict == Verdict::Unknown && !sent.is_resendable;
+        ensure!(
+            verdict == Verdict::Done || is_excused,
+            "[{}] failed although most nodes are well: {reply:?}",
+            sent.key
+        );
         match verdict {
             Verdict::Done => info!(key = sent.key, "{} gets its result", self.name),
             _ => info!(key = sent.key, "{} gets {reply:?}", self.name),
@@ -168,6 +184,7 @@ impl Sent {
                 Verdict::Done
             }
             Some(code::OVERLOADED) if reply.error()?.message.contains(TOO_MANY_HINTS) => Verdict::Unknown,
+            Some(code::SERVER_ERROR) if reply.error()?.message.contains(BROKEN) => Verdict::Unknown,
             Some(code::UNAVAILABLE | code::IS_BOOTSTRAPPING | code::UNPREPARED | code::OVERLOADED) => Verdict::NotRun,
             Some(code::WRITE_TIMEOUT) if self.is_write => Verdict::Unknown,
             Some(code::READ_TIMEOUT) if !self.is_write => Verdict::Unknown,

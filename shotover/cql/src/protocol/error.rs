@@ -23,6 +23,8 @@ impl ErrorCode {
     pub const IS_BOOTSTRAPPING: Self = Self(0x1002);
     pub const WRITE_TIMEOUT: Self = Self(0x1100);
     pub const READ_TIMEOUT: Self = Self(0x1200);
+    pub const READ_FAILURE: Self = Self(0x1300);
+    pub const WRITE_FAILURE: Self = Self(0x1500);
     pub const UNAUTHORIZED: Self = Self(0x2100);
     pub const INVALID: Self = Self(0x2200);
     pub const UNPREPARED: Self = Self(0x2500);
@@ -52,24 +54,42 @@ impl NodeError<'_> {
 
     /// Whether the statement or its sender is at fault, so that asking elsewhere is unlikely to help.
     pub fn blames_statement(&self) -> bool {
-        (0x2000..ErrorCode::UNPREPARED.0).contains(&self.code.0)
+        (0x2000..ErrorCode::UNPREPARED.0).contains(&self.code.0) && !self.was_not_run()
     }
 
     /// Whether the node turned the request away before running any of it. OVERLOADED alone does not
     /// say so: a write can raise it halfway.
     pub fn was_not_run(&self) -> bool {
-        const ADMISSION: [&str; 5] = [
+        const ADMISSION: [&str; 7] = [
             "Request breached",
             "Query timed out before it could start",
             "Request has spent over",
             "Server is shutting down",
             "Server is in overloaded state",
+            "request shed due to coordinator overload",
+            "too many in-flight requests",
         ];
         match self.code {
             ErrorCode::IS_BOOTSTRAPPING => true,
             ErrorCode::OVERLOADED => ADMISSION.iter().any(|text| self.message.contains(text)),
+            // The node could not read the grants.
+            ErrorCode::UNAUTHORIZED => self.message.starts_with("Unable to perform authorization"),
             _ => false,
         }
+    }
+
+    /// Whether the error may be this node's alone, so that another could do better.
+    pub fn may_blame_node(&self) -> bool {
+        matches!(self.code, ErrorCode::UNAVAILABLE | ErrorCode::OVERLOADED | ErrorCode::SERVER) || self.was_not_run()
+    }
+
+    pub fn is_timeout(&self) -> bool {
+        matches!(self.code, ErrorCode::READ_TIMEOUT | ErrorCode::WRITE_TIMEOUT)
+    }
+
+    /// Whether an answer to the first request of a connection refuses its protocol version.
+    pub fn refuses_version(&self) -> bool {
+        self.code == ErrorCode::PROTOCOL || self.code == ErrorCode::SERVER && self.message.contains("protocol version")
     }
 
     /// Whether the node found the credentials wrong. BAD_CREDENTIALS alone may mean that it could not read the roles.

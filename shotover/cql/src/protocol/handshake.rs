@@ -16,9 +16,10 @@ pub struct Greeting {
 }
 
 impl Greeting {
-    pub fn from_supported(supported: &Reply, authenticator: Option<String>) -> Result<Self> {
+    /// `version` is that of the connection on which the node gave `supported`.
+    pub fn from_supported(supported: &Reply, version: Version, authenticator: Option<String>) -> Result<Self> {
         let mut reader = supported.message()?;
-        let mut greeting = Self { cql_versions: Vec::new(), highest_version: Version::V4, authenticator };
+        let mut greeting = Self { cql_versions: Vec::new(), highest_version: version, authenticator };
         for _ in 0..reader.short()? {
             match (reader.string()?, reader.string_list()?) {
                 ("CQL_VERSION", values) => greeting.cql_versions = values.into_iter().map(String::from).collect(),

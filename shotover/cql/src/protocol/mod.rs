@@ -16,6 +16,7 @@ pub mod reply;
 pub mod request;
 pub mod result;
 pub mod table;
+pub mod translate;
 pub mod wire;
 
 mod buffers;

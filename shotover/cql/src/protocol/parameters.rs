@@ -23,7 +23,7 @@ pub struct ConsistencyCode(pub u16);
 impl ConsistencyCode {
     pub(super) const ONE: Self = Self(0x01);
     const SERIAL: Self = Self(0x08);
-    const LOCAL_SERIAL: Self = Self(0x09);
+    pub const LOCAL_SERIAL: Self = Self(0x09);
     const MAX: Self = Self(0x0B);
 
     pub fn is_serial(self) -> bool {

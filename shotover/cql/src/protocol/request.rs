@@ -123,6 +123,11 @@ impl Layout {
         Reader::new(&body[entry.source.end..]).short_bytes().ok()
     }
 
+    /// Where the parameters of a v5 request begin.
+    pub(super) fn consistency_at(&self) -> usize {
+        self.flags_at + 1 - size_of::<u32>() - size_of::<u16>()
+    }
+
     pub fn skips_metadata(&self) -> bool {
         self.flags & flag::SKIP_METADATA != 0
     }

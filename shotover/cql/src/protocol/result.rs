@@ -8,7 +8,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 const ROWS: i32 = 2;
 const SET_KEYSPACE: i32 = 3;
-const PREPARED: i32 = 4;
+pub(super) const PREPARED: i32 = 4;
 
 const GLOBAL_TABLE: i32 = 0x01;
 const MORE_PAGES: i32 = 0x02;

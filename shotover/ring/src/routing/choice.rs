@@ -14,7 +14,8 @@ const FAR_SLOWER: f32 = 4.0;
 
 #[derive(Clone, Copy)]
 pub struct NodeState<'a> {
-    pub is_up: bool,
+    /// A node in doubt is used only when no other is as good a choice.
+    pub is_in_doubt: bool,
     pub in_rack: bool,
     pub load: &'a Load,
 }
@@ -25,7 +26,7 @@ pub enum RoutePreference<'a> {
     AnyNode,
     /// The quickest of these replicas, preferring the proxy's rack.
     Replica(&'a [u16]),
-    /// The first of these nodes that is up, in whichever rack, so that every proxy picks the same.
+    /// The first of these nodes that can be used, in whichever rack, so that every proxy picks the same.
     FirstOf(&'a [u16]),
 }
 
@@ -47,7 +48,7 @@ impl Chooser {
         Self { random, turn: 0, leave_slow_rack }
     }
 
-    /// Picks a node that is up. `state_of` must give `None` for a node that the request has already been to.
+    /// Picks a node. `state_of` must give `None` for one that is down, or that the request has already been to.
     #[inline]
     pub fn choose<'a>(
         &mut self,
@@ -56,21 +57,39 @@ impl Chooser {
         now: Instant,
         state_of: impl Fn(u16) -> Option<NodeState<'a>>,
     ) -> Option<u16> {
-        let live = |node| state_of(node).filter(|state| state.is_up);
+        let well = |node| state_of(node).filter(|state| !state.is_in_doubt);
         let preferred = match preference {
             RoutePreference::AnyNode => None,
-            RoutePreference::Replica(replicas) => self.best_replica(replicas, now, live),
-            RoutePreference::FirstOf(nodes) => nodes.iter().copied().find(|&node| live(node).is_some()),
+            RoutePreference::Replica(replicas) => self.best_replica(replicas, now, well),
+            RoutePreference::FirstOf(nodes) => nodes.iter().copied().find(|&node| well(node).is_some()),
+        };
+        preferred.or_else(|| self.next_best(preference, eligible, &|node| state_of(node).map(|it| it.is_in_doubt)))
+    }
+
+    fn next_best(
+        &mut self,
+        preference: RoutePreference,
+        eligible: &EligibleNodes,
+        is_in_doubt: &dyn Fn(u16) -> Option<bool>,
+    ) -> Option<u16> {
+        let (is_well, is_usable) = (|node| is_in_doubt(node) == Some(false), |node| is_in_doubt(node).is_some());
+        // Any other node would have to wait for a replica in doubt too, and would give up sooner.
+        let preferred = match preference {
+            RoutePreference::AnyNode => None,
+            RoutePreference::Replica(nodes) | RoutePreference::FirstOf(nodes) => {
+                nodes.iter().copied().find(|&node| is_usable(node))
+            }
         };
         // Even with every replica out of our sight, another node may still reach one.
         preferred
-            .or_else(|| self.next_in_turn(&eligible.rack, |node| live(node).is_some()))
-            .or_else(|| self.next_in_turn(&eligible.data_center, |node| live(node).is_some()))
+            .or_else(|| self.next_in_turn(&eligible.rack, is_well))
+            .or_else(|| self.next_in_turn(&eligible.data_center, is_well))
+            .or_else(|| self.next_in_turn(&eligible.data_center, is_usable))
     }
 
-    /// Picks a node that passes `untried` when every node is marked down, in the hope that it is back.
-    pub fn last_resort(&mut self, eligible: &EligibleNodes, untried: impl Fn(u16) -> bool) -> Option<u16> {
-        self.next_in_turn(&eligible.data_center, untried)
+    /// Picks the next node that passes `is_usable`, whatever its state.
+    pub fn any_of(&mut self, eligible: &EligibleNodes, is_usable: impl Fn(u16) -> bool) -> Option<u16> {
+        self.next_in_turn(&eligible.data_center, is_usable)
     }
 
     #[inline]

@@ -50,6 +50,10 @@ impl Load {
         self.slow_since.set((self.typical.get() > SLUGGISH).then(|| self.slow_since.get().unwrap_or(now)));
     }
 
+    pub fn typical(&self) -> Duration {
+        Duration::from_secs_f32(self.typical.get().max(0.0))
+    }
+
     /// Whether this node takes over `factor` times as long as `other`.
     #[inline]
     pub fn is_slower_than(&self, other: &Self, factor: f32, now: Instant) -> bool {

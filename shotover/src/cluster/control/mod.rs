@@ -11,16 +11,17 @@ use super::settings::{ProxyLocation, Scope};
 use super::snapshot::{Discovery, ProxyList};
 use super::survey::{PeersColumns, Topology};
 use super::{Cluster, Notice, place};
-use crate::message::Login;
 use crate::net::Address;
+use crate::seam::HashSet;
+use crate::throttle::warn_throttled;
 use publisher::Publisher;
 use shotover_cql::protocol::envelope::Opcode;
 use shotover_cql::protocol::event::{Event, EventKind, register_body};
-use shotover_cql::protocol::handshake::Greeting;
 use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::info;
 
 /// Events come in bursts, and one read serves a burst.
@@ -29,9 +30,15 @@ const DEBOUNCE: Duration = Duration::from_millis(50);
 const HEARTBEAT: Duration = Duration::from_secs(2);
 /// How often the list of nodes is read again when no event says that it changed.
 const RESURVEY: Duration = Duration::from_secs(30);
+/// How long the nodes go unpublished while the schema is read. Without it, requests are only routed less well.
+const SCHEMA_WAIT: Duration = Duration::from_secs(3);
+/// When this many nodes cannot give the schema, the control connection stays where it is and asks again now and then.
+const MAX_SCHEMALESS: usize = 3;
+const SCHEMA_RETRY: Duration = Duration::from_secs(5);
 
 pub(super) async fn run(cluster: &Arc<Cluster>) {
-    let mut control = Control { cluster, publisher: Publisher::new(cluster), placement: None, refuser: None };
+    let mut control =
+        Control { cluster, publisher: Publisher::new(cluster), placement: None, schemaless: HashSet::default() };
     let mut backoff = Backoff::up_to(Backoff::MAX_PAUSE);
     loop {
         let login_changed = cluster.borrowed_login.changed();
@@ -55,8 +62,8 @@ struct Control<'a> {
     publisher: Publisher,
     /// Set by the first discovery and then fixed, because drivers do not expect a node to change its rack.
     placement: Option<ProxyList>,
-    /// The first node of this round that would not let the proxy in, with its greeting and the login it was given.
-    refuser: Option<(Address, Greeting, Option<Login>)>,
+    /// The nodes whose last read of the schema failed.
+    schemaless: HashSet<Address>,
 }
 
 /// Why a control connection ended.
@@ -75,8 +82,7 @@ impl From<LinkError> for ControlEnd {
 }
 
 impl Control<'_> {
-    async fn connect_and_follow(&mut self, address: &Address, worked: &mut bool) -> Result<Infallible, ControlEnd> {
-        let mut link = self.connect(address).await?;
+    async fn follow(&mut self, mut link: Link, address: &Address, worked: &mut bool) -> Result<Infallible, ControlEnd> {
         // Registering comes first, so that no change falls between the reading and the events.
         link.expect(Opcode::REGISTER, &register_body(), Opcode::READY).await?;
         let Scope::Cluster { location, .. } = &self.cluster.settings.scope else {
@@ -92,17 +98,25 @@ impl Control<'_> {
         };
 
         let peers_columns = Arc::new(PeersColumns::read(&mut link).await?);
-        let mut discovery = self.survey(&mut link, address, peers_columns, None, true).await?;
+        let mut discovery = self.survey(&mut link, address, peers_columns, None).await?;
         let placement = self.settle(location, address, &discovery.topology).await.map_err(ControlEnd::Unplaced)?;
         *worked = true;
         self.publisher.note_connected();
-        self.publisher.announce_missed_changes(&discovery.schema);
-        let (mut next_survey, mut settling) = (Instant::now() + RESURVEY, false);
+        let (mut has_missed_events, mut settling) = (true, false);
         loop {
+            if (!discovery.has_current_schema || discovery.schema.is_worth_rereading)
+                && let Some(schema) = self.read_schema(&mut link, address, &placement, &discovery).await?
+            {
+                if std::mem::take(&mut has_missed_events) {
+                    self.publisher.announce_missed_changes(&schema);
+                }
+                (discovery.schema, discovery.has_current_schema) = (Arc::new(schema), true);
+            }
             self.publisher.publish(&placement, &discovery).await;
             if self.knows_of_nearer_node(&discovery.topology.addresses[0]) {
                 return Err(ControlEnd::TooFar);
             }
+            let next_survey = Instant::now() + if discovery.has_current_schema { RESURVEY } else { SCHEMA_RETRY };
             let change = loop {
                 let change = self.wait_for_change(&mut link).await?;
                 let schema = change.schema || change.schema_version.as_deref() != discovery.schema_version();
@@ -111,10 +125,9 @@ impl Control<'_> {
                 }
             };
             // An event can come before the tables show it, so a change of nodes is read twice.
-            (next_survey, settling) = (Instant::now() + RESURVEY, change.nodes);
-            discovery = self
-                .survey(&mut link, address, discovery.peers_columns.clone(), Some(&discovery), change.schema)
-                .await?;
+            settling = change.nodes;
+            discovery.has_current_schema &= !change.schema;
+            discovery = self.survey(&mut link, address, discovery.peers_columns.clone(), Some(&discovery)).await?;
         }
     }
 
@@ -138,14 +151,13 @@ impl Control<'_> {
         Ok(self.placement.insert(ProxyList::settle(location, &topology.node_rows, deciding)).clone())
     }
 
-    /// Reads the nodes and the schema. `previous` is this link's last result, whose schema is reused if unchanged.
+    /// Reads the nodes, and keeps the last schema. `previous` is this link's last result.
     async fn survey(
         &self,
         link: &mut Link,
         dialled: &Address,
         peers_columns: Arc<PeersColumns>,
         previous: Option<&Discovery>,
-        has_schema_changed: bool,
     ) -> Result<Discovery, LinkError> {
         let login = self.cluster.own_login();
         let route = (dialled, &self.cluster.settings, login.as_ref());
@@ -155,17 +167,51 @@ impl Control<'_> {
         // The schema version is read before the schema, so the schema is never older than its version says.
         let (topology, local) =
             Topology::read(link, &peers_columns, route, known_address, last_read.as_deref()).await?;
-        let mut discovery = Discovery { local, peers_columns, topology: Arc::new(topology), schema: Arc::default() };
-        discovery.schema = match previous.filter(|it| !has_schema_changed && !it.schema.is_worth_rereading) {
-            Some(previous) if previous.schema_version() == discovery.schema_version() => previous.schema.clone(),
-            _ => Arc::new(Schema::read(link).await?),
-        };
+        let (topology, schema) = (Arc::new(topology), self.publisher.schema());
+        let mut discovery = Discovery { local, peers_columns, topology, schema, has_current_schema: false };
+        if let Some(previous) = previous.filter(|it| it.schema_version() == discovery.schema_version()) {
+            (discovery.schema, discovery.has_current_schema) = (previous.schema.clone(), previous.has_current_schema);
+        }
         Ok(discovery)
     }
 
+    /// `None` if the node cannot give the schema, and no other is left to ask. Clients are not kept waiting for it.
+    async fn read_schema(
+        &mut self,
+        link: &mut Link,
+        address: &Address,
+        placement: &ProxyList,
+        discovery: &Discovery,
+    ) -> Result<Option<Schema>, ControlEnd> {
+        let mut reading = pin!(Schema::read(link));
+        let outcome = match timeout(SCHEMA_WAIT, &mut reading).await {
+            Ok(Ok(schema)) => Ok(schema),
+            early => {
+                self.publisher.publish(placement, discovery).await;
+                if let Ok(failure) = early { failure } else { reading.await }
+            }
+        };
+        let error = match outcome {
+            Ok(schema) => {
+                self.schemaless.remove(address);
+                return Ok(Some(schema));
+            }
+            Err(error) => error,
+        };
+        warn_throttled!(node = %address, "Cannot read the schema from node {address}: {error}");
+        self.schemaless.insert(address.clone());
+        let nodes = self.cluster.current_snapshot().map(|snapshot| snapshot.nodes_in_use()).unwrap_or_default();
+        let (failed, untried): (Vec<_>, Vec<_>) =
+            nodes.iter().filter(|node| !node.is_lost()).partition(|node| self.schemaless.contains(&node.address));
+        match error {
+            LinkError::Declined(_) if untried.is_empty() || failed.len() >= MAX_SCHEMALESS => Ok(None),
+            error => Err(error.into()),
+        }
+    }
+
     fn knows_of_nearer_node(&self, address: &Address) -> bool {
-        let nearby = self.cluster.current_snapshot().map(|snapshot| snapshot.nodes_to_ask()).unwrap_or_default();
-        let too_far = nearby.iter().all(|node| node.address != *address) && nearby.iter().any(|node| node.is_up());
+        let nearby = self.cluster.current_snapshot().map(|snapshot| snapshot.nodes_in_use()).unwrap_or_default();
+        let too_far = nearby.iter().all(|node| node.address != *address) && nearby.iter().any(|node| !node.is_lost());
         if too_far {
             info!(node = %address, "Node {address} is in another data center; moving the control connection");
         }

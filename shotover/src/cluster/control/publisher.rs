@@ -49,9 +49,14 @@ impl Publisher {
         self.cluster.current_snapshot().is_none_or(|snapshot| snapshot.absent != self.cluster.siblings.absent())
     }
 
+    /// The last schema that could be read. It is empty if none could.
+    pub fn schema(&self) -> Arc<Schema> {
+        self.published.as_ref().map(|discovery| discovery.schema.clone()).unwrap_or_default()
+    }
+
     pub fn announce_missed_changes(&self, schema: &Schema) {
-        let events =
-            Vec::from_iter(self.published.iter().flat_map(|before| missed_events::between(&before.schema, schema)));
+        let before = self.schema();
+        let events = if before.replication.is_empty() { Vec::new() } else { missed_events::between(&before, schema) };
         self.cluster.services.statements.forget_forms(self.cluster.id, events.iter().filter_map(Event::changed_table));
         for event in events {
             self.cluster.notify(Notice::Event(Arc::new(event)));
@@ -69,7 +74,7 @@ impl Publisher {
     pub async fn publish(&mut self, placement: &ProxyList, discovery: &Discovery) {
         let node_rows = &discovery.topology.node_rows;
         let placement = placement.without(self.cluster.siblings.absent());
-        let misplacement = placement.misplacement(node_rows);
+        let misplacement = placement.misplacement(node_rows, &self.cluster.settings.fallback_data_centers);
         if let Some(news) = misplacement.as_ref().filter(|_| misplacement != self.misplacement) {
             error!("This proxy is misplaced: {news}");
         }
@@ -82,8 +87,10 @@ impl Publisher {
         }
 
         let same_nodes = self.published.as_ref().filter(|before| before.topology == discovery.topology);
-        let same_all =
-            same_nodes.is_some_and(|before| before.local == discovery.local && before.schema == discovery.schema);
+        let same_all = same_nodes.is_some_and(|before| {
+            before.local == discovery.local
+                && (&before.schema, before.has_current_schema) == (&discovery.schema, discovery.has_current_schema)
+        });
         if same_all && !self.is_behind() {
             return;
         }
@@ -96,9 +103,9 @@ impl Publisher {
         }
         self.cluster.state.modify(|state| state.membership = Some(discovery.topology.membership()));
         let (nodes, departed) = self.reconcile(&discovery.topology);
-        let to_build = discovery.clone();
+        let (to_build, fallbacks) = (discovery.clone(), self.cluster.settings.fallback_data_centers.clone());
         // A large ring is slow to build, and this thread also accepts clients.
-        match crate::seam::off_thread(move || Snapshot::build(&to_build, &placement, nodes, ring)).await {
+        match crate::seam::off_thread(move || Snapshot::build(&to_build, &placement, &fallbacks, nodes, ring)).await {
             Ok(snapshot) => self.cluster.publish(Arc::new(snapshot)),
             Err(failure) => error!("Cannot build the ring: {failure}"),
         }

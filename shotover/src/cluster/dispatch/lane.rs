@@ -1,11 +1,12 @@
 //! The kinds of connection that a pool has to each node.
 
-use crate::message::CheckedRequest;
+use crate::message::{CheckedRequest, SessionIdentity};
+use std::borrow::Cow;
 
 /// A request this large takes the heavy lane.
 const HEAVY_REQUEST: usize = 128 << 10;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Lane {
     Light,
     /// For large requests, and for clients that get large replies or keep many requests in flight.
@@ -26,6 +27,15 @@ impl Lane {
             Self::Heavy
         } else {
             Self::Light
+        }
+    }
+
+    /// The pool in which `request` takes this lane.
+    #[inline]
+    pub fn identity_of(self, request: &CheckedRequest) -> Cow<'_, SessionIdentity> {
+        match self {
+            Self::Use => Cow::Owned(request.session.identity.in_keyspace(None)),
+            Self::Light | Self::Heavy => Cow::Borrowed(&request.session.identity),
         }
     }
 }

@@ -3,24 +3,30 @@
 //! A call in the dispatcher's hands is an [`Attempt`]. On the hot path it is routed (`route`), appended
 //! to a shared connection (`connection`) and answered from that connection's read loop (`outcome`),
 //! with no task or future of its own. Only what must wait for something else is spawned.
+//!
+//! One node's trouble is its own. `standing` remembers it, so that requests go elsewhere, and `hedge` sends a copy of
+//! one that is already waiting on that node.
 
 mod connection;
 mod explain;
+mod hedge;
 mod lane;
+mod last_resort;
 mod login;
 mod outcome;
 mod pool;
 mod prepare;
+mod race;
 mod route;
-mod streams;
+mod standing;
 mod view;
 
 pub(crate) use explain::{Explanation, RouteKind};
 
 use super::Cluster;
-use crate::message::{Call, Login, SessionIdentity};
+use crate::message::{Call, SessionIdentity};
 use crate::prepared::NodeId;
-use crate::seam::{HashMap, HashSet};
+use crate::seam::HashMap;
 use shotover_cql::protocol::reply::Reply;
 use shotover_ring::routing::Chooser;
 use smallvec::SmallVec;
@@ -38,8 +44,7 @@ pub(crate) struct Dispatcher {
     key: RefCell<Vec<u8>>,
     pools: RefCell<HashMap<SessionIdentity, pool::Pool>>,
     login_checks: login::Checks,
-    /// The logins that a node has refused, while other nodes are asked about them.
-    doubted_logins: RefCell<HashSet<Option<Login>>>,
+    hedges: Rc<hedge::Budget>,
     is_closed: Cell<bool>,
 }
 
@@ -62,11 +67,41 @@ struct History {
     losses: u8,
     /// What the client is told if no other node takes the request.
     last_failure: Option<Reply<'static>>,
+    /// Whether a node that was tried may have run the request.
+    may_have_run: bool,
+    /// Whether a node that was tried would not USE the client's keyspace.
+    lacked_keyspace: bool,
+    /// Whether the request has waited for a connection that had just failed to be tried again.
+    has_waited: bool,
+    has_copy: bool,
+    is_copy: bool,
 }
 
 impl Attempt {
     fn history(&mut self) -> &mut History {
         self.history.get_or_insert_default()
+    }
+
+    fn tried(&self) -> &[NodeId] {
+        self.history.as_ref().map_or(&[], |history| &history.tried)
+    }
+
+    fn is_pinned(&self) -> bool {
+        self.history.as_ref().is_some_and(|history| history.pinned.is_some())
+    }
+
+    /// Answers with an error. If an earlier try may have run the write, the error does not say that it has not run.
+    fn fail(self, error: Reply) {
+        let request = &self.call.request;
+        let may_have_run = self.history.is_some_and(|history| history.may_have_run) && request.may_write();
+        match error.as_error() {
+            Some(last) if may_have_run && !request.may_have_run(&error) => {
+                let reply =
+                    request.outcome_unknown(format_args!("The write may have run on one node. Then: {}", last.message));
+                self.call.answer(reply)
+            }
+            _ => self.call.answer(error),
+        }
     }
 }
 
@@ -79,7 +114,7 @@ impl Dispatcher {
             key: RefCell::default(),
             pools: RefCell::default(),
             login_checks: login::Checks::default(),
-            doubted_logins: RefCell::default(),
+            hedges: Rc::default(),
             is_closed: Cell::new(false),
         })
     }
@@ -125,9 +160,12 @@ impl Dispatcher {
         let Some(route) = self.route(&attempt.call.request, &view) else {
             return drop(tokio::task::spawn_local(self.clone().dispatch_once_prepared(attempt)));
         };
+        if route.is_one_partition && attempt.history.is_none() {
+            self.hedges.earn(&attempt.call.request);
+        }
         match self.choose(&attempt, route.preference, &view) {
             Some(node_view) => self.send(attempt, &node_view, route.ids_differ),
-            None => self.give_up(attempt),
+            None => self.send_as_last_resort(attempt, route, &view),
         }
     }
 

@@ -1,19 +1,16 @@
 //! What becomes of an attempt: it is answered, reprepared, moved to another node, or failed.
 //!
-//! A request that may have run is never sent again, unless it is a plain read.
+//! A request that may have run is sent again only if it is a plain read or an idempotent write.
 
 use super::view::NodeView;
 use super::{Attempt, Dispatcher};
-
 use crate::cluster::link::LinkError;
-use crate::cluster::node::Node;
-use crate::message::{CheckedRequest, Login};
-use crate::throttle::warn_throttled;
+use crate::message::CheckedRequest;
+use shotover_cql::protocol::envelope::Opcode;
 use shotover_cql::protocol::error::ErrorCode;
 use shotover_cql::protocol::reply::Reply;
 use std::fmt::Display;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
 
@@ -21,7 +18,7 @@ use tokio::time::Instant;
 const MAX_REPREPARES: u8 = 3;
 /// When this many nodes have turned a request away, offering it to more would only add to the overload.
 const MAX_REFUSALS: u8 = 3;
-/// A read that has been in flight on this many lost connections may be what is killing the nodes.
+/// A request that has been in flight on this many lost connections may be what is killing the nodes.
 const MAX_LOSSES: u8 = 3;
 
 impl Dispatcher {
@@ -34,14 +31,53 @@ impl Dispatcher {
         took: Duration,
         now: Instant,
     ) {
-        match reply.as_error() {
-            Some(error) if error.code == ErrorCode::UNPREPARED => return self.unprepared(attempt, node_view),
-            Some(error) if error.was_not_run() => return self.refused(attempt, node_view, reply.to_owned()),
-            // A quick error must not make a node look quick.
-            Some(error) if !matches!(error.code, ErrorCode::READ_TIMEOUT | ErrorCode::WRITE_TIMEOUT) => {}
-            _ => node_view.load.record(took, now.into_std()),
+        if reply.opcode == Opcode::ERROR {
+            return self.answered_with_error(attempt, node_view, reply, took, now);
         }
+        node_view.load.record(took, now.into_std());
+        node_view.standing.note_success();
         attempt.call.answer(reply);
+    }
+
+    #[cold]
+    fn answered_with_error(
+        self: &Rc<Self>,
+        mut attempt: Attempt,
+        node_view: &Rc<NodeView>,
+        reply: Reply,
+        took: Duration,
+        now: Instant,
+    ) {
+        let (Some(error), request) = (reply.as_error(), &attempt.call.request) else { return attempt.fail(reply) };
+        let deserves_another_node = match error.code {
+            ErrorCode::UNPREPARED => return self.unprepared(attempt, node_view),
+            // Other errors are not recorded, since a quick error must not make a node look quick.
+            _ if error.is_timeout() => {
+                node_view.load.record(took, now.into_std());
+                node_view.standing.strike(now);
+                self.may_retry_timeout(&attempt, node_view, now)
+            }
+            _ if error.may_blame_node() => {
+                node_view.standing.strike(now);
+                true
+            }
+            // A new keyspace may not have reached this node.
+            ErrorCode::INVALID => request.is_use(),
+            _ => false,
+        };
+        let may_have_run = request.may_have_run(&reply);
+        if !deserves_another_node || may_have_run && !self.is_resendable(request) {
+            return attempt.fail(reply);
+        }
+        attempt.history().may_have_run |= may_have_run;
+        self.refused(attempt, node_view, reply.into_owned());
+    }
+
+    /// Whether running `request` twice provably leaves the same data as running it once.
+    pub(super) fn is_resendable(&self, request: &CheckedRequest) -> bool {
+        request.is_plain_read()
+            || self.cluster.settings.resend_idempotent_writes
+                && self.view().is_some_and(|view| view.snapshot.is_idempotent(request))
     }
 
     /// Reprepares after UNPREPARED. The client's id is still good, so passing the error on would only start a loop.
@@ -57,13 +93,10 @@ impl Dispatcher {
         tokio::task::spawn_local(self.clone().reprepare(attempt, node_view.clone()));
     }
 
-    /// Handles a request that a live node did not run: it moves to another node, until `MAX_REFUSALS` have refused.
+    /// Handles a request that a live node failed: it moves to another node, until `MAX_REFUSALS` have done so.
     #[cold]
     pub(super) fn refused(self: &Rc<Self>, mut attempt: Attempt, node_view: &NodeView, refusal: Reply<'static>) {
         attempt.history().refusals += 1;
-        if attempt.history().refusals >= MAX_REFUSALS {
-            return attempt.call.answer(refusal);
-        }
         self.move_on(attempt, node_view, refusal);
     }
 
@@ -75,10 +108,12 @@ impl Dispatcher {
         error: &LinkError,
         was_written: bool,
     ) {
-        attempt.history().losses += u8::from(was_written);
-        let is_suspect = attempt.history().losses >= MAX_LOSSES;
-        let request = &attempt.call.request;
-        if was_written && (is_suspect || !request.is_plain_read()) {
+        let history = attempt.history();
+        history.losses += u8::from(was_written);
+        history.may_have_run |= was_written;
+        history.lacked_keyspace |= matches!(error, LinkError::KeyspaceRefused(_));
+        let (is_suspect, request) = (history.losses >= MAX_LOSSES, &attempt.call.request);
+        if was_written && (is_suspect || !self.is_resendable(request)) {
             let address = &node_view.node.address;
             let message = format_args!("The proxy lost node {address} ({error}). The request may or may not have run");
             let reply = request.outcome_unknown(message);
@@ -91,20 +126,10 @@ impl Dispatcher {
             }
             _ => not_run(request, node_view, error),
         };
-        if error.takes_node_out() {
+        if error.is_unreachable() {
             self.move_on(attempt, node_view, failure)
         } else {
             self.refused(attempt, node_view, failure)
-        }
-    }
-
-    pub(super) fn note_failure(self: &Rc<Self>, node: &Arc<Node>, login: Option<&Login>, error: &LinkError) {
-        match error {
-            LinkError::Broken(_) | LinkError::Tls(_) | LinkError::Unfit(_) => node.mark_down(error),
-            LinkError::LoginRejected(..) | LinkError::LoginNeeded => self.doubt_login(login, node, error),
-            LinkError::Declined(_) | LinkError::LoginUndecided(_) | LinkError::Inconclusive(_) => {
-                warn_throttled!(node = %node.address, "Cannot use a connection to node {}: {error}", node.address);
-            }
         }
     }
 
@@ -112,16 +137,7 @@ impl Dispatcher {
         let history = attempt.history();
         history.tried.push(from.node.id);
         history.last_failure = Some(failure);
-        self.cluster.meter.retries.increment();
-        self.redispatch(attempt);
-    }
-
-    /// Fails an attempt that has no node left to try.
-    #[cold]
-    pub(super) fn give_up(&self, mut attempt: Attempt) {
-        let consistency = attempt.call.request.consistency();
-        let failure = attempt.history().last_failure.take();
-        attempt.call.answer(failure.unwrap_or_else(|| Reply::unavailable(consistency, "The proxy knows of no node")));
+        if history.refusals < MAX_REFUSALS { self.redispatch(attempt) } else { self.give_up(attempt) }
     }
 
     pub(super) fn time_out(&self, attempt: Attempt) {
@@ -133,12 +149,13 @@ impl Dispatcher {
 
     pub(super) fn drop_unsent(&self, attempt: Attempt) {
         if attempt.call.is_abandoned() {
-            return attempt.call.abandon();
+            let consistency = attempt.call.request.consistency();
+            return attempt.fail(Reply::unavailable(consistency, "The client left before the request was sent"));
         }
         let limit = self.cluster.settings.read_timeout.as_secs();
         let message = format_args!("No node took the request within the proxy's read_timeout ({limit} s)");
         let reply = attempt.call.request.outcome_unknown(message).unrun();
-        attempt.call.answer(reply);
+        attempt.fail(reply);
     }
 }
 

@@ -13,7 +13,6 @@ use crate::seam::HashMap;
 use crate::throttle::warn_throttled;
 use shotover_cql::protocol::error::ErrorCode;
 use shotover_cql::protocol::reply::Reply;
-use std::borrow::Cow;
 use std::rc::Rc;
 
 /// One identity's connections that take new requests, by node and lane. An empty pool is removed.
@@ -23,11 +22,12 @@ impl Dispatcher {
     #[inline]
     pub(super) fn send(self: &Rc<Self>, attempt: Attempt, node_view: &Rc<NodeView>, ids_differ: bool) {
         let request = &attempt.call.request;
-        let lane = Lane::of(request);
-        let identity = match lane {
-            Lane::Use => Cow::Owned(request.session.identity.in_keyspace(None)),
-            Lane::Light | Lane::Heavy => Cow::Borrowed(&request.session.identity),
+        let lane = match Lane::of(request) {
+            // The node may be at its limit of connections.
+            Lane::Heavy if node_view.standing.is_paused(request, Lane::Heavy, attempt.sent_at) => Lane::Light,
+            lane => lane,
         };
+        let identity = lane.identity_of(request);
         let existing =
             self.pools.borrow().get(&*identity).and_then(|pool| pool.get(&node_view.node.id)?[lane as usize].clone());
         let Some(connection) = existing.or_else(|| self.open(node_view, &identity, lane)) else {
@@ -35,15 +35,15 @@ impl Dispatcher {
             let limit = self.cluster.settings.max_pools;
             let message = format!("The proxy already serves max_pools ({limit}) distinct logins and keyspaces");
             warn_throttled!("{message}");
-            return attempt.call.answer(Reply::error(ErrorCode::OVERLOADED, message));
+            return attempt.fail(Reply::error(ErrorCode::OVERLOADED, message));
         };
         if connection.is_full() {
             Limit::Streams.note_refusal();
             let message = format_args!("The proxy has no free stream to node {}", node_view.node.address);
             return self.refused(attempt, node_view, Reply::error(ErrorCode::OVERLOADED, message));
         }
-        let cluster = self.cluster.id;
-        let rewritten = ids_differ.then(|| request.body_with_ids(|it| it.with_form(cluster, |form| form.id.clone())));
+        let (cluster, node) = (self.cluster.id, node_view.node.id);
+        let rewritten = ids_differ.then(|| request.body_with_ids(|it| it.with_form(cluster, |form| form.id_on(node))));
         connection.push(attempt, rewritten);
     }
 

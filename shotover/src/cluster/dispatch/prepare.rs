@@ -6,6 +6,7 @@
 use super::outcome::not_run;
 use super::view::NodeView;
 use super::{Attempt, Dispatcher, History};
+use crate::cluster::node::Health;
 use crate::message::{Call, CheckedRequest};
 use crate::prepared::{Prepared, PreparedRef};
 
@@ -31,7 +32,7 @@ impl Dispatcher {
         let Some(prepared) = request.being_prepared() else { return };
         let reply = self.prepare_widely(request).await;
         // An error reply has nothing to learn from, and goes to the client as it is.
-        let _ = prepared.learn_from(self.cluster.id, &reply, request.version());
+        let _ = prepared.learn_from((self.cluster.id, None), &reply, request.version());
         call.answer(reply);
     }
 
@@ -48,7 +49,7 @@ impl Dispatcher {
                 self.cluster.settings.prepare_on.nodes(&view.snapshot.eligible).iter().map(|&it| view.node_view(it));
             replies.extend(
                 node_views
-                    .filter(|node_view| node_view.node.is_up())
+                    .filter(|it| it.node.health() == Health::Well && !it.standing.shuts_out(request, request.received))
                     .map(|node_view| self.ask(request.clone(), Some(node_view))),
             );
         }
@@ -97,7 +98,8 @@ impl Dispatcher {
             Some(_) => reply.clone(),
             None => Reply::error(ErrorCode::SERVER, format_args!("A node's answer to PREPARE is unreadable: {fault}")),
         };
-        prepared.learn_from(self.cluster.id, &reply, request.version()).map_err(|fault| failure(fault).unrun())
+        let origin = (self.cluster.id, node_view.map(|it| it.node.id));
+        prepared.learn_from(origin, &reply, request.version()).map_err(|fault| failure(fault).unrun())
     }
 
     /// Prepares the statements that this cluster is not known to have with the client's types, then sends the attempt.
@@ -108,7 +110,7 @@ impl Dispatcher {
         match outcome.map(|_| self.retyped(request)) {
             _ if self.is_unwanted(&attempt, Instant::now()) => self.drop_unsent(attempt),
             Ok(None) => self.redispatch(attempt),
-            Ok(Some(failure)) | Err(failure) => attempt.call.answer(failure),
+            Ok(Some(failure)) | Err(failure) => attempt.fail(failure),
         }
     }
 
@@ -145,12 +147,13 @@ impl Dispatcher {
         let reprepares = statements.iter().map(|it| self.reprepare_statement(it, &attempt, &node_view));
         let (outcome, now) = (try_join_all(reprepares).await, Instant::now());
         if let Some(reply) = self.retyped(request) {
-            return attempt.call.answer(reply);
+            return attempt.fail(reply);
         }
         let is_known = statements.iter().all(|it| it.form(self.cluster.id).is_some());
         match outcome {
             _ if self.is_unwanted(&attempt, now) => self.drop_unsent(attempt),
-            Ok(_) if !is_known => self.redispatch(attempt),
+            // If the node went quiet, it may be another that answered.
+            Ok(_) if !is_known || node_view.node.health() != Health::Well => self.redispatch(attempt),
             // Preparing may have changed an id.
             Ok(_) => self.send(Attempt { sent_at: now, ..attempt }, &node_view, true),
             // The statement's table may only be too new for this node.

@@ -3,16 +3,17 @@
 use super::view::{NodeView, View};
 use super::{Attempt, Dispatcher};
 use crate::cluster::Snapshot;
+use crate::cluster::node::Health;
 use crate::message::{CheckedRequest, StatementRef};
 use shotover_cql::text::{StatementKind, SystemKeyspace};
 
 use crate::prepared::Form;
+use crate::throttle::warn_throttled;
 use shotover_ring::routing::{NodeState, RoutePreference, Token};
 use std::rc::Rc;
+use tokio::time::Instant;
 
-/// When every node is marked down, a request still tries this many before it fails.
-const MAX_LAST_RESORTS: usize = 3;
-
+#[derive(Clone, Copy)]
 pub(super) struct Route<'a> {
     pub preference: RoutePreference<'a>,
     /// Whether the cluster knows any of the request's statements by another id than the client does.
@@ -40,7 +41,7 @@ impl Dispatcher {
                 (Some(id), Some(prepared)) => {
                     route.ids_differ |= prepared.with_form(self.cluster.id, |form| {
                         consider(Some(form));
-                        prepared.fits(form).then(|| form.id != id)
+                        prepared.fits(form).then(|| !form.is_known_as(id))
                     })??;
                 }
                 (None, None) => consider(None),
@@ -115,28 +116,70 @@ impl Dispatcher {
         Some((token, is_one_partition))
     }
 
-    /// Picks the node for `attempt`. `None` when no node is left to try.
+    /// Picks the node for `attempt`. `None` if only a last resort is left.
     #[inline]
     pub(super) fn choose(&self, attempt: &Attempt, preference: RoutePreference, view: &View) -> Option<Rc<NodeView>> {
-        let history = attempt.history.as_deref();
-        let tried = history.map_or(&[][..], |history| &history.tried);
-        if let Some(node_view) = history.and_then(|history| history.pinned.as_ref()) {
-            return tried.is_empty().then(|| node_view.clone());
+        if let Some(node_view) = attempt.history.as_ref().and_then(|history| history.pinned.as_ref()) {
+            return attempt.tried().is_empty().then(|| node_view.clone());
         }
-        let untried = |index| !tried.contains(&view.node_view(index).node.id);
-        let (mut chooser, eligible) = (self.chooser.borrow_mut(), &view.snapshot.eligible);
-        let chosen = chooser.choose(preference, eligible, attempt.sent_at.into_std(), |index| {
+        let chosen = self.pick(attempt, preference, view, attempt.sent_at, |_, _| true)?;
+        Some(self.note_choice(attempt, preference, view, chosen))
+    }
+
+    /// Picks among the nodes that `attempt` can use, has not tried, and that pass `accepts`.
+    #[inline]
+    pub(super) fn pick(
+        &self,
+        attempt: &Attempt,
+        preference: RoutePreference,
+        view: &View,
+        now: Instant,
+        accepts: impl Fn(u16, &NodeState) -> bool,
+    ) -> Option<u16> {
+        let (request, tried) = (&attempt.call.request, attempt.tried());
+        let state_of = |index| {
             let (node_view, in_rack) = &view.node_views[usize::from(index)];
-            untried(index).then(|| NodeState {
-                is_up: node_view.node.is_up(),
-                in_rack: *in_rack,
-                load: &node_view.load,
-            })
-        });
-        let may_try_down_node = tried.len() < MAX_LAST_RESORTS && history.is_none_or(|history| history.refusals == 0);
-        let chosen = chosen.or_else(|| may_try_down_node.then(|| chooser.last_resort(eligible, untried))?)?;
+            let (health, standing) = (node_view.node.health(), &node_view.standing);
+            if health >= Health::Silent || tried.contains(&node_view.node.id) || standing.shuts_out(request, now) {
+                return None;
+            }
+            let is_in_doubt = health == Health::Quiet || standing.keeps_failing(now);
+            Some(NodeState { is_in_doubt, in_rack: *in_rack, load: &node_view.load }).filter(|it| accepts(index, it))
+        };
+        let chosen = self.chooser.borrow_mut().choose(preference, &view.snapshot.eligible, now.into_std(), state_of);
+        chosen.or_else(|| self.pick_fallback(request, preference, &view.snapshot, &|it| state_of(it).is_some()))
+    }
+
+    #[cold]
+    fn pick_fallback(
+        &self,
+        request: &CheckedRequest,
+        preference: RoutePreference,
+        snapshot: &Snapshot,
+        is_usable: &dyn Fn(u16) -> bool,
+    ) -> Option<u16> {
+        // Paxos at LOCAL_SERIAL in two data centers could let two conflicting writes both succeed.
+        let fallback = snapshot.fallback_in_use().filter(|_| !request.is_local_serial())?;
+        warn_throttled!("No node is left in the proxy's data center, so requests go to fallback_data_centers");
+        match preference {
+            RoutePreference::FirstOf(_) => fallback.data_center.iter().copied().find(|&node| is_usable(node)),
+            _ => self.chooser.borrow_mut().any_of(fallback, is_usable),
+        }
+    }
+
+    #[inline]
+    pub(super) fn note_choice(
+        &self,
+        attempt: &Attempt,
+        preference: RoutePreference,
+        view: &View,
+        chosen: u16,
+    ) -> Rc<NodeView> {
         let (node_view, in_rack) = &view.node_views[usize::from(chosen)];
         self.cluster.meter.routed(preference, chosen, *in_rack);
-        Some(node_view.clone())
+        if attempt.history.as_ref().is_some_and(|history| history.last_failure.is_some()) {
+            self.cluster.meter.retries.increment();
+        }
+        node_view.clone()
     }
 }

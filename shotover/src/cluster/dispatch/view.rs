@@ -1,6 +1,7 @@
 //! A snapshot joined with what one worker keeps for each node.
 
 use super::Dispatcher;
+use super::standing::Standing;
 
 use crate::cluster::Snapshot;
 use crate::cluster::node::Node;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 pub(super) struct NodeView {
     pub node: Arc<Node>,
     pub load: Load,
+    pub standing: Standing,
     pub meter: SinkNodeMeter,
 }
 
@@ -56,6 +58,7 @@ impl Dispatcher {
             None => Rc::new(NodeView {
                 node: node.clone(),
                 load: Load::default(),
+                standing: Standing::default(),
                 meter: self.cluster.meter.node_view(meters.node(&node.address), meters.samples.clone()),
             }),
         };

@@ -38,7 +38,7 @@ pub(super) async fn start(
         return Err(LinkError::Unfit("it has no role for the sink's certificate; see ADD IDENTITY".into()));
     }
     start(Certificate::Withheld).await.map_err(|error| {
-        if !error.takes_node_out() {
+        if !error.is_unreachable() {
             return error;
         }
         let takes = if matches!(effect, Effect::Unclear) { "may take" } else { "takes" };

@@ -4,6 +4,7 @@ use crate::cluster::liveness::SILENCE_TIMEOUT;
 use crate::message::Login;
 use crate::net;
 use crate::net::tls::TlsError;
+use shotover_cql::protocol::envelope::Version;
 use shotover_cql::protocol::reply::Reply;
 use std::fmt::Display;
 use std::io;
@@ -12,15 +13,27 @@ use std::time::Duration;
 /// Why a link failed, grouped by what the caller should do about it.
 #[derive(Debug, thiserror::Error)]
 pub(in crate::cluster) enum LinkError {
-    /// The connection failed, went silent or carried garbage. Mark the node down.
+    /// The connection was refused or closed.
     #[error("{0}")]
     Broken(String),
-    /// TLS failed. Mark the node down.
+    /// The connection could not be made in time.
+    #[error("{0}")]
+    TimedOut(String),
     #[error("{0}")]
     Tls(TlsError),
-    /// The node is healthy, but is not the expected one, or would give clients a role. Mark it down.
+    /// The node may only be busy or paused.
+    #[error("it has answered nothing for {} s", SILENCE_TIMEOUT.as_secs())]
+    Silent,
+    #[error("it answered garbage: {0}")]
+    Garbage(String),
+    /// The node is healthy, but is not the expected one, or would give clients a role.
     #[error("{0}")]
     Unfit(String),
+    #[error("it does not speak protocol v{}", *.0 as u8)]
+    VersionRefused(Version),
+    /// The keyspace is gone or has yet to reach the node, or the node forbids USE.
+    #[error("it answered USE with {}", .0.describe())]
+    KeyspaceRefused(Reply<'static>),
     /// The node is healthy, and answered with an error.
     #[error("it answered {}", .0.describe())]
     Declined(Reply<'static>),
@@ -32,30 +45,31 @@ pub(in crate::cluster) enum LinkError {
     LoginRejected(Reply<'static>, Option<Login>),
     #[error("it asks for a login")]
     LoginNeeded,
+    /// The node has taken every step of the login so far, and this is its challenge for the next.
+    #[error("it asks for a further step of the login")]
+    LoginUnfinished(Reply<'static>),
     /// Neither the node nor the login is to blame.
     #[error("{0}")]
     Inconclusive(String),
 }
 
 impl LinkError {
-    pub fn takes_node_out(&self) -> bool {
-        matches!(self, Self::Broken(_) | Self::Tls(_) | Self::Unfit(_))
+    /// Whether the node was not reached, as opposed to turning this connection down for a reason that it gave.
+    pub fn is_unreachable(&self) -> bool {
+        use LinkError::{Broken, Garbage, Silent, TimedOut, Tls, Unfit};
+        matches!(self, Broken(_) | TimedOut(_) | Tls(_) | Silent | Garbage(_) | Unfit(_))
     }
 
     pub fn refuses_login(&self) -> bool {
-        matches!(self, Self::LoginRejected(..) | Self::LoginNeeded)
+        matches!(self, Self::LoginRejected(..) | Self::LoginNeeded | Self::LoginUnfinished(_))
     }
 
     pub fn garbage(what: impl Display) -> Self {
-        Self::Broken(format!("it answered garbage: {what}"))
-    }
-
-    pub fn silent() -> Self {
-        Self::Broken(format!("it has answered nothing for {} s", SILENCE_TIMEOUT.as_secs()))
+        Self::Garbage(what.to_string())
     }
 
     pub(super) fn timed_out(what: &str, limit: Duration) -> Self {
-        Self::Broken(format!("no {what} within {} ms", limit.as_millis()))
+        Self::TimedOut(format!("no {what} within {} ms", limit.as_millis()))
     }
 
     pub(super) fn unexpected(reply: Reply<'static>) -> Self {

@@ -5,25 +5,22 @@
 mod certificate;
 mod dial;
 mod error;
+mod handshake;
 
 pub(super) use dial::dial;
 pub(super) use error::LinkError;
 
 use super::Settings;
-use super::liveness::{self, Silence, Verdict};
-use crate::message::Login;
-use crate::net::{Address, READ_BUFFER, Socket};
-use dial::Certificate;
+use super::liveness::{SILENCE_TIMEOUT, Silence};
+use crate::net::{READ_BUFFER, Socket};
 use shotover_cql::protocol::decoder::{Decoder, Flow};
 use shotover_cql::protocol::encoder::Encoder;
-use shotover_cql::protocol::envelope::{EVENT_STREAM, Framing, Header, Opcode, Version};
+use shotover_cql::protocol::envelope::{EVENT_STREAM, Header, Opcode, Version};
 use shotover_cql::protocol::event::Event;
-use shotover_cql::protocol::handshake::{Greeting, startup_body};
 use shotover_cql::protocol::presence::{PROBE, Presence};
 use shotover_cql::protocol::reply::Reply;
 use shotover_cql::protocol::request::query_body;
 use shotover_cql::protocol::table::Table;
-use shotover_cql::protocol::wire::Writer;
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::task::Poll;
@@ -33,6 +30,9 @@ use tokio::time::timeout;
 
 /// How long a node that is alive may take over one of the proxy's own requests.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const CHECK_EVERY: Duration = Duration::from_millis(250);
+/// A node busy with a slow query still answers a heartbeat, and so is not taken for silent.
+const HEARTBEAT_AFTER: Duration = Duration::from_secs(1);
 /// The protocol's own limit on a body.
 const MAX_REPLY_BYTES: usize = 256 << 20;
 
@@ -40,7 +40,9 @@ pub(super) struct Link {
     socket: Socket,
     decoder: Decoder,
     out: Encoder,
-    version: Version,
+    pub version: Version,
+    /// The quickest answer so far.
+    pub round_trip: Duration,
     /// Each request takes a new stream id, so that a reply sent twice is not taken for the next request's.
     last_stream: i16,
     /// The stream of the request in flight, if any.
@@ -56,11 +58,6 @@ pub(super) struct Link {
 }
 
 impl Link {
-    /// Connects without STARTUP, so the link can only send OPTIONS. For anything else, use `start`.
-    pub async fn connect(address: &Address, settings: &Settings, version: Version) -> Result<Self, LinkError> {
-        Ok(Self::over(dial::socket(address, settings, Certificate::Presented).await?, version))
-    }
-
     /// Connects to a sibling. The link can only be used for `presence`.
     pub async fn to_sibling(address: SocketAddr, settings: &Settings) -> Result<Self, LinkError> {
         let stream = dial(&address.into(), settings.connect_timeout).await?;
@@ -73,6 +70,7 @@ impl Link {
             decoder: Decoder::new(MAX_REPLY_BYTES),
             out: Encoder::default(),
             version,
+            round_trip: REQUEST_TIMEOUT,
             last_stream: 0,
             request: None,
             heartbeat: None,
@@ -86,88 +84,6 @@ impl Link {
         // A sibling recognises a probe by its stream id.
         self.last_stream = PROBE.stream - 1;
         Ok(Presence::of(&self.expect(PROBE.opcode, &[], Opcode::SUPPORTED).await?))
-    }
-
-    /// A link that is ready for queries.
-    pub async fn open(
-        address: &Address,
-        settings: &Settings,
-        version: Version,
-        login: Option<&Login>,
-    ) -> Result<Self, LinkError> {
-        let mut link = Self::start(address, settings, version).await?;
-        if link.asks_for_login() {
-            link.log_in(login).await?;
-        }
-        Ok(link)
-    }
-
-    /// A link that is past STARTUP, and has no role that the sink's clients may not have.
-    pub async fn start(address: &Address, settings: &Settings, version: Version) -> Result<Self, LinkError> {
-        match &settings.tls {
-            Some(connector) if connector.has_certificate() => {
-                Box::pin(certificate::start(connector, address, settings, version)).await
-            }
-            _ => Self::connect(address, settings, version).await?.started().await,
-        }
-    }
-
-    /// What a client would be told on this link. A node takes OPTIONS before STARTUP and after the login, so
-    /// until then it is asked on another connection.
-    pub async fn greeting(&mut self, address: &Address, settings: &Settings) -> Result<Greeting, LinkError> {
-        let supported = match self.is_ready {
-            true => self.supported().await?,
-            false => Self::connect(address, settings, self.version).await?.supported().await?,
-        };
-        Greeting::from_supported(&supported, self.authenticator.clone()).map_err(LinkError::garbage)
-    }
-
-    pub async fn supported(&mut self) -> Result<Reply<'static>, LinkError> {
-        self.expect(Opcode::OPTIONS, &[], Opcode::SUPPORTED).await
-    }
-
-    pub fn asks_for_login(&self) -> bool {
-        !self.is_ready
-    }
-
-    /// Sends STARTUP.
-    pub async fn started(mut self) -> Result<Self, LinkError> {
-        let reply = self.call(Opcode::STARTUP, &startup_body()).await?;
-        self.authenticator = match reply.opcode {
-            Opcode::READY => None,
-            Opcode::AUTHENTICATE => {
-                Some(reply.message().and_then(|mut body| body.string()).map_err(LinkError::garbage)?.to_owned())
-            }
-            _ => return Err(LinkError::unexpected(reply)),
-        };
-        let framing = Framing::after_startup(self.version, None);
-        self.decoder.set_framing(framing);
-        self.out.set_framing(framing);
-        self.is_ready = self.authenticator.is_none();
-        Ok(self)
-    }
-
-    /// Returns the node's AUTH_SUCCESS.
-    pub async fn log_in(&mut self, login: Option<&Login>) -> Result<Reply<'static>, LinkError> {
-        let token = Writer::default().bytes(Some(login.ok_or(LinkError::LoginNeeded)?.token())).finish();
-        let reply = self.call(Opcode::AUTH_RESPONSE, &token).await?;
-        match reply.opcode {
-            Opcode::AUTH_SUCCESS => {
-                self.is_ready = true;
-                Ok(reply)
-            }
-            Opcode::AUTH_CHALLENGE => Err(LinkError::Inconclusive("logins of several steps are not supported".into())),
-            _ => Err(match LinkError::unexpected(reply) {
-                LinkError::Declined(reply) => LinkError::LoginUndecided(reply),
-                LinkError::LoginRejected(reply, _) => LinkError::LoginRejected(reply, login.cloned()),
-                error => error,
-            }),
-        }
-    }
-
-    pub async fn use_keyspace(&mut self, keyspace: &str) -> Result<(), LinkError> {
-        let text = format!("USE \"{}\"", keyspace.replace('"', "\"\""));
-        self.expect(Opcode::QUERY, &query_body(self.version, &text), Opcode::RESULT).await.map(drop)
     }
 
     pub async fn select(&mut self, text: &str) -> Result<Table, LinkError> {
@@ -211,18 +127,20 @@ impl Link {
         self.request = Some(self.push(opcode, body));
         let (started, mut silence, mut reply) = (Instant::now(), Silence::default(), None);
         while started.elapsed() < REQUEST_TIMEOUT {
-            match timeout(liveness::CHECK_EVERY, self.exchange_bytes()).await {
+            match timeout(CHECK_EVERY, self.exchange_bytes()).await {
                 Ok(received) => (silence, reply) = (Silence::default(), reply.or(received?)),
                 // Hashing a password is slow by design, so silence over one proves nothing.
-                Err(_) => match silence.check(opcode != Opcode::AUTH_RESPONSE, Instant::now()) {
-                    Verdict::Dead => return Err(LinkError::silent()),
-                    Verdict::NeedsHeartbeat if self.is_ready && self.heartbeat.is_none() => {
+                Err(_) if opcode == Opcode::AUTH_RESPONSE => {}
+                Err(_) => match silence.extend(CHECK_EVERY, Instant::now()) {
+                    length if length > SILENCE_TIMEOUT => return Err(LinkError::Silent),
+                    length if length >= HEARTBEAT_AFTER && self.is_ready && self.heartbeat.is_none() => {
                         self.heartbeat = Some(self.push(Opcode::OPTIONS, &[]));
                     }
-                    Verdict::NeedsHeartbeat | Verdict::Alive => {}
+                    _ => {}
                 },
             }
             if let Some(reply) = reply.take_if(|_| self.heartbeat.is_none()) {
+                self.round_trip = self.round_trip.min(started.elapsed());
                 return Ok(reply);
             }
         }

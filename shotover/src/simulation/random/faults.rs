@@ -13,7 +13,7 @@ use test_helpers::wire::Event;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::info;
 
-fn up_to_seconds(seconds: u64) -> Duration {
+pub(super) fn up_to_seconds(seconds: u64) -> Duration {
     Duration::from_millis(fastrand::u64(..seconds * 1000))
 }
 
@@ -40,7 +40,7 @@ pub(super) async fn inject_until(end: Instant, rig: &Rig, mirror: &ScriptedClust
 }
 
 /// False if `end` comes first.
-async fn pause_before(end: Instant, pause: Duration) -> bool {
+pub(super) async fn pause_before(end: Instant, pause: Duration) -> bool {
     let is_in_time = Instant::now() + pause < end;
     if is_in_time {
         sleep(pause).await;
@@ -64,7 +64,7 @@ fn faults_in_handshakes() -> Rule {
     })
 }
 
-async fn trouble_node(cluster: &ScriptedCluster, index: usize, network: &Network) {
+pub(super) async fn trouble_node(cluster: &ScriptedCluster, index: usize, network: &Network) {
     let (node, lasts) = (cluster.node(index), up_to_seconds(fastrand::choice([1, 12]).unwrap()));
     let tell = |what: &str| info!("node {} {what}", node.address);
     let gossip = |change: &str| cluster.announce(&Event::Status { change: change.into(), node: node.address });

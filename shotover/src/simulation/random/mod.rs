@@ -1,6 +1,7 @@
 //! A minute of random traffic under random faults, and then the invariants of `docs/architecture.md`.
 
 mod faults;
+mod uneven;
 
 use super::{Rig, Run, run};
 use anyhow::{Result, ensure};
@@ -13,7 +14,7 @@ use tokio::time::{Instant, sleep};
 use tracing::info;
 
 /// How many a plain test run takes, from seed 0 on.
-const SEEDS: u64 = 24;
+const SEEDS: u64 = 48;
 
 const TRAFFIC_LASTS: Duration = Duration::from_secs(60);
 
@@ -37,6 +38,10 @@ async fn use_until(end: Instant, mut user: User) -> Result<Ledger> {
 }
 
 async fn story() -> Result<()> {
+    if fastrand::bool() { uneven::story().await } else { story_of_any_faults().await }
+}
+
+async fn story_of_any_faults() -> Result<()> {
     let (racks, workers) = (fastrand::choice(LAYOUTS).unwrap(), fastrand::usize(1..=3));
     let deadline = Duration::from_secs(fastrand::choice([2, 4, 12]).unwrap());
     info!("nodes in {racks:?}, {workers} workers, read_timeout {deadline:?}");

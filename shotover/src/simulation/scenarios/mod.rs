@@ -2,8 +2,14 @@
 
 mod agreement;
 mod discovery;
+mod logins;
+mod lost_data_center;
 mod nodes;
+mod pauses;
+mod resending;
 mod retries;
 mod supervision;
 mod timeouts;
+mod uneven;
 mod unsent;
+mod versions;

@@ -190,7 +190,7 @@ fn they_read_our_handshake() {
     let ResponseBody::Supported(supported) = they_read(&greeting.supported(), Version::V4) else { panic!() };
     assert_eq!(supported.data["PROTOCOL_VERSIONS"], ["3/v3", "4/v4", "5/v5"]);
     let supported = Reply::new(Opcode::SUPPORTED, supported.serialize_to_vec(theirs(Version::V4)));
-    assert_eq!(Greeting::from_supported(&supported, Some("a.B".into())).as_ref(), Ok(&greeting));
+    assert_eq!(Greeting::from_supported(&supported, Version::V4, Some("a.B".into())).as_ref(), Ok(&greeting));
     assert_eq!(they_read(&greeting.answer_to_startup(), Version::V4).authenticator(), Some("a.B"));
 
     let refusal =

@@ -11,19 +11,25 @@ struct Simulation {
     chooser: Chooser,
     loads: [Load; 3],
     up: [bool; 3],
+    in_doubt: [bool; 3],
     now: Instant,
 }
 
 impl Simulation {
     fn new(leave_slow_rack: bool) -> Self {
         let chooser = Chooser::new(fastrand::Rng::with_seed(7), leave_slow_rack);
-        Self { chooser, loads: Default::default(), up: [true; 3], now: Instant::now() }
+        Self { chooser, loads: Default::default(), up: [true; 3], in_doubt: [false; 3], now: Instant::now() }
     }
 
     fn choose(&mut self, preference: RoutePreference) -> Option<u16> {
         let eligible = EligibleNodes { rack: vec![0, 1], data_center: vec![0, 1, 2] };
         self.chooser.choose(preference, &eligible, self.now, |node| {
-            Some(NodeState { is_up: self.up[node as usize], in_rack: node < 2, load: &self.loads[node as usize] })
+            let node = usize::from(node);
+            self.up[node].then(|| NodeState {
+                is_in_doubt: self.in_doubt[node],
+                in_rack: node < 2,
+                load: &self.loads[node],
+            })
         })
     }
 
@@ -93,4 +99,16 @@ fn the_search_widens_from_rack_replicas_to_any_node() {
     assert_eq!(simulation.choose(RoutePreference::AnyNode), Some(2));
     simulation.up = [false; 3];
     assert_eq!(simulation.choose(RoutePreference::AnyNode), None);
+}
+
+#[test]
+fn a_replica_in_doubt_comes_after_other_replicas_and_before_other_nodes() {
+    let mut simulation = Simulation::new(true);
+    simulation.in_doubt = [true, true, false];
+    assert_eq!(simulation.choose(RoutePreference::Replica(&[0, 2])), Some(2));
+    assert_eq!(simulation.choose(RoutePreference::FirstOf(&[0, 2])), Some(2));
+    assert_eq!(simulation.choose(RoutePreference::AnyNode), Some(2));
+    assert_eq!(simulation.choose(RoutePreference::Replica(&[0])), Some(0));
+    simulation.up = [false, true, false];
+    assert_eq!(simulation.choose(RoutePreference::Replica(&[0])), Some(1));
 }

@@ -7,7 +7,8 @@
 //! Ids are taken in turn, and not as they come free. A second reply to one request then finds its stream
 //! empty, where it would otherwise be given to the next client.
 
-use super::Attempt;
+use crate::cluster::dispatch::Attempt;
+use tokio::time::Instant;
 
 /// One id is kept back, so that there is always room for a heartbeat.
 pub(super) const MAX_REQUESTS: usize = i16::MAX as usize - 1;
@@ -29,6 +30,8 @@ pub(super) struct Streams {
     slots: Vec<Option<(i16, Stream)>>,
     used: usize,
     last_id: i16,
+    /// The last id that `visit_due` has passed.
+    visited_id: i16,
     orphans: usize,
     has_heartbeat: bool,
 }
@@ -36,7 +39,7 @@ pub(super) struct Streams {
 impl Streams {
     /// An empty table for a connection whose handshake used the ids up to `last_id`.
     pub fn after(last_id: i16) -> Self {
-        Self { last_id, ..Self::default() }
+        Self { last_id, visited_id: last_id, ..Self::default() }
     }
 
     #[inline]
@@ -44,10 +47,10 @@ impl Streams {
         self.used
     }
 
-    /// Whether the node owes no reply, not even to an orphan or a heartbeat.
+    /// Whether the node owes a reply that somebody is waiting on, or one to a heartbeat.
     #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.used == 0
+    pub fn is_owed_a_reply(&self) -> bool {
+        self.used > self.orphans
     }
 
     /// How many requests somebody is waiting on.
@@ -67,7 +70,7 @@ impl Streams {
             self.grow();
         }
         loop {
-            self.last_id = self.last_id.checked_add(1).unwrap_or(1);
+            self.last_id = id_after(self.last_id);
             if self.slot(self.last_id).is_none() {
                 return self.last_id;
             }
@@ -115,6 +118,28 @@ impl Streams {
         Some(stream)
     }
 
+    /// Visits each attempt that was sent by `cutoff`, and that no earlier call has visited. Ids are taken in turn, so
+    /// this needs no search.
+    pub fn visit_due(&mut self, cutoff: Instant, mut visit: impl FnMut(&mut Attempt)) {
+        while self.visited_id != self.last_id && self.awaited() > 0 {
+            let id = id_after(self.visited_id);
+            match self.slot(id) {
+                Some((held, Stream::Awaited { attempt, .. })) if *held == id && attempt.sent_at > cutoff => return,
+                Some((held, Stream::Awaited { attempt, .. })) if *held == id => visit(attempt),
+                _ => {}
+            }
+            self.visited_id = id;
+        }
+        self.visited_id = self.last_id;
+    }
+
+    pub fn attempts_mut(&mut self) -> impl Iterator<Item = &mut Attempt> {
+        self.slots.iter_mut().flatten().filter_map(|(_, stream)| match stream {
+            Stream::Awaited { attempt, .. } => Some(attempt),
+            Stream::Orphan | Stream::Heartbeat => None,
+        })
+    }
+
     /// Makes orphans of the streams whose attempts are overdue, and returns those attempts.
     pub fn orphan(&mut self, is_overdue: impl Fn(&Attempt) -> bool) -> Vec<Attempt> {
         let mut overdue = Vec::new();
@@ -139,6 +164,11 @@ impl Streams {
         attempts.sort_by_key(|(position, _)| *position);
         attempts
     }
+}
+
+#[inline]
+fn id_after(id: i16) -> i16 {
+    id.checked_add(1).unwrap_or(1)
 }
 
 #[cfg(test)]
@@ -172,6 +202,6 @@ mod tests {
         ids.sort();
         assert!(ids.iter().copied().eq(1..=i16::MAX));
         assert!([0, -1].iter().all(|&id| streams.remove(id).is_none()));
-        assert!(ids.iter().all(|&id| streams.remove(id).is_some()) && streams.is_empty());
+        assert!(ids.iter().all(|&id| streams.remove(id).is_some()) && streams.len() == 0);
     }
 }

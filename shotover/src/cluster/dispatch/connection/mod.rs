@@ -1,11 +1,16 @@
 //! A connection to a node that many clients share, and the one task that drives its socket.
 
+mod opening;
+mod streams;
+mod watch;
+
 use super::lane::Lane;
-use super::streams::{MAX_REQUESTS, Stream, Streams};
+use super::outcome::not_run;
+use super::standing::PoolLane;
 use super::view::NodeView;
 use super::{Attempt, Dispatcher};
-use crate::cluster::link::{Link, LinkError};
-use crate::cluster::liveness::{self, Silence, Verdict};
+use crate::cluster::link::LinkError;
+use crate::cluster::liveness::Silence;
 use crate::message::SessionIdentity;
 use crate::net::{READ_BUFFER, Signal, Socket};
 use crate::observe::SharedNow;
@@ -13,9 +18,10 @@ use crate::throttle::warn_throttled;
 use futures_util::FutureExt;
 use shotover_cql::protocol::decoder::{Body, Decoder, Flow, Unreadable};
 use shotover_cql::protocol::encoder::Encoder;
-use shotover_cql::protocol::envelope::{Framing, Header, Opcode};
+use shotover_cql::protocol::envelope::{Framing, Header, Opcode, Version};
 use shotover_cql::protocol::error::ErrorCode;
 use shotover_cql::protocol::reply::Reply;
+use shotover_cql::protocol::translate;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -24,15 +30,11 @@ use std::panic::AssertUnwindSafe;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::Duration;
+use streams::{MAX_REQUESTS, Stream, Streams};
 use tokio::time::Instant;
-use tokio::time::{Interval, MissedTickBehavior};
+use tracing::debug;
+use watch::Timers;
 
-/// Deadlines and silence are checked this often.
-const SWEEP: Duration = liveness::CHECK_EVERY;
-const IDLE_HEARTBEAT: Duration = Duration::from_secs(30);
-const IDLE_LIFETIME: Duration = Duration::from_secs(120);
-/// A connection with this many timed-out streams is retired, which is the only way to get their ids back.
-const MAX_ORPHANS: usize = 256;
 /// An encoded request can no longer be dropped, so only about this much is encoded ahead of the socket.
 const MAX_UNSENT_BYTES: usize = 256 << 10;
 
@@ -46,8 +48,8 @@ pub(super) struct SharedConnection {
     pub lane: Lane,
     /// Whether the connection takes no new requests. It then closes when the last is answered.
     pub retired: Cell<bool>,
-    /// Whether the handshake's USE failed. Retiring waits for the next sweep, or each request would cost a login.
-    lacks_keyspace: Cell<bool>,
+    /// The identity's version, or v4 if that is v5 and the node stops short of it.
+    version: Cell<Version>,
     /// True until the handshake is done.
     is_opening: Cell<bool>,
     /// Requests held back by the handshake or a full socket. They can still be dropped, and count as streams.
@@ -62,23 +64,30 @@ pub(super) struct SharedConnection {
 
 impl SharedConnection {
     pub fn new(dispatcher: Rc<Dispatcher>, node_view: Rc<NodeView>, identity: SessionIdentity, lane: Lane) -> Self {
-        let mut out = Encoder::default();
-        out.set_framing(Framing::after_startup(identity.version(), None));
         Self {
             dispatcher,
             node_view,
+            version: Cell::new(identity.version()),
             identity,
             lane,
             retired: Cell::new(false),
-            lacks_keyspace: Cell::new(false),
             is_opening: Cell::new(true),
             waiting: RefCell::default(),
-            out: RefCell::new(out),
+            out: RefCell::default(),
             streams: RefCell::default(),
             signal: Signal::default(),
             silence: RefCell::default(),
             idleness: Cell::default(),
         }
+    }
+
+    fn key(&self) -> PoolLane {
+        (self.identity.clone(), self.lane)
+    }
+
+    #[inline]
+    fn translates(&self) -> bool {
+        self.version.get() != self.identity.version()
     }
 
     #[inline]
@@ -107,10 +116,39 @@ impl SharedConnection {
 
     #[inline(always)]
     fn encode(&self, attempt: Attempt, rewritten: Option<&[u8]>) {
+        if self.translates() { self.encode_translated(attempt, rewritten) } else { self.append(attempt, rewritten) }
+    }
+
+    #[cold]
+    fn encode_translated(&self, mut attempt: Attempt, rewritten: Option<&[u8]>) {
+        let request = &mut attempt.call.request;
+        let body = translate::request_to_v4(request.header(), rewritten.unwrap_or(request.body()));
+        let keyspace = request.layout().keyspace(request.body());
+        match (body, keyspace.filter(|&name| self.lane != Lane::Use && Some(name) != self.identity.keyspace())) {
+            (Ok(body), None) => self.append(attempt, Some(&body)),
+            // In v4, only a connection can have a keyspace.
+            (Ok(_), Some(keyspace)) => {
+                request.session = request.session.in_keyspace(Some(keyspace.into()));
+                self.withdraw();
+                self.dispatcher.redispatch(attempt);
+            }
+            (Err(why), _) => {
+                let refusal = not_run(request, &self.node_view, why);
+                self.withdraw();
+                self.dispatcher.refused(attempt, &self.node_view, refusal);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn append(&self, attempt: Attempt, rewritten: Option<&[u8]>) {
         let (mut out, mut streams) = (self.out.borrow_mut(), self.streams.borrow_mut());
         let (request, stream) = (&attempt.call.request, streams.next_id());
         let position = out.written() + out.unsent() as u64;
-        out.push(Header { stream, ..request.header() }, rewritten.unwrap_or(request.body()));
+        out.push(
+            Header { stream, version: self.version.get(), ..request.header() },
+            rewritten.unwrap_or(request.body()),
+        );
         // Only a node can tell a bad paging state, and it hangs up on two bad requests in one segment.
         if request.layout().has_paging_state() {
             out.end_segment();
@@ -132,11 +170,17 @@ impl SharedConnection {
         }
     }
 
-    fn drop_unsent(&self, attempt: Attempt, now: Instant) {
+    /// Stops counting an attempt that was pushed, and has left unsent.
+    fn withdraw(&self) {
         self.node_view.load.end();
+        self.node_view.meter.withdrawn();
+    }
+
+    fn drop_unsent(&self, attempt: Attempt, now: Instant) {
         if attempt.call.is_abandoned() {
-            self.node_view.meter.withdrawn()
+            self.withdraw();
         } else {
+            self.node_view.load.end();
             self.node_view.meter.timed_out(now.duration_since(attempt.sent_at))
         }
         self.dispatcher.drop_unsent(attempt);
@@ -154,69 +198,68 @@ impl SharedConnection {
         let outcome = outcome.unwrap_or_else(|_| Err(LinkError::Inconclusive("its task panicked".into())));
         self.dispatcher.retire(&self);
         let Err(error) = outcome else { return };
-        self.dispatcher.note_failure(&self.node_view.node, self.identity.login(), &error);
+        self.note_failure(&error);
         let written = self.out.take().written();
         let waiting = self.waiting.take().into_iter().map(|(attempt, _)| (written, attempt));
         for (position, attempt) in self.streams.take().into_attempts().into_iter().chain(waiting) {
             self.node_view.load.end();
             self.node_view.meter.lost(attempt.sent_at.elapsed());
-            self.dispatcher.lost(attempt, &self.node_view, &error, position < written);
+            match (self.lane, position < written) {
+                // The light lane may still be open.
+                (Lane::Heavy, false) if self.node_view.node.is_up() => self.dispatcher.redispatch(attempt),
+                (_, was_written) => self.dispatcher.lost(attempt, &self.node_view, &error, was_written),
+            }
+        }
+    }
+
+    fn note_failure(&self, error: &LinkError) {
+        let NodeView { node, standing, .. } = &*self.node_view;
+        node.note_failure(error);
+        if !node.is_up() {
+            return standing.forget_pause(&self.key());
+        }
+        standing.note_failure(self.key(), error.into());
+        let address = &node.address;
+        match error {
+            LinkError::LoginRejected(..) => warn_throttled!(
+                node = %address,
+                "Cannot use a connection to node {address}: {error}. If other nodes take the login, this one may be of \
+                 another cluster, or have other passwords"
+            ),
+            // Clients do drop the keyspace that they are in.
+            LinkError::KeyspaceRefused(_) => {
+                debug!(node = %address, "Cannot use a connection to node {address}: {error}")
+            }
+            _ => warn_throttled!(node = %address, "Cannot use a connection to node {address}: {error}"),
         }
     }
 
     async fn serve(&self) -> Result<(), LinkError> {
-        let mut sweeps = tokio::time::interval_at(Instant::now() + SWEEP, SWEEP);
-        sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
         // Boxed, so that an open connection does not carry the handshake's state around.
-        let mut handshake = Box::pin(self.handshake());
-        let (mut socket, mut decoder, last_stream) = loop {
-            tokio::select! {
-                biased;
-                link = &mut handshake => break link?.into_parts(),
-                _ = sweeps.tick() => self.expire_overdue(),
-            }
-        };
-        drop(handshake);
+        let link = Box::pin(self.open()).await?;
+        let _working = self.node_view.node.count_connection();
+        let mut timers = Timers::new(self.dispatcher.cluster.settings.quiet_after, link.round_trip);
+        self.version.set(link.version);
+        self.out.borrow_mut().set_framing(Framing::after_startup(link.version, None));
+        let (mut socket, mut decoder, last_stream) = link.into_parts();
         self.streams.replace(Streams::after(last_stream));
         self.is_opening.set(false);
-        poll_fn(|cx| self.poll_turn(cx, &mut socket, &mut decoder, &mut sweeps)).await
+        poll_fn(|cx| self.poll_turn(cx, &mut socket, &mut decoder, &mut timers)).await
     }
 
-    async fn handshake(&self) -> Result<Link, LinkError> {
-        let (cluster, node, login) = (&self.dispatcher.cluster, &self.node_view.node, self.identity.login());
-        let mut link = cluster.open_link(node, self.identity.version(), login).await?;
-        cluster.borrow_login_if_needed(login);
-        let Some(keyspace) = self.identity.keyspace() else { return Ok(link) };
-        match link.use_keyspace(keyspace).await {
-            // The keyspace is gone, or has yet to reach this node. As on a client's own connection,
-            // statements that name their keyspace still work. The next connection tries the USE again.
-            Err(LinkError::Declined(reply)) if reply.as_error().is_some_and(|error| error.is_invalid()) => {
-                self.lacks_keyspace.set(true);
-                let snapshot = self.dispatcher.cluster.current_snapshot();
-                if snapshot.is_some_and(|snapshot| snapshot.schema.replication.contains_key(keyspace)) {
-                    self.dispatcher.retire(self);
-                }
-            }
-            used => used?,
-        }
-        Ok(link)
-    }
-
-    /// Reads, sweeps and writes. Ready when the connection is over.
+    /// Reads, looks at the timers and writes. Ready when the connection is over.
     fn poll_turn(
         &self,
         cx: &mut Context,
         socket: &mut Socket,
         decoder: &mut Decoder,
-        sweeps: &mut Interval,
+        timers: &mut Timers,
     ) -> Poll<Result<(), LinkError>> {
         self.signal.clear();
         if let Some(fault) = socket.read_a_turn(cx, READ_BUFFER, |bytes| self.take_in(decoder, bytes))? {
             return Poll::Ready(Err(fault));
         }
-        while sweeps.poll_tick(cx).is_ready() {
-            self.sweep()?;
-        }
+        self.poll_timers(cx, timers)?;
         while socket.poll_send(cx, &mut self.out.borrow_mut())?.is_ready() && !self.waiting.borrow().is_empty() {
             self.encode_waiting();
         }
@@ -231,6 +274,7 @@ impl SharedConnection {
         let (now, mut fault) = (Instant::now(), None);
         let _shared_now = SharedNow::of(now);
         self.silence.take();
+        self.node_view.node.mark_heard();
         let framed = decoder.feed(bytes, |header, body| {
             fault = self.take_reply(header, body, now).err();
             if fault.is_some() { Flow::Pause } else { Flow::Continue }
@@ -249,10 +293,13 @@ impl SharedConnection {
                     format_args!("The result has {length} bytes, more than the protocol allows; use smaller pages");
                 Reply::error(ErrorCode::INVALID, why)
             }
+            Ok(body) if self.translates() => {
+                translate::reply_to_v5(Reply::received(header, body)).map_err(LinkError::garbage)?
+            }
             body => Reply::received(header, body.map_err(LinkError::garbage)?),
         };
         let is_readable = matches!(reply.opcode, Opcode::RESULT | Opcode::SUPPORTED) || reply.as_error().is_some();
-        if !header.is_response || header.version != self.identity.version() || !is_readable {
+        if !header.is_response || header.version != self.version.get() || !is_readable {
             return Err(LinkError::garbage(format_args!("an unexpected envelope with {}", header.opcode)));
         }
         let stream = self.streams.borrow_mut().remove(header.stream);
@@ -285,45 +332,5 @@ impl SharedConnection {
             return Err(LinkError::Inconclusive("a statement changed a shared connection's keyspace".into()));
         }
         Ok(())
-    }
-
-    fn sweep(&self) -> Result<(), LinkError> {
-        self.expire_overdue();
-        self.idleness.set(if self.is_idle() { self.idleness.get() + SWEEP } else { Duration::ZERO });
-        let mut streams = self.streams.borrow_mut();
-        let (verdict, idleness) =
-            (self.silence.borrow_mut().check(!streams.is_empty(), Instant::now()), self.idleness.get());
-        if verdict == Verdict::Dead {
-            return Err(LinkError::silent());
-        }
-
-        let idle_beat = !idleness.is_zero() && idleness.as_millis().is_multiple_of(IDLE_HEARTBEAT.as_millis());
-        if (verdict == Verdict::NeedsHeartbeat || idle_beat)
-            && let Some(stream) = streams.reserve_heartbeat()
-        {
-            self.out.borrow_mut().push(Header::request(self.identity.version(), stream, Opcode::OPTIONS), &[]);
-        }
-        let is_unwanted =
-            self.node_view.node.has_left() || self.dispatcher.is_closed.get() || self.lacks_keyspace.get();
-        if is_unwanted || idleness >= IDLE_LIFETIME || streams.orphans() >= MAX_ORPHANS {
-            self.dispatcher.retire(self);
-        }
-        Ok(())
-    }
-
-    fn expire_overdue(&self) {
-        let now = Instant::now();
-        let (unwanted, wanted) =
-            self.waiting.take().into_iter().partition(|(attempt, _)| self.dispatcher.is_unwanted(attempt, now));
-        self.waiting.replace(wanted);
-        unwanted.into_iter().for_each(|(attempt, _)| self.drop_unsent(attempt, now));
-
-        let overdue = self.streams.borrow_mut().orphan(|attempt| self.dispatcher.is_overdue(attempt, now));
-        for attempt in overdue {
-            self.node_view.load.end();
-            self.node_view.load.record(now.duration_since(attempt.sent_at), now.into_std());
-            self.node_view.meter.timed_out(now.duration_since(attempt.sent_at));
-            self.dispatcher.time_out(attempt);
-        }
     }
 }

@@ -1,0 +1,166 @@
+//! The timers of a shared connection: a quick tick while the node owes a reply, and a slow sweep at all times.
+//!
+//! Neither costs a request anything: a tick looks at those that have waited long, and most never do.
+
+use super::SharedConnection;
+use crate::cluster::dispatch::Attempt;
+use crate::cluster::link::LinkError;
+use crate::cluster::liveness::DEAD_AFTER;
+use crate::cluster::node::Health;
+use shotover_cql::protocol::envelope::{Header, Opcode};
+use std::pin::Pin;
+use std::task::Context;
+use std::time::Duration;
+use tokio::time::{Instant, Sleep, sleep};
+
+pub(super) const TICK: Duration = Duration::from_millis(10);
+const SWEEP: Duration = Duration::from_millis(250);
+const IDLE_HEARTBEAT: Duration = Duration::from_secs(30);
+const IDLE_LIFETIME: Duration = Duration::from_secs(120);
+/// A connection with this many timed-out streams is retired, which is the only way to get their ids back.
+const MAX_ORPHANS: usize = 256;
+/// A connection is retired after this much more quiet, if the node is heard on others. A firewall may have dropped it.
+const STUCK_AFTER: Duration = Duration::from_secs(1);
+
+pub(super) struct Timers {
+    /// Set for the next tick if `is_ticking`, and otherwise for the next sweep.
+    alarm: Pin<Box<Sleep>>,
+    is_ticking: bool,
+    next_sweep: Instant,
+    quiet_after: Duration,
+    /// Whether the connection was quiet at the last tick.
+    was_quiet: bool,
+}
+
+impl Timers {
+    pub fn new(quiet_after: Duration, round_trip: Duration) -> Self {
+        let alarm = Box::pin(sleep(SWEEP));
+        // A distant node needs longer to answer the heartbeat that tells a slow query from a pause.
+        let quiet_after = quiet_after + 2 * round_trip;
+        Self { next_sweep: alarm.deadline(), alarm, is_ticking: false, quiet_after, was_quiet: false }
+    }
+
+    fn set_alarm(&mut self, is_ticking: bool, now: Instant) {
+        self.is_ticking = is_ticking;
+        self.alarm.as_mut().reset(if is_ticking { now + TICK } else { self.next_sweep });
+    }
+}
+
+impl SharedConnection {
+    #[inline]
+    pub(super) fn poll_timers(&self, cx: &mut Context, timers: &mut Timers) -> Result<(), LinkError> {
+        if !timers.is_ticking && self.is_owed_a_reply() {
+            timers.set_alarm(true, Instant::now());
+        }
+        while timers.alarm.as_mut().poll(cx).is_ready() {
+            self.on_alarm(timers)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn is_owed_a_reply(&self) -> bool {
+        self.streams.borrow().is_owed_a_reply() || !self.waiting.borrow().is_empty()
+    }
+
+    #[cold]
+    fn on_alarm(&self, timers: &mut Timers) -> Result<(), LinkError> {
+        let now = Instant::now();
+        let is_sweep = now >= timers.next_sweep;
+        if is_sweep {
+            timers.next_sweep = now + SWEEP;
+            self.sweep(now);
+        }
+        let is_owed_a_reply = self.is_owed_a_reply();
+        if is_owed_a_reply {
+            self.tick(timers, is_sweep, now)?;
+        } else {
+            self.silence.take();
+        }
+        timers.set_alarm(is_owed_a_reply, now);
+        Ok(())
+    }
+
+    fn tick(&self, timers: &mut Timers, is_sweep: bool, now: Instant) -> Result<(), LinkError> {
+        let (dispatcher, node_view) = (&self.dispatcher, &self.node_view);
+        let silence = self.silence.borrow_mut().extend(TICK, now);
+        if silence > DEAD_AFTER {
+            return Err(LinkError::Broken(format!("it has answered nothing for {} s", DEAD_AFTER.as_secs())));
+        }
+        if silence >= timers.quiet_after / 3 {
+            self.send_heartbeat();
+        }
+        let is_quiet = silence > timers.quiet_after;
+        let has_gone_quiet = !std::mem::replace(&mut timers.was_quiet, is_quiet) && is_quiet;
+        if has_gone_quiet {
+            node_view.node.mark_quiet();
+        } else if silence > timers.quiet_after + STUCK_AFTER && node_view.node.health() == Health::Well {
+            dispatcher.retire(self);
+        }
+
+        let (mut streams, mut duplicates) = (self.streams.borrow_mut(), Vec::new());
+        if is_quiet {
+            let rescue = |attempt: &mut Attempt| duplicates.extend(dispatcher.rescue(attempt, node_view, now));
+            // Each sweep goes over them all again, because some may have had nowhere to go.
+            if has_gone_quiet || is_sweep {
+                streams.attempts_mut().for_each(rescue)
+            } else {
+                streams.visit_due(now, rescue)
+            }
+        } else if let Some(cutoff) = now.checked_sub(node_view.hedge_delay()) {
+            streams.visit_due(cutoff, |attempt| duplicates.extend(dispatcher.hedge(attempt, node_view, now)));
+        }
+        drop(streams);
+        duplicates.into_iter().for_each(|duplicate| dispatcher.send_duplicate(duplicate));
+        if is_quiet && (has_gone_quiet || is_sweep) {
+            self.divert_waiting(now);
+        }
+        Ok(())
+    }
+
+    fn sweep(&self, now: Instant) {
+        self.expire_overdue(now);
+        self.idleness.set(if self.is_idle() { self.idleness.get() + SWEEP } else { Duration::ZERO });
+        let (idleness, node) = (self.idleness.get(), &self.node_view.node);
+        let idle_beat = !idleness.is_zero() && idleness.as_millis().is_multiple_of(IDLE_HEARTBEAT.as_millis());
+        // A quiet node gets no requests, and so needs something else to answer.
+        if idle_beat || matches!(node.health(), Health::Quiet | Health::Silent) {
+            self.send_heartbeat();
+        }
+        let is_unwanted = node.has_left() || self.dispatcher.is_closed.get();
+        if is_unwanted || idleness >= IDLE_LIFETIME || self.streams.borrow().orphans() >= MAX_ORPHANS {
+            self.dispatcher.retire(self);
+        }
+    }
+
+    fn send_heartbeat(&self) {
+        if let Some(stream) = self.streams.borrow_mut().reserve_heartbeat() {
+            self.out.borrow_mut().push(Header::request(self.version.get(), stream, Opcode::OPTIONS), &[]);
+        }
+    }
+
+    /// Moves the requests that are still unsent to other nodes, whatever they are.
+    pub(super) fn divert_waiting(&self, now: Instant) {
+        for (attempt, rewritten) in self.waiting.take() {
+            match self.dispatcher.divert(attempt, &self.node_view, now) {
+                Some(attempt) => self.waiting.borrow_mut().push_back((attempt, rewritten)),
+                None => self.withdraw(),
+            }
+        }
+    }
+
+    pub(super) fn expire_overdue(&self, now: Instant) {
+        let (unwanted, wanted) =
+            self.waiting.take().into_iter().partition(|(attempt, _)| self.dispatcher.is_unwanted(attempt, now));
+        self.waiting.replace(wanted);
+        unwanted.into_iter().for_each(|(attempt, _)| self.drop_unsent(attempt, now));
+
+        let overdue = self.streams.borrow_mut().orphan(|attempt| self.dispatcher.is_overdue(attempt, now));
+        for attempt in overdue {
+            self.node_view.load.end();
+            self.node_view.load.record(now.duration_since(attempt.sent_at), now.into_std());
+            self.node_view.meter.timed_out(now.duration_since(attempt.sent_at));
+            self.dispatcher.time_out(attempt);
+        }
+    }
+}
