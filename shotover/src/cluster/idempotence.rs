@@ -50,10 +50,11 @@ impl Schema {
     fn makes_the_same_cells(&self, keyspace: &str, write: &PlainWrite) -> bool {
         let Some(table) = self.table(keyspace, &write.table) else { return false };
         let kind = |column: &str| table.columns.get(column).copied();
-        !SystemKeyspace::named(keyspace).is_some_and(|it| it.is_node_local)
-            && !self.may_alter_writes(keyspace, &write.table)
-            && !table.has_counter
-            && !(write.is_json && table.has_list)
+        let is_table_unfit = SystemKeyspace::named(keyspace).is_some_and(|it| it.is_node_local)
+            || self.may_alter_writes(keyspace, &write.table)
+            || table.has_counter
+            || (write.is_json && table.has_list);
+        !is_table_unfit
             && write.columns.iter().all(|column| matches!(kind(column), Some(ColumnKind::Plain | ColumnKind::SetOrMap)))
             && write.adjusted_columns.iter().all(|column| kind(column) == Some(ColumnKind::SetOrMap))
     }

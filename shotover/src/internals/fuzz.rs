@@ -11,7 +11,7 @@ use shotover_cql::protocol::event::{Event, Registrations};
 use shotover_cql::protocol::handshake::{Greeting, Startup};
 use shotover_cql::protocol::reply::Reply;
 use shotover_cql::protocol::request::Layout;
-use shotover_cql::text::{KeyColumn, KeyPlan, KeyType, Outline};
+use shotover_cql::text::{KeyColumn, KeyPlan, KeyType, Outline, PlainWrite, StatementKind};
 use shotover_ring::system_tables::{Answer, Facade, SystemTable, polls_schema_version};
 
 const MAX_BODY: usize = 2048;
@@ -133,6 +133,12 @@ pub fn cql_text(data: &[u8]) {
     let Ok(text) = str::from_utf8(data) else { return };
     let (outline, values) = (Outline::of(text), &Always(&[0, 0, 0, 1]));
     let _ = (outline.keyspace(text), outline.table(text), polls_schema_version(text));
+    let _ = outline.first_token(text, values);
+    if let Some(writes) = PlainWrite::read_all(text) {
+        use StatementKind::{Batch, Delete, Insert, Update};
+        assert!(matches!(outline.kind(), Insert | Update | Delete | Batch));
+        writes.iter().for_each(|write| _ = write.has_timestamp(values));
+    }
 
     let (mut direct, mut planned) = (Vec::new(), Vec::new());
     for key_type in TYPES.split(' ').map(KeyType::parse) {
