@@ -5,14 +5,15 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/shotover
 PATH=$cache/tools/bin:$cache/built/bin:$PATH:${CARGO_HOME:-$HOME/.cargo}/bin:/usr/sbin
 
 declare -A debian=(
-    [cc]=build-essential [jdk-11]=openjdk-11-jdk-headless [jdk-17]=openjdk-17-jdk-headless [mvn]=maven
+    [jdk-8]=openjdk-8-jdk-headless [jdk-11]=openjdk-11-jdk-headless [jdk-17]=openjdk-17-jdk-headless
+    [cc]=build-essential [mvn]=maven
     [go]=golang-go [node]=npm [python3]=python3-venv [shellcheck]=shellcheck [haproxy]=haproxy [valgrind]=valgrind
     [chromium]=chromium [promtool]=prometheus [sshd]=openssh-server [rsync]=rsync
     [libssl]=libssl-dev [pkg-config]=pkg-config [openssl]=openssl [make]=make [perl]=perl
 )
 declare -A conda=(
-    [jdk-11]=openjdk=11 [jdk-17]=openjdk=17 [go]=go [node]=nodejs [shellcheck]=shellcheck [actionlint]=actionlint
-    [sshd]=openssh [cargo-deny]=cargo-deny
+    [jdk-8]=openjdk=8 [jdk-11]=openjdk=11 [jdk-17]=openjdk=17 [go]=go [node]=nodejs [shellcheck]=shellcheck
+    [actionlint]=actionlint [sshd]=openssh [cargo-deny]=cargo-deny
 )
 declare -A wanted=([cargo]="Rust, through rustup" [node]="Node.js 20 or later, with npm" [python3]="Python 3.10 or later, with venv")
 wanted[libssl]="The headers of OpenSSL 3"
@@ -21,8 +22,8 @@ have() {
     case $1 in
     jdk-*)
         local named=JAVA${1#jdk-}_HOME javac
-        for javac in javac {"${!named:-}","${JAVA_HOME:-}",/usr/lib/jvm/*,"$cache/$1/lib/jvm"}/bin/javac; do
-            [[ $("$javac" --version) == "javac ${1#jdk-}"* ]] && return
+        for javac in javac {"${!named:-}","${JAVA_HOME:-}",/usr/lib/jvm/*,"$cache/$1"{/lib/jvm,}}/bin/javac; do
+            [[ $("$javac" -version 2>&1) =~ javac\ (1\.)?${1#jdk-} ]] && return
         done
         false
         ;;

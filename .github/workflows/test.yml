@@ -15,7 +15,7 @@ concurrency:
 
 jobs:
   test:
-    name: Cassandra 4.1 and 5.0 in Docker
+    name: Cassandra 3.11 to 6.0 in Docker
     runs-on: ubuntu-24.04
     timeout-minutes: 90
     steps:

@@ -1,4 +1,4 @@
-//! The shared clusters: one for each release, with and without logins.
+//! The shared clusters: Cassandra 4.1 and 5.0, with and without logins.
 //!
 //! All take both plain and TLS connections. Those with logins ask TLS clients for a certificate.
 
@@ -23,13 +23,27 @@ pub struct Backend {
 
 impl Backend {
     pub fn racks(version: Version, login: bool) -> &'static [&'static str] {
-        if version == Version::V5_0 && !login { &["rack1", "rack2", "rack3"] } else { &["rack1"] }
+        if version != Version::V4_1 && !login { &["rack1", "rack2", "rack3"] } else { &["rack1"] }
     }
 
     pub async fn get(version: Version, login: bool) -> &'static Self {
         static BACKENDS: [[OnceCell<Backend>; 2]; 2] = [const { [const { OnceCell::const_new() }; 2] }; 2];
+        assert!(Self::is_shared(version));
         let slot = &BACKENDS[usize::from(version == Version::V5_0)][usize::from(login)];
         slot.get_or_init(|| Self::start(version, login)).await
+    }
+
+    /// Runs `test` on the shared cluster. Another release gets a cluster that ends with the test, to save memory.
+    pub async fn with(version: Version, login: bool, test: impl AsyncFnOnce(&Self)) {
+        if Self::is_shared(version) {
+            test(Self::get(version, login).await).await;
+        } else {
+            test(&Self::start(version, login).await).await;
+        }
+    }
+
+    fn is_shared(version: Version) -> bool {
+        matches!(version, Version::V4_1 | Version::V5_0)
     }
 
     /// Cassandra 5.0 with a node in each of three racks, and no logins.
@@ -44,7 +58,8 @@ impl Backend {
 
     async fn start(version: Version, login: bool) -> Self {
         let spec = ClusterSpec::racks(Self::racks(version, login)).version(version).relays();
-        let spec = if login { spec.login().optional_tls(Tls::Mutual) } else { spec.optional_tls(Tls::Server) };
+        let (spec, tls) = if login { (spec.login(), Tls::Mutual) } else { (spec, Tls::Server) };
+        let spec = if version >= Version::V4_1 { spec.optional_tls(tls) } else { spec };
         let backend = Self { cluster: spec.start().await, schema_lock: Mutex::default() };
         schema::create(&mut backend.direct().await, version).await;
         backend

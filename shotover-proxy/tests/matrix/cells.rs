@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use test_helpers::cluster::Version::{self, V4_1, V5_0};
+use test_helpers::cluster::Version::{self, V3_11, V4_0, V4_1, V5_0, V6_0};
 use test_helpers::drivers::Compression::{self, Lz4, Snappy};
 use test_helpers::drivers::Driver;
 
@@ -29,11 +29,11 @@ pub struct Cell {
     pub cassandra: Version,
 }
 
-/// Defines `CELLS`, and for each cell a test through the proxy and one without it.
+/// Defines a list of cells, and for each cell a test through the proxy and one without it.
 macro_rules! cells {
-    ($($(#[$built:meta])? $name:ident: $driver:ident, $protocol:literal, $compression:expr, $login:literal, $tls:literal,
+    ($list:ident, $run:meta, $($(#[$built:meta])? $name:ident: $driver:ident, $protocol:literal, $compression:expr, $login:literal, $tls:literal,
         $sink:ident, $proxies:literal, $cassandra:ident;)*) => {
-        pub const CELLS: &[Cell] = &[$($name::CELL),*];
+        pub const $list: &[Cell] = &[$($name::CELL),*];
 
         $(mod $name {
             use super::*;
@@ -51,6 +51,7 @@ macro_rules! cells {
 
             $(#[$built])?
             #[tokio::test]
+            #[$run]
             async fn through_the_proxy() {
                 CELL.run_through_the_proxy().await;
             }
@@ -66,6 +67,7 @@ macro_rules! cells {
 }
 
 cells! {
+    CELLS, cfg(test),
     //         driver   v  compression   login  TLS    sink  proxies
     scylla_1:  Scylla,  4, None,         false, false, Cluster, 1, V5_0;
     scylla_2:  Scylla,  4, Some(Snappy), false, false, Single,  1, V4_1;
@@ -94,17 +96,33 @@ cells! {
     cpp_2: CassandraCpp, 4, None,        false, true,  Cluster, 3, V5_0;
 }
 
+cells! {
+    OTHER_RELEASES, ignore = "another release of Cassandra or of a driver; run by `./dev test --full`",
+    gocql2_1:         Gocql2, 5, Some(Lz4),    false, true,  Cluster, 3, V5_0;
+    gocql2_2:         Gocql2, 4, Some(Snappy), true,  false, Cluster, 1, V5_0;
+    java3_1:          Java3,  5, Some(Lz4),    false, false, Cluster, 3, V5_0;
+    java3_2:          Java3,  4, Some(Snappy), true,  false, Cluster, 1, V5_0;
+    cassandra_3_11_1: Java,   4, None,         false, false, Cluster, 3, V3_11;
+    cassandra_3_11_2: Python, 4, None,         true,  false, Cluster, 1, V3_11;
+    cassandra_4_0:    Python, 5, Some(Lz4),    false, false, Cluster, 1, V4_0;
+    cassandra_6_0:    Java,   5, None,         false, true,  Cluster, 3, V6_0;
+}
+
 impl Cell {
     async fn run_through_the_proxy(self) {
-        let backend = Backend::get(self.cassandra, self.login).await;
-        scenarios::run_all(self, backend, Front::proxies(&self, backend).await).await;
+        Backend::with(self.cassandra, self.login, async |backend| {
+            scenarios::run_all(self, backend, Front::proxies(&self, backend).await).await;
+        })
+        .await;
     }
 
     /// Uses the release's one-node cluster, whose TLS wants a certificate that drivers lack.
     async fn run_direct(self) {
-        let backend = Backend::get(self.cassandra, true).await;
-        let (relay, address) = backend.private_relay();
-        scenarios::run_all(Self { login: true, tls: false, ..self }, backend, Front::Direct(relay, address)).await;
+        Backend::with(self.cassandra, true, async |backend| {
+            let (relay, address) = backend.private_relay();
+            scenarios::run_all(Self { login: true, tls: false, ..self }, backend, Front::Direct(relay, address)).await;
+        })
+        .await;
     }
 
     fn is_possible(&self) -> bool {

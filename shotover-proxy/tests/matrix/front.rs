@@ -21,11 +21,11 @@ impl Front {
         let builders = builders(cell, backend);
         // One certificate for all, because cdrs-tokio expects the contact point's name of every host.
         let names: Vec<_> = builders.iter().map(|builder| builder.address().ip()).collect();
-        let identity = backend.cluster.authority().issue(&names);
+        let identity = cell.tls.then(|| backend.cluster.authority().issue(&names));
         let mut proxies = Vec::new();
         for mut builder in builders {
-            if cell.tls {
-                builder = builder.source_key("tls", identity_keys(&identity)).sink_key("tls", backend.sink_tls());
+            if let Some(identity) = &identity {
+                builder = builder.source_key("tls", identity_keys(identity)).sink_key("tls", backend.sink_tls());
             }
             proxies.push(builder.workers(2).start().await);
         }

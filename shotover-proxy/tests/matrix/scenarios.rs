@@ -1,5 +1,6 @@
 //! What every driver must be able to do, written once. The `direct` tests check these against a node alone.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -75,8 +76,8 @@ impl Scenario {
     /// Why the cell's driver or release cannot do this, even with no proxy.
     pub fn obstacle(self, cell: &Cell) -> Option<&'static str> {
         match (self, cell.driver) {
-            (Vectors, _) if cell.cassandra == Version::V4_1 => Some("Cassandra 4.1 has no vectors"),
-            (Vectors, Driver::Gocql) => Some("no vector type"),
+            (Vectors, _) if cell.cassandra < Version::V5_0 => Some("Cassandra has none before 5.0"),
+            (Vectors, Driver::Gocql | Driver::Java3) => Some("no vector type"),
             (TypesSinceV4, Driver::Gocql | Driver::Cdrs) if cell.protocol < 4 => Some("not before v4"),
             (Durations, Driver::Cdrs) if cell.protocol < 5 => Some("not before v5"),
             (BigNumbers, Driver::Acsylla) => Some("reads them as text"),
@@ -90,7 +91,7 @@ impl Scenario {
 }
 
 /// Runs every scenario in one session, and reports all that fail.
-pub async fn run_all(cell: Cell, backend: &'static Backend, front: Front) {
+pub async fn run_all(cell: Cell, backend: &Backend, front: Front) {
     let options = Options {
         version: Some(cell.protocol),
         compression: cell.compression,
@@ -110,7 +111,7 @@ pub async fn run_all(cell: Cell, backend: &'static Backend, front: Front) {
         }
         run.owner = unique("owner");
         let outcome = run.play(scenario).await;
-        let complaints = driver_logs::complaints(cell.driver, scenario, run.session.take_log());
+        let complaints = driver_logs::complaints(&cell, scenario, run.session.take_log());
         if let Err(error) = outcome {
             failures += &format!("{name}: {error:#}\n");
         }
@@ -121,9 +122,9 @@ pub async fn run_all(cell: Cell, backend: &'static Backend, front: Front) {
     assert!(failures.is_empty(), "{cell:?}\n{failures}");
 }
 
-struct Run {
+struct Run<'a> {
     cell: Cell,
-    backend: &'static Backend,
+    backend: &'a Backend,
     session: Session,
     /// For looking at what was really stored.
     node: Client,
@@ -132,7 +133,7 @@ struct Run {
     owner: String,
 }
 
-impl Run {
+impl Run<'_> {
     async fn play(&mut self, scenario: Scenario) -> Result<()> {
         match scenario {
             Discovery => self.discovery().await,
@@ -278,10 +279,11 @@ impl Run {
         let cql = format!("SELECT id FROM matrix.items WHERE owner = '{}'", self.owner);
         let outcome = self.session.execute(Statement::plain(&cql).traced()).await?;
         let id = outcome.trace_id.context("no trace id")?;
-        let lookup = format!("SELECT parameters['query'] AS query FROM system_traces.sessions WHERE session_id = {id}");
-        let read_trace = async || self.node.call(lookup.as_str()).await?.rows()?.get::<String>(0, "query");
+        let lookup = format!("SELECT parameters FROM system_traces.sessions WHERE session_id = {id}");
+        let read_trace =
+            async || self.node.call(lookup.as_str()).await?.rows()?.get::<BTreeMap<String, String>>(0, "parameters");
         let traced = wait::until_ok("the trace to be stored", read_trace).await;
-        ensure!(traced.ends_with(&cql), "the trace is of {traced:?}");
+        ensure!(traced.get("query").is_some_and(|query| query.ends_with(&cql)), "the trace is of {traced:?}");
         Ok(())
     }
 

@@ -47,7 +47,7 @@ pub const VECTORS: &[Sample] = &[("a_vector", "vector<float, 3>", "[0.5, -1.0, 2
 
 /// With one replica, a request that reaches a node that lacks a table or a statement cannot hide.
 pub async fn create(node: &mut Client, version: Version) {
-    let vectors = if version == Version::V5_0 { VECTORS } else { &[] };
+    let vectors = if version >= Version::V5_0 { VECTORS } else { &[] };
     let samples = [NATIVE, SINCE_V4, BIG_NUMBERS, DURATION, COLLECTIONS, TUPLES, USER_TYPES, vectors].concat();
     let columns = join(&samples, |(name, kind, _)| format!("{name} {kind}"));
     for cql in [
@@ -88,7 +88,7 @@ pub async fn run(client: &mut Client, cql: &str) {
 async fn await_agreement(node: &mut Client) {
     wait::until("schema agreement", async || {
         let mut versions = BTreeSet::new();
-        for table in ["local", "peers_v2"] {
+        for table in ["local", "peers"] {
             let reply = node.call(format!("SELECT schema_version FROM system.{table}")).await.unwrap();
             versions.extend(reply.rows().unwrap().column::<Vec<u8>>("schema_version").unwrap());
         }

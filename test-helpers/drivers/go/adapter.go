@@ -5,7 +5,6 @@ import (
 	"errors"
 	"reflect"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -14,7 +13,7 @@ import (
 
 type adapter struct {
 	session *gocql.Session
-	policy  *watchedPolicy
+	release release
 	version atomic.Uint32
 }
 
@@ -22,25 +21,6 @@ type outcome struct {
 	Rows    [][]any     `json:"rows"`
 	Pages   int         `json:"pages"`
 	TraceID *gocql.UUID `json:"trace_id"`
-}
-
-// watchedPolicy notes the hosts that gocql hands to its policy: a session does not list them.
-type watchedPolicy struct {
-	gocql.HostSelectionPolicy
-	hosts sync.Map
-}
-
-func (p *watchedPolicy) AddHost(host *gocql.HostInfo) {
-	p.hosts.Store(host.ConnectAddressAndPort(), true)
-	p.HostSelectionPolicy.AddHost(host)
-}
-
-func (p *watchedPolicy) addresses() []any {
-	addresses := []any{}
-	for address := range p.hosts.Range {
-		addresses = append(addresses, address)
-	}
-	return addresses
 }
 
 // ObserveFrameHeader implements gocql.FrameHeaderObserver.
@@ -55,9 +35,6 @@ func (o *outcome) Trace(id []byte) {
 }
 
 func (a *adapter) connect(r request) (err error) {
-	a.policy = &watchedPolicy{
-		HostSelectionPolicy: gocql.TokenAwareHostPolicy(gocql.DCAwareRoundRobinPolicy(r.DataCenter)),
-	}
 	cluster := gocql.NewCluster(r.Host)
 	cluster.Port = r.Port
 	cluster.ProtoVersion = r.Version
@@ -67,14 +44,8 @@ func (a *adapter) connect(r request) (err error) {
 	if !r.DefaultTimers {
 		cluster.ReconnectInterval = 500 * time.Millisecond
 	}
-	cluster.PoolConfig.HostSelectionPolicy = a.policy
 	cluster.FrameHeaderObserver = a
-	switch r.Compression {
-	case "lz4":
-		cluster.Compressor = lz4Compressor{}
-	case "snappy":
-		cluster.Compressor = gocql.SnappyCompressor{}
-	}
+	a.release.configure(cluster, gocql.DCAwareRoundRobinPolicy(r.DataCenter), r.Compression)
 	if r.Login != nil {
 		cluster.Authenticator = gocql.PasswordAuthenticator{Username: r.Login.Username, Password: r.Login.Password}
 	}

@@ -58,7 +58,7 @@ func (a *adapter) handle(r request) (any, error) {
 	case "write_each":
 		return a.writeEach(r.CQL, r.Keys, r.Writers), nil
 	case "hosts":
-		return a.policy.addresses(), nil
+		return a.release.hosts(a.session), nil
 	case "protocol_version":
 		return a.version.Load(), nil
 	case "schema_agrees":

@@ -8,8 +8,10 @@ import static com.datastax.oss.driver.api.core.config.DefaultDriverOption.PROTOC
 import static com.datastax.oss.driver.api.core.config.DefaultDriverOption.REQUEST_CONSISTENCY;
 import static com.datastax.oss.driver.api.core.config.DefaultDriverOption.REQUEST_TIMEOUT;
 
+import com.datastax.oss.driver.api.core.AllNodesFailedException;
 import com.datastax.oss.driver.api.core.CqlSession;
 import com.datastax.oss.driver.api.core.CqlSessionBuilder;
+import com.datastax.oss.driver.api.core.auth.AuthenticationException;
 import com.datastax.oss.driver.api.core.config.DriverConfigLoader;
 import com.datastax.oss.driver.api.core.cql.BatchStatement;
 import com.datastax.oss.driver.api.core.cql.BatchType;
@@ -18,6 +20,12 @@ import com.datastax.oss.driver.api.core.cql.ResultSet;
 import com.datastax.oss.driver.api.core.cql.Row;
 import com.datastax.oss.driver.api.core.cql.SimpleStatement;
 import com.datastax.oss.driver.api.core.cql.Statement;
+import com.datastax.oss.driver.api.core.servererrors.AlreadyExistsException;
+import com.datastax.oss.driver.api.core.servererrors.InvalidConfigurationInQueryException;
+import com.datastax.oss.driver.api.core.servererrors.InvalidQueryException;
+import com.datastax.oss.driver.api.core.servererrors.SyntaxError;
+import com.datastax.oss.driver.api.core.servererrors.UnauthorizedException;
+import com.datastax.oss.driver.api.core.servererrors.UnavailableException;
 import com.datastax.oss.driver.api.core.ssl.ProgrammaticSslEngineFactory;
 import com.fasterxml.jackson.databind.JsonNode;
 import java.io.FileInputStream;
@@ -27,7 +35,6 @@ import java.security.GeneralSecurityException;
 import java.security.KeyStore;
 import java.security.cert.CertificateFactory;
 import java.time.Duration;
-import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -41,9 +48,26 @@ import javax.net.ssl.TrustManagerFactory;
 /** One session of the Java driver. */
 final class Adapter {
   private static final Duration TIMEOUT = Duration.ofMinutes(1);
+  private static final Map<Class<?>, Integer> ERROR_CODES =
+      Map.of(
+          AuthenticationException.class, 0x0100,
+          UnavailableException.class, 0x1000,
+          SyntaxError.class, 0x2000,
+          UnauthorizedException.class, 0x2100,
+          InvalidQueryException.class, 0x2200,
+          InvalidConfigurationInQueryException.class, 0x2300,
+          AlreadyExistsException.class, 0x2400);
 
   private CqlSession session;
   private Load load;
+
+  static Integer code(Throwable error) {
+    if (error instanceof AllNodesFailedException) {
+      var byNode = ((AllNodesFailedException) error).getAllErrors().values();
+      return byNode.stream().flatMap(List::stream).findFirst().map(Adapter::code).orElse(null);
+    }
+    return ERROR_CODES.get(error.getClass());
+  }
 
   Object handle(JsonNode request) throws GeneralSecurityException, IOException {
     switch (request.get("op").asText()) {
@@ -141,15 +165,7 @@ final class Adapter {
     if (!request.hasNonNull("values")) {
       return SimpleStatement.newInstance(cql);
     }
-    List<Object> values = new ArrayList<>();
-    for (JsonNode value : request.get("values")) {
-      if (value.isBoolean()) {
-        values.add(value.booleanValue());
-      } else {
-        values.add(value.isNumber() ? value.numberValue() : value.textValue());
-      }
-    }
-    return session.prepare(cql).bind(values.toArray());
+    return session.prepare(cql).bind(Main.values(request));
   }
 
   private Map<String, Object> execute(JsonNode request) {

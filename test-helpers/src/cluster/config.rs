@@ -1,6 +1,6 @@
 //! A node's files and Java options, which are the same in a container and out of one.
 
-use super::{ClusterSpec, Node, Tls};
+use super::{ClusterSpec, Node, Tls, Version};
 use crate::certificates::Authority;
 use serde_json::{Value, json};
 use std::fs;
@@ -147,7 +147,8 @@ impl NodeHome {
             "-Djava.net.preferIPv4Stack=true",
         ];
         args.extend(tuning.map(String::from));
-        for (module, packages) in OPENED_PACKAGES {
+        let has_modules = self.spec.version.jdk() > 8;
+        for (module, packages) in OPENED_PACKAGES.iter().filter(|_| has_modules) {
             args.extend(packages.iter().map(|package| format!("--add-opens={module}/{package}=ALL-UNNAMED")));
         }
         args
@@ -171,6 +172,7 @@ impl NodeHome {
             "initial_token": tokens(node.index),
             "auto_bootstrap": !self.is_founder,
             "auto_snapshot": false,
+            "start_native_transport": true,
             "commitlog_sync": "periodic",
             "commitlog_sync_period": "10000ms",
             "commitlog_total_space": "256MiB",
@@ -194,7 +196,12 @@ impl NodeHome {
             yaml["authenticator"] = json!("PasswordAuthenticator");
             yaml["authorizer"] = json!("CassandraAuthorizer");
         }
-        yaml
+        if self.spec.version == Version::V3_11 {
+            for since_4_0 in ["force_new_prepared_statement_behaviour", "networking_cache_size"] {
+                yaml.as_object_mut().unwrap().remove(since_4_0);
+            }
+        }
+        if self.spec.version < Version::V4_1 { with_units_in_keys(&yaml) } else { yaml }
     }
 
     fn encryption(&self, node: &Node, authority: &Authority) -> Value {
@@ -221,6 +228,19 @@ impl NodeHome {
         fs::write(&path, content).unwrap();
         path
     }
+}
+
+/// Before 4.1, `file_cache_size: 32MiB` is written `file_cache_size_in_mb: 32`.
+fn with_units_in_keys(yaml: &Value) -> Value {
+    let entries = yaml.as_object().unwrap().iter().map(|(key, value)| {
+        let amount = |unit| value.as_str()?.strip_suffix(unit)?.parse::<u64>().ok();
+        match (amount("MiB"), amount("ms")) {
+            (Some(mebibytes), _) => (format!("{key}_in_mb"), json!(mebibytes)),
+            (_, Some(millis)) => (format!("{key}_in_ms"), json!(millis)),
+            _ => (key.clone(), value.clone()),
+        }
+    });
+    Value::Object(entries.collect())
 }
 
 /// Scattered, and the same on every run, so that a failure can be repeated.

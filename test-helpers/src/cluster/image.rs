@@ -33,6 +33,7 @@ pub(super) fn obtain(version: Version) -> &'static str {
         if try_run(&mut docker(&["pull", &official])).is_ok() {
             return official.leak();
         }
+        assert!(version.jdk() > 8, "cannot pull {official}, and JDK 8 has no jlink: set SHOTOVER_TEST_CLUSTER=jvm");
         announce(&format!("Cannot pull {official}; building {local} instead"));
         build(version, &local);
     }

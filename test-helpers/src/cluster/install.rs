@@ -1,7 +1,7 @@
 //! Finds a JDK, and fetches Cassandra's jars into the user's cache.
 
 use super::Version;
-use crate::tools::{announce, cache_folder, cached, run, try_run};
+use crate::tools::{announce, cache_folder, cached, run};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -32,14 +32,17 @@ pub(super) fn jdk(version: Version) -> PathBuf {
     let mut homes = (named.iter().filter_map(env::var_os).map(PathBuf::from))
         .chain(on_path)
         .chain(system)
-        .chain([cache_folder().join(format!("jdk-{major}/lib/jvm"))]);
+        .chain(["lib/jvm", "."].map(|home| cache_folder().join(format!("jdk-{major}")).join(home)));
     homes.find(|home| is_jdk(home, major)).unwrap_or_else(|| {
         let release = version.release();
-        panic!("Cassandra {release} needs JDK {major}: run ./dev test, or set JAVA{major}_HOME")
+        panic!("Cassandra {release} needs JDK {major}: run ./dev test --full, or set JAVA{major}_HOME")
     })
 }
 
 fn is_jdk(home: &Path, major: u32) -> bool {
-    let version = try_run(Command::new(home.join("bin/java")).arg("--version")).unwrap_or_default();
-    version.split([' ', '.']).nth(1) == Some(&major.to_string())
+    let Ok(output) = Command::new(home.join("bin/java")).arg("-version").output() else { return false };
+    // It prints `openjdk version "17.0.15"`, or `"1.8.0_412"` for 8.
+    let printed = String::from_utf8_lossy(&output.stderr);
+    let version = printed.split('"').nth(1).unwrap_or_default();
+    version.trim_start_matches("1.").split('.').next() == Some(&major.to_string())
 }

@@ -17,7 +17,8 @@ impl NodeLog {
 
     /// Whether gossip's latest verdict on `peer` is that it is alive.
     pub fn sees_up(&self, peer: IpAddr) -> bool {
-        let verdict = format!("InetAddress /{peer}:7000 is now ");
-        self.0.rsplit_once(&verdict).is_some_and(|(_, rest)| rest.starts_with("UP"))
+        // 3.11 leaves out the port.
+        let verdicts = [":7000", ""].map(|port| format!("InetAddress /{peer}{port} is now "));
+        verdicts.iter().find_map(|verdict| self.0.rsplit_once(verdict)).is_some_and(|(_, rest)| rest.starts_with("UP"))
     }
 }

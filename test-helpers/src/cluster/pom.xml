@@ -16,4 +16,19 @@
       <version>2.0.2</version>
     </dependency>
   </dependencies>
+  <profiles>
+    <!-- 3.11 loads these classes even with Thrift turned off. -->
+    <profile>
+      <activation>
+        <property><name>cassandra.version</name><value>3.11.19</value></property>
+      </activation>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.cassandra</groupId>
+          <artifactId>cassandra-thrift</artifactId>
+          <version>${cassandra.version}</version>
+        </dependency>
+      </dependencies>
+    </profile>
+  </profiles>
 </project>

@@ -1,6 +1,6 @@
 //! Direct access to a cluster, past any relay, for setting up and for expected values.
 
-use super::{Cluster, Node, SUPERUSER};
+use super::{Cluster, Node, SUPERUSER, Version};
 use crate::wait::{self, Deadline};
 use anyhow::{Result, ensure};
 use scylla::client::execution_profile::ExecutionProfile;
@@ -48,7 +48,10 @@ impl Cluster {
         let session = builder.build().await?;
         let local = session.query_unpaged("SELECT schema_version FROM system.local", ()).await?;
         let (own_schema,): (Uuid,) = local.into_rows_result()?.single_row()?;
-        let peers = "SELECT schema_version, tokens, rack, native_address FROM system.peers_v2";
+        let peers = match self.version() {
+            Version::V3_11 => "SELECT schema_version, tokens, rack, rpc_address FROM system.peers",
+            _ => "SELECT schema_version, tokens, rack, native_address FROM system.peers_v2",
+        };
         let peers = session.query_unpaged(peers, ()).await?.into_rows_result()?;
         let mut agreeing = 1;
         for peer in peers.rows::<(Uuid, Vec<String>, String, std::net::IpAddr)>()? {
@@ -68,7 +71,7 @@ impl Cluster {
         // A node that starts with an authenticator of its own may go by certificates, and has no role for ours yet.
         let issuer = self.authority.as_ref().filter(|_| !self.spec.settings.contains_key("authenticator"));
         let tls = issuer.map(|issuer| issuer.client_config(Some(&issuer.issue_spiffe(super::SUPERUSER_IDENTITY))));
-        let builder = SessionBuilder::new()
+        SessionBuilder::new()
             .known_nodes_addr(nodes.iter().map(|node| node.direct_address))
             .address_translator(Arc::new(past_relays))
             .host_filter(Arc::new(AllowListHostFilter::new(allowed).unwrap()))
@@ -76,7 +79,7 @@ impl Cluster {
             .connection_timeout(Duration::from_secs(30))
             .schema_agreement_interval(Duration::from_millis(50))
             .refresh_metadata_on_auto_schema_agreement(false)
-            .tls_context(tls);
-        if self.spec.login { builder.user(SUPERUSER, SUPERUSER) } else { builder }
+            .tls_context(tls)
+            .user(SUPERUSER, SUPERUSER)
     }
 }

@@ -3,8 +3,10 @@
 use super::Cluster;
 use serde_json::{Map, Value};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Version {
+    V3_11,
+    V4_0,
     V4_1,
     V5_0,
     V6_0,
@@ -13,6 +15,8 @@ pub enum Version {
 impl Version {
     pub fn release(self) -> &'static str {
         match self {
+            Self::V3_11 => "3.11.19",
+            Self::V4_0 => "4.0.19",
             Self::V4_1 => "4.1.10",
             Self::V5_0 => "5.0.9",
             Self::V6_0 => "6.0-alpha2",
@@ -22,7 +26,8 @@ impl Version {
     /// The newest JDK that the release supports.
     pub(super) fn jdk(self) -> u32 {
         match self {
-            Self::V4_1 => 11,
+            Self::V3_11 => 8,
+            Self::V4_0 | Self::V4_1 => 11,
             Self::V5_0 | Self::V6_0 => 17,
         }
     }
@@ -30,13 +35,14 @@ impl Version {
     /// The agent with which Cassandra measures its objects.
     pub(super) fn agent_jar(self) -> &'static str {
         match self {
-            Self::V4_1 => "jamm-0.3.2.jar",
+            Self::V3_11 => "jamm-0.3.0.jar",
+            Self::V4_0 | Self::V4_1 => "jamm-0.3.2.jar",
             Self::V5_0 | Self::V6_0 => "jamm-0.4.0.jar",
         }
     }
 }
 
-/// What nodes demand on their CQL port.
+/// What nodes demand on their CQL port. Needs 4.1 or later, which can read PEM files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tls {
     Server,
@@ -108,7 +114,7 @@ impl ClusterSpec {
         self
     }
 
-    /// Sets a key of `cassandra.yaml`.
+    /// Sets a key of `cassandra.yaml`, by the name that this version has for it.
     pub fn setting(mut self, key: &str, value: Value) -> Self {
         self.settings.insert(key.to_owned(), value);
         self

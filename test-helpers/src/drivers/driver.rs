@@ -8,8 +8,12 @@ use super::Compression;
 pub enum Driver {
     Scylla,
     Cdrs,
+    /// Version 1.
     Gocql,
+    Gocql2,
+    /// Version 4.
     Java,
+    Java3,
     Python,
     Node,
     Acsylla,
@@ -18,7 +22,7 @@ pub enum Driver {
 }
 
 impl Driver {
-    /// Those that are built in.
+    /// One version of each driver that is built in. Only `./dev test --full` runs the others.
     pub const ALL: &[Self] = &[
         Self::Scylla,
         Self::Cdrs,
@@ -35,7 +39,7 @@ impl Driver {
         match self {
             Self::Scylla => &[4],
             Self::Gocql | Self::Node | Self::Acsylla | Self::CassandraCpp => &[3, 4],
-            Self::Cdrs | Self::Java | Self::Python => &[3, 4, 5],
+            Self::Cdrs | Self::Gocql2 | Self::Java | Self::Java3 | Self::Python => &[3, 4, 5],
         }
     }
 
@@ -53,7 +57,9 @@ impl fmt::Display for Driver {
             Self::Scylla => "scylla",
             Self::Cdrs => "cdrs-tokio",
             Self::Gocql => "gocql",
+            Self::Gocql2 => "gocql 2",
             Self::Java => "Java",
+            Self::Java3 => "Java 3",
             Self::Python => "Python",
             Self::Node => "Node",
             Self::Acsylla => "acsylla",

@@ -54,8 +54,10 @@ impl Adapter {
             Driver::CassandraCpp => return Ok(Self::InProcess(InProcess::start::<cpp::Cpp>(log)?)),
             #[cfg(not(feature = "cassandra-cpp"))]
             Driver::CassandraCpp => anyhow::bail!("{driver} needs the cargo feature of that name"),
-            Driver::Gocql => subprocess::go().await?,
-            Driver::Java => subprocess::java().await?,
+            Driver::Gocql => subprocess::go("go").await?,
+            Driver::Gocql2 => subprocess::go("go2").await?,
+            Driver::Java => subprocess::java("java").await?,
+            Driver::Java3 => subprocess::java("java3").await?,
             Driver::Python => subprocess::python("python_adapter.py").await?,
             Driver::Node => subprocess::node().await?,
             Driver::Acsylla => subprocess::python("acsylla_adapter.py").await?,

@@ -46,12 +46,12 @@ impl Subprocess {
     }
 }
 
-pub(super) async fn go() -> Result<Command> {
-    Ok(Command::new(build("go").await?.join("adapter")))
+pub(super) async fn go(folder: &str) -> Result<Command> {
+    Ok(Command::new(build(folder).await?.join("adapter")))
 }
 
-pub(super) async fn java() -> Result<Command> {
-    let built = build("java").await?;
+pub(super) async fn java(folder: &str) -> Result<Command> {
+    let built = build(folder).await?;
     let mut command = Command::new("java");
     // The flags halve the start-up time of a process that lives for seconds.
     command.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", "classes:lib/*", "Main"]);
