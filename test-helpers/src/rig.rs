@@ -7,13 +7,15 @@ use crate::scripted::{DATA_CENTER, KEYSPACE, READ, ScriptedCluster, ScriptedSpec
 use crate::wait;
 use crate::wire::{Client, Connector, Event, Reply, Request, Version};
 use anyhow::{Result, ensure};
-use serde_json::{Value, json};
+use serde_json::Value;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 /// Where a proxy runs.
 pub trait Host {
     type Proxy: RunningProxy;
+
+    const HAS_REAL_CLOCK: bool = true;
 
     fn builder() -> ProxyBuilder;
 
@@ -51,9 +53,9 @@ pub struct Rig<H: Host> {
 }
 
 impl<H: Host> Rig<H> {
-    /// It stays in its rack however slow a busy test machine makes that rack look.
     pub fn proxy_for(cluster: &ScriptedCluster) -> ProxyBuilder {
-        H::builder().cluster_sink(&cluster.addresses(), DATA_CENTER, "rack1").sink_key("leave_slow_rack", json!(false))
+        let proxy = H::builder().cluster_sink(&cluster.addresses(), DATA_CENTER, "rack1");
+        if H::HAS_REAL_CLOCK { proxy.unhurried() } else { proxy }
     }
 
     pub async fn start(nodes: ScriptedSpec) -> Self {

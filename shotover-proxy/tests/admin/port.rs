@@ -10,7 +10,7 @@ use test_helpers::{http, wait};
 pub const BINARY: &str = env!("CARGO_BIN_EXE_shotover-proxy");
 
 pub fn in_front_of(cluster: &ScriptedCluster) -> ProxyBuilder {
-    ProxyBuilder::new(BINARY).cluster_sink(&cluster.addresses(), DATA_CENTER, "rack1")
+    ProxyBuilder::new(BINARY).cluster_sink(&cluster.addresses(), DATA_CENTER, "rack1").unhurried()
 }
 
 pub async fn start(builder: ProxyBuilder) -> (Proxy, Port) {

@@ -18,8 +18,10 @@ async fn tolerant_proxy(cluster: &Cluster, rack: &str) -> Proxy {
 async fn wait_until_preferred(cluster: &Cluster, proxy: &Proxy, node: usize) -> Result<()> {
     let mut client = Client::connect(proxy.address()).await?;
     let reads = ["SELECT v FROM rf3.kv WHERE k = 1"; 8];
-    wait::until("the node to be used again", async || route(cluster, &mut client, reads).await.unwrap() == [node; 8])
-        .await;
+    wait::until("the node to be used again", async || {
+        route(cluster, &mut client, reads).await.is_ok_and(|it| it == [node; 8])
+    })
+    .await;
     Ok(())
 }
 
@@ -85,8 +87,8 @@ async fn kill_and_restart_under_load(victims: usize) -> Result<()> {
 
     let outcome = load.finish(&cluster).await?;
     assert!(outcome.failed_reads.is_empty(), "reads failed: {:?}", outcome.failed_reads);
-    // Only a write in flight on the dying node may fail, which is one for each client of its rack.
-    assert!(outcome.failed_writes.len() <= victims * Version::ALL.len(), "{:?}", outcome.failed_writes);
+    // Only a write with no timestamp that is in flight on the dying node may fail.
+    assert!(outcome.failed_writes.len() <= victims, "{:?}", outcome.failed_writes);
     for error in &outcome.failed_writes {
         assert!([code::SERVER_ERROR, code::WRITE_TIMEOUT].contains(&error.code), "{error} invites a resend");
     }
@@ -95,19 +97,22 @@ async fn kill_and_restart_under_load(victims: usize) -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_frozen_node_fails_no_read_and_is_used_again_when_it_wakes() -> Result<()> {
+async fn a_frozen_node_fails_no_read_or_idempotent_write_and_is_used_again_when_it_wakes() -> Result<()> {
     let cluster = expendable().await;
-    let proxy = tolerant_proxy(&cluster, "rack2").await;
+    let frozen = cluster.node(1).address;
+    let proxy = proxy().cluster_sink(&[frozen], "dc1", "rack2").allow(&frozen.to_string()).start().await;
     let mut load = Load::start(&[proxy.address()]).await?;
 
     cluster.freeze(1).await;
-    proxy.wait_for_complaint(&cluster.node(1).address.to_string()).await;
     load.progress().await;
+    proxy.wait_for_complaint("is silent").await;
     cluster.thaw(1).await;
     wait_until_preferred(&cluster, &proxy, 1).await?;
 
     let outcome = load.finish(&cluster).await?;
     assert!(outcome.failed_reads.is_empty(), "reads failed: {:?}", outcome.failed_reads);
-    assert!(outcome.failed_writes.len() <= Version::ALL.len(), "{:?}", outcome.failed_writes);
+    // The node itself may time out on the write with no timestamp that it was holding.
+    assert!(outcome.failed_writes.len() <= 1, "{:?}", outcome.failed_writes);
+    assert!(proxy.log().iter().all(|line| !line.message.contains("is down")));
     Ok(())
 }

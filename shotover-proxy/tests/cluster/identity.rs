@@ -91,7 +91,7 @@ async fn nodes_behind_a_service_address_are_known_by_their_own() -> Result<()> {
     let (service, mut nodes) = (loopback::cql_address(), cluster.addresses());
     for _ in 0..2 {
         let relay = Relay::start(service, &nodes);
-        let proxy = proxy().cluster_sink(&[service], "dc1", "rack1").start().await;
+        let proxy = proxy().cluster_sink(&[service], "dc1", "rack1").unhurried().start().await;
         let reads = keys.iter().map(|(key, _)| format!("SELECT v FROM rf1.kv WHERE k = {key}"));
         let routed = route(&cluster, &mut Client::connect(proxy.address()).await?, reads).await?;
         assert_eq!(routed, Vec::from_iter(keys.iter().map(|&(_, token)| ring.owner(token))));

@@ -72,7 +72,8 @@ async fn a_slow_replica_is_avoided_with_32_in_flight() -> Result<()> {
 #[tokio::test]
 async fn a_slow_rack_is_left_for_a_while_unless_that_is_turned_off() -> Result<()> {
     let cluster = exclusive().await;
-    let in_rack3 = || proxy().cluster_sink(&[cluster.node(0).address], "dc1", "rack3");
+    let in_rack3 =
+        || proxy().cluster_sink(&[cluster.node(0).address], "dc1", "rack3").sink_key("quiet_after_ms", json!(5000));
     let by_default = in_rack3().allow("slow").start().await;
     let turned_off = in_rack3().sink_key("leave_slow_rack", json!(false)).start().await;
     let (mut leaver, mut stayer) =

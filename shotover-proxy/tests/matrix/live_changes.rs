@@ -82,7 +82,7 @@ async fn no_driver_notices_twenty_reloads_and_five_upgrades() {
 #[tokio::test]
 async fn a_rolling_restart_of_three_proxies_repeats_no_write_and_fails_none_but_gocqls() {
     let backend = Backend::three_racks().await;
-    let start = |proxy: ProxyBuilder| proxy.sink_key("leave_slow_rack", json!(false)).start();
+    let start = |proxy: ProxyBuilder| proxy.unhurried().start();
     let mut proxies = join_all(backend.proxies(&["rack1", "rack2", "rack3"]).into_iter().map(start)).await;
     let drivers = [Driver::Java, Driver::Gocql, Driver::Python, Driver::Scylla];
     let damage = damage_from(&drivers, proxies[0].address(), async |writers| {

@@ -10,7 +10,7 @@ const METRICS_PORT: u16 = 9001;
 
 /// With the cluster sink, and metrics.
 pub fn proxy_for(node: SocketAddr) -> ProxyBuilder {
-    let builder = ProxyBuilder::new(BINARY).cluster_sink(&[node], "dc1", "rack1");
+    let builder = ProxyBuilder::new(BINARY).cluster_sink(&[node], "dc1", "rack1").unhurried();
     let metrics = SocketAddr::new(builder.address().ip(), METRICS_PORT);
     builder.config_key("observability_interface", json!(metrics))
 }

@@ -29,7 +29,13 @@ pub(super) async fn watch(cluster: &Cluster, node: &Node) {
         match probe(cluster, node).await {
             Ok(warmed) => node.mark_up(format_args!("it answers again, and has prepared {warmed} statements")),
             // The probe can go no further without a login, and a refused login says nothing about the node's health.
-            Err(error) if error.refuses_login() => node.mark_up("it asks for a login"),
+            Err(error) if error.refuses_login() => {
+                node.mark_up("it asks for a login");
+                if let LinkError::LoginRejected(..) = error {
+                    let (address, advice) = (&node.address, "If others take that login, it may be of another cluster");
+                    warn_throttled!(node = %address, "Node {address} is back, but {error}. {advice}");
+                }
+            }
             // The node may have gone down for another reason, which is the only one that the log has given.
             Err(error @ LinkError::Unfit(_)) => {
                 warn_throttled!(node = %node.address, "Node {} stays down: {error}", node.address)

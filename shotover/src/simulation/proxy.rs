@@ -42,6 +42,8 @@ impl Log for Simulator {
 impl Host for Simulator {
     type Proxy = SimulatedProxy;
 
+    const HAS_REAL_CLOCK: bool = false;
+
     fn builder() -> ProxyBuilder {
         ProxyBuilder::new("no binary is run")
     }

@@ -180,6 +180,9 @@ impl Document {
             // JSON may be one long line.
             let skipped = column.saturating_sub(80);
             let text = self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
+            // A password has no key of its own, but people try one.
+            let secret = ["password:", "password\":"].iter().filter_map(|key| Some(text.find(key)? + key.len())).min();
+            let text = &text[..secret.unwrap_or(text.len())];
             let quote: String = text.chars().skip(skipped).take(140).collect();
             let (name, caret) = (&self.name, column - skipped);
             let _ = writeln!(report, "{name}:{line}:{column}: {message}\n{line:>5} | {quote}\n      | {:>caret$}", "^");

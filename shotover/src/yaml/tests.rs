@@ -89,3 +89,11 @@ fn variables_are_filled_in_once_as_a_shell_would() {
         assert!(fill_in(bad).is_err(), "{bad}");
     }
 }
+
+#[test]
+fn a_mistake_does_not_quote_a_password() {
+    for text in ["keystore_password: hunter2", r#"{"rack": "a", "password": "hunter2"}"#] {
+        let error = read(text).unwrap_err();
+        assert!(error.contains("password") && !error.contains("hunter2"), "{error}");
+    }
+}

@@ -106,6 +106,12 @@ impl ProxyBuilder {
             .sink_key("local_shotover_host_id", json!(proxies[index].host_id))
     }
 
+    /// Makes the cluster sink send each request once, to its own rack, however slow a busy machine makes the nodes.
+    pub fn unhurried(self) -> Self {
+        let keys = [("leave_slow_rack", json!(false)), ("hedge_reads", json!(false)), ("quiet_after_ms", json!(5000))];
+        keys.into_iter().fold(self, |proxy, (key, value)| proxy.sink_key(key, value))
+    }
+
     pub fn single_sink(mut self, node: SocketAddr) -> Self {
         self.sink_kind = Some("CassandraSinkSingle");
         self.sink_key("remote_address", json!(node))

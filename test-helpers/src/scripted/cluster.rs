@@ -96,7 +96,7 @@ impl Script {
 pub struct ScriptedCluster(Arc<Shared>);
 
 impl ScriptedCluster {
-    /// A node for each entry, so a rack named twice has two. `dc2:rack1` is a rack of another data center.
+    /// A node for each entry, so a rack named twice has two. `rack1@dc2` is a rack of another data center.
     pub fn racks(racks: &[&str]) -> ScriptedSpec {
         ScriptedSpec {
             nodes: racks.iter().enumerate().map(|(i, rack)| ScriptedNode::new(i, rack)).collect(),

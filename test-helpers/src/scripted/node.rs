@@ -60,7 +60,7 @@ pub(super) struct State {
 
 impl ScriptedNode {
     pub(super) fn new(index: usize, place: &str) -> ScriptedNode {
-        let (data_center, rack) = place.split_once(':').unwrap_or((DATA_CENTER, place));
+        let (rack, data_center) = place.split_once('@').unwrap_or((place, DATA_CENTER));
         let running = Gate::default();
         running.open();
         let mut random = fastrand::Rng::with_seed(index as u64);

@@ -161,5 +161,5 @@ pub fn proxy() -> ProxyBuilder {
 /// A proxy that stays in its rack however slow a busy machine makes it.
 pub fn proxy_in(cluster: &Cluster, rack: &str) -> ProxyBuilder {
     let node = cluster.nodes().into_iter().find(|node| node.rack == rack).unwrap();
-    proxy().cluster_sink(&[node.address], &node.data_center, rack).sink_key("leave_slow_rack", json!(false))
+    proxy().cluster_sink(&[node.address], &node.data_center, rack).unhurried()
 }

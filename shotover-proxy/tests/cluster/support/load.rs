@@ -33,7 +33,8 @@ pub struct Load {
 }
 
 impl Load {
-    /// Works on `rf3.kv` at LOCAL_QUORUM, with a client of each version on each proxy.
+    /// Works on `rf3.kv` at LOCAL_QUORUM, with a client of each version on each proxy. Only the v3 client's writes
+    /// have no timestamp, and so may not be sent again.
     pub async fn start(proxies: &[SocketAddr]) -> Result<Load> {
         let mut load = Load { clients: JoinSet::new(), outcome: Arc::default(), stopping: Arc::default() };
         for &proxy in proxies {
@@ -86,12 +87,14 @@ impl Outcome {
 }
 
 async fn work(mut client: Client, outcome: Arc<Mutex<Outcome>>, stopping: Arc<AtomicBool>) -> Result<()> {
+    let has_timestamps = client.version() != Version::V3;
     let insert = client.prepare("INSERT INTO rf3.kv (k, v) VALUES (?, ?)").await?;
     let select = client.prepare(SELECT).await?;
     let mut last_written = None;
     while !stopping.load(Ordering::Relaxed) {
         let key = NEXT_KEY.fetch_add(1, Ordering::Relaxed);
-        let write = insert.execute().value(key).value(key.to_string());
+        let mut write = insert.execute().value(key).value(key.to_string());
+        write.parameters.timestamp = has_timestamps.then_some(1);
         let read = select.execute().value(last_written.unwrap_or(-1));
         let replies =
             client.pipeline([write, read].map(|request| request.consistency(consistency::LOCAL_QUORUM))).await?;

@@ -40,6 +40,7 @@ struct Pause {
     cause: Setback,
     backoff: Backoff,
     until: Instant,
+    has_failed: bool,
     /// Whether a connection is being opened again, or is slow to open. Other requests do not wait to see how it goes.
     is_opening: bool,
 }
@@ -116,11 +117,13 @@ impl Standing {
         self.pauses.borrow_mut().entry(key).and_modify(|it| (it.cause, it.is_opening) = (Setback::Other, false));
     }
 
-    pub fn note_failure(&self, key: PoolLane, cause: Setback) {
+    /// Starts a pause. Returns whether the connection had lately failed before.
+    pub fn note_failure(&self, key: PoolLane, cause: Setback) -> bool {
         self.change_pause(key, |pause| {
             (pause.cause, pause.is_opening) = (cause, false);
             pause.until = Instant::now() + pause.backoff.next_pause();
-        });
+            std::mem::replace(&mut pause.has_failed, true)
+        })
     }
 
     /// For a node that is down, which has a backoff of its own.
@@ -128,11 +131,11 @@ impl Standing {
         self.pauses.borrow_mut().remove(key);
     }
 
-    fn change_pause(&self, key: PoolLane, change: impl FnOnce(&mut Pause)) {
+    fn change_pause<T>(&self, key: PoolLane, change: impl FnOnce(&mut Pause) -> T) -> T {
         let (now, backoff) = (Instant::now(), Backoff::up_to(Backoff::MAX_PAUSE));
-        let first = Pause { cause: Setback::Other, backoff, until: now, is_opening: false };
-        change(self.pauses.borrow_mut().entry(key).or_insert(first));
         self.tidy_at.update(|at| at.or(Some(now + REMEMBERED_FOR)));
+        let first = Pause { cause: Setback::Other, backoff, until: now, has_failed: false, is_opening: false };
+        change(self.pauses.borrow_mut().entry(key).or_insert(first))
     }
 }
 

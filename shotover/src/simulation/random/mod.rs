@@ -46,8 +46,7 @@ async fn story_of_any_faults() -> Result<()> {
     let deadline = Duration::from_secs(fastrand::choice([2, 4, 12]).unwrap());
     info!("nodes in {racks:?}, {workers} workers, read_timeout {deadline:?}");
     let rig = Rig::start_with(traffic::nodes(racks), |proxy| {
-        let proxy = proxy.workers(workers).sink_key("read_timeout", json!(deadline.as_secs()));
-        proxy.sink_key("leave_slow_rack", json!(true))
+        proxy.workers(workers).sink_key("read_timeout", json!(deadline.as_secs()))
     })
     .await;
     rig.proxy.allow("");

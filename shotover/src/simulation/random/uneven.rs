@@ -6,7 +6,6 @@ use super::{RECOVERY, TRAFFIC_LASTS, use_until};
 use crate::simulation::Rig;
 use anyhow::{Result, ensure};
 use futures_util::future::{join_all, try_join_all};
-use serde_json::json;
 use std::time::Duration;
 use test_helpers::network::Network;
 use test_helpers::rig::RunningProxy;
@@ -30,9 +29,7 @@ pub(super) async fn story() -> Result<()> {
     info!("nodes in {racks:?}, {workers} workers");
     let cluster = traffic::nodes(racks).start();
     let (end, minority) = (Instant::now() + TRAFFIC_LASTS, (racks.len() - 1) / 2);
-    let configure =
-        |proxy: test_helpers::proxy::ProxyBuilder| proxy.workers(workers).sink_key("leave_slow_rack", json!(true));
-    let rig = Rig::before(cluster, configure).await;
+    let rig = Rig::before(cluster, |proxy| proxy.workers(workers)).await;
     rig.proxy.allow("");
 
     // Each of these troubles one node at a time, and has nodes of its own.

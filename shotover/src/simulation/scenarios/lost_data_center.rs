@@ -12,7 +12,7 @@ use test_helpers::wire::{Client, Request, code, consistency};
 const HEALTH: &str = "SELECT release_version FROM system.local";
 
 fn two_data_centers() -> ScriptedSpec {
-    ScriptedCluster::racks(&["rack1", "rack2", "dc2:rack1", "dc2:rack2"])
+    ScriptedCluster::racks(&["rack1", "rack2", "rack1@dc2", "rack2@dc2"])
 }
 
 async fn lose(cluster: &ScriptedCluster, nodes: [usize; 2], by_freezing: bool) {

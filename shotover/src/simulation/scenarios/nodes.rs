@@ -118,7 +118,7 @@ fn a_slow_query_does_not_take_its_node_out() {
         let mut client = rig.client().await?;
         rig.cluster.inject(Fault::Delay(Duration::from_secs(8)).on_key("slow"));
 
-        is_row_of(&client.call(read("slow")).await?, "slow")?;
+        client.call(write("slow").timestamp(1)).await?.void()?;
         assert_eq!(rig.cluster.nodes_that_received("slow"), [0]);
         assert_eq!(rig.route(&mut client).await?, [0]);
         Ok(())

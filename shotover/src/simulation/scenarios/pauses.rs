@@ -6,7 +6,7 @@ use serde_json::json;
 use std::time::Duration;
 use test_helpers::network::Network;
 use test_helpers::rig::{RunningProxy, fresh_key, is_row_of, one_node, read, served, three_racks, write};
-use test_helpers::scripted::{Fault, READ, Received, ScriptedCluster, ScriptedSpec};
+use test_helpers::scripted::{Fault, READ, Received, ScriptedCluster};
 use test_helpers::wire::{Client, Request, Version, consistency};
 use tokio::time::{Instant, sleep};
 
@@ -14,10 +14,6 @@ const SCAN: &str = "SELECT key, value FROM shop.items WHERE token(key) > ? AND t
 
 const fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
-}
-
-async fn with_defaults(nodes: ScriptedSpec) -> Rig {
-    Rig::start_with(nodes, |proxy| proxy.sink_key("leave_slow_rack", json!(true))).await
 }
 
 /// How long the last of `requests` took to succeed.
@@ -36,7 +32,7 @@ fn with_the_whole_rack_frozen_no_read_waits_half_a_second() {
     let four_and_one = || ScriptedCluster::racks(&["rack1", "rack1", "rack1", "rack1", "rack2"]);
     for nodes in [three_racks, four_and_one] {
         simulate(async || {
-            let rig = with_defaults(nodes()).await;
+            let rig = Rig::start(nodes()).await;
             let mut client = rig.client().await?;
             let statement = client.prepare(READ).await?;
             let rack = || rig.cluster.nodes().iter().filter(|node| node.rack == "rack1");
@@ -121,7 +117,7 @@ fn a_distant_node_is_not_taken_for_quiet() {
 #[test]
 fn only_a_plain_read_of_one_partition_is_hedged() {
     simulate(async || {
-        let rig = with_defaults(three_racks()).await;
+        let rig = Rig::start(three_racks()).await;
         let mut client = rig.client().await?;
         client.prepare(READ).await?;
         let serial = read("serial").consistency(consistency::SERIAL);
@@ -144,7 +140,7 @@ fn a_hedge_that_fails_does_not_fail_its_read() {
         [Fault::unavailable(), Fault::refuse(test_helpers::wire::code::INVALID, "no such table"), Fault::HangUp]
     {
         simulate(async || {
-            let rig = with_defaults(three_racks()).await.expecting_trouble();
+            let rig = Rig::start(three_racks()).await.expecting_trouble();
             let mut client = rig.client().await?;
             rig.cluster.inject(Fault::Delay(millis(1000)).on_key("key").on_node(0));
             rig.cluster.inject(fault.on_key("key"));
@@ -159,10 +155,7 @@ fn a_hedge_that_fails_does_not_fail_its_read() {
 fn either_setting_keeps_a_slow_read_in_its_rack() {
     for key in ["hedge_reads", "leave_slow_rack"] {
         simulate(async || {
-            let keys = |proxy: test_helpers::proxy::ProxyBuilder| {
-                proxy.sink_key("leave_slow_rack", json!(true)).sink_key(key, json!(false))
-            };
-            let rig = Rig::start_with(three_racks(), keys).await;
+            let rig = Rig::start_with(three_racks(), |proxy| proxy.sink_key(key, json!(false))).await;
             let mut client = rig.client().await?;
             rig.cluster.inject(Fault::Delay(millis(1000)));
             assert_eq!(rig.route(&mut client).await?, [0]);
@@ -184,7 +177,7 @@ async fn extra_reads(rig: &Rig) -> Result<usize> {
 #[test]
 fn hedges_keep_to_their_budget() {
     simulate(async || {
-        let rig = with_defaults(three_racks()).await;
+        let rig = Rig::start(three_racks()).await;
         rig.cluster.inject(Fault::Delay(millis(500)).when(|it| it.touches_items() && fastrand::u8(..10) == 0));
         let extra = extra_reads(&rig).await?;
         assert!((100..=250).contains(&extra), "{extra}");
@@ -195,7 +188,7 @@ fn hedges_keep_to_their_budget() {
 #[test]
 fn hedges_stop_when_every_node_is_slow() {
     simulate(async || {
-        let rig = with_defaults(three_racks()).await;
+        let rig = Rig::start(three_racks()).await;
         rig.cluster.inject(Fault::Delay(millis(300)));
         let extra = extra_reads(&rig).await?;
         assert!(extra <= 50, "{extra}");

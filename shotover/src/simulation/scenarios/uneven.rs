@@ -83,7 +83,7 @@ fn a_conditional_write_is_not_sent_again_but_later_ones_avoid_the_node() {
 #[test]
 fn a_node_that_times_out_on_every_read_fails_none() {
     simulate(async || {
-        let rig = Rig::start_with(three_racks(), |proxy| proxy.sink_key("leave_slow_rack", json!(true))).await;
+        let rig = Rig::start(three_racks()).await;
         let mut client = rig.client().await?;
         rig.cluster.inject(Fault::refuse(code::READ_TIMEOUT, "timed out").on_key("key").on_node(0));
         for reply in client.pipeline((0..200).map(|_| read("key"))).await? {
@@ -96,7 +96,7 @@ fn a_node_that_times_out_on_every_read_fails_none() {
 #[test]
 fn timeouts_of_every_node_are_seldom_tried_again() {
     simulate(async || {
-        let rig = Rig::start_with(three_racks(), |proxy| proxy.sink_key("leave_slow_rack", json!(true))).await;
+        let rig = Rig::start(three_racks()).await;
         let mut client = rig.client().await?;
         rig.cluster.inject(Fault::refuse(code::READ_TIMEOUT, "timed out"));
         for _ in 0..2000 {

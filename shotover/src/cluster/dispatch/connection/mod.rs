@@ -218,19 +218,12 @@ impl SharedConnection {
         if !node.is_up() {
             return standing.forget_pause(&self.key());
         }
-        standing.note_failure(self.key(), error.into());
         let address = &node.address;
-        match error {
-            LinkError::LoginRejected(..) => warn_throttled!(
-                node = %address,
-                "Cannot use a connection to node {address}: {error}. If other nodes take the login, this one may be of \
-                 another cluster, or have other passwords"
-            ),
-            // Clients do drop the keyspace that they are in.
-            LinkError::KeyspaceRefused(_) => {
-                debug!(node = %address, "Cannot use a connection to node {address}: {error}")
-            }
-            _ => warn_throttled!(node = %address, "Cannot use a connection to node {address}: {error}"),
+        // One failure is nothing unusual, and nor is a client that has dropped the keyspace that it is in.
+        if standing.note_failure(self.key(), error.into()) && !matches!(error, LinkError::KeyspaceRefused(_)) {
+            warn_throttled!(node = %address, "Cannot use a connection to node {address}: {error}");
+        } else {
+            debug!(node = %address, "Cannot use a connection to node {address}: {error}");
         }
     }
 
