@@ -29,7 +29,8 @@ pub struct Cell {
     pub cassandra: Version,
 }
 
-/// Defines a list of cells, and for each cell a test through the proxy and one without it.
+/// Defines a list of cells, and for each cell a test through the proxy and one without it. `$run` is an attribute
+/// of the first test, which says when it runs.
 macro_rules! cells {
     ($list:ident, $run:meta, $($(#[$built:meta])? $name:ident: $driver:ident, $protocol:literal, $compression:expr, $login:literal, $tls:literal,
         $sink:ident, $proxies:literal, $cassandra:ident;)*) => {
@@ -96,6 +97,7 @@ cells! {
     cpp_2: CassandraCpp, 4, None,        false, true,  Cluster, 3, V5_0;
 }
 
+// gocql 1 cannot have a cell on 3.11: its `direct` test, through a relay, fails now and then when it reconnects.
 cells! {
     OTHER_RELEASES, ignore = "another release of Cassandra or of a driver; run by `./dev test --full`",
     gocql2_1:         Gocql2, 5, Some(Lz4),    false, true,  Cluster, 3, V5_0;

@@ -22,9 +22,6 @@ const WRITE: &str = "UPDATE shop.items SET value = 1 WHERE key = ?";
 const REQUESTS_PER_SECOND: u32 = 50;
 const NEW_CLIENT_INTERVAL: Duration = Duration::from_millis(200);
 
-/// How many times each error came.
-type Failures = BTreeMap<String, usize>;
-
 /// A proxy, and a driver that has had a password from the start and keeps sending through it.
 struct Application {
     name: &'static str,
@@ -118,8 +115,8 @@ async fn no_request_and_no_new_client_fails_while_logins_are_turned_on() -> Resu
         let refusal = application.connect_and_read("wrong").await.expect_err("a wrong password got in");
         assert_eq!(refusal.downcast::<ServerError>()?.code, code::BAD_CREDENTIALS);
     }
-    let mut failures = Failures::new();
-    errors.into_iter().for_each(|error| *failures.entry(error).or_default() += 1);
-    assert!(failures.is_empty(), "{failures:#?}");
+    let mut counts = BTreeMap::new();
+    errors.into_iter().for_each(|error| *counts.entry(error).or_insert(0) += 1);
+    assert!(counts.is_empty(), "these errors came, each so many times: {counts:#?}");
     Ok(())
 }

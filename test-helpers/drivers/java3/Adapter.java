@@ -79,7 +79,8 @@ final class Adapter {
       case "protocol_version":
         return cluster.getConfiguration().getProtocolOptions().getProtocolVersion().toInt();
       case "knows_column":
-        return Optional.ofNullable(cluster.getMetadata().getKeyspace(request.get("keyspace").asText()))
+        return Optional.of(cluster.getMetadata())
+            .map(schema -> schema.getKeyspace(request.get("keyspace").asText()))
             .map(keyspace -> keyspace.getTable(request.get("table").asText()))
             .map(table -> table.getColumn(request.get("column").asText()))
             .isPresent();
