@@ -34,6 +34,17 @@ jobs:
       - uses: ./.github/actions/cache
       - run: ./dev simulate
 
+  # The release archive has its own OpenSSL, which is newer than the one that the tests link.
+  vendored-openssl:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/cache
+      - run: cargo test --locked -p shotover-proxy --features vendored-openssl --test matrix tls_certificates
+
   audit:
     runs-on: ubuntu-24.04
     timeout-minutes: 30

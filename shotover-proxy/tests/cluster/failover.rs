@@ -2,6 +2,7 @@
 
 use crate::support::*;
 use anyhow::Result;
+use serde_json::json;
 use std::iter::repeat_n;
 use std::time::Duration;
 use test_helpers::cluster::Cluster;
@@ -115,4 +116,25 @@ async fn a_frozen_node_fails_no_read_or_idempotent_write_and_is_used_again_when_
     assert!(outcome.failed_writes.len() <= 1, "{:?}", outcome.failed_writes);
     assert!(proxy.log().iter().all(|line| !line.message.contains("is down")));
     Ok(())
+}
+
+#[tokio::test]
+async fn a_proxy_whose_data_center_is_lost_falls_back_and_comes_back() -> Result<()> {
+    let cluster = exclusive().await;
+    let own = cluster.node(DC2[0]).address.to_string();
+    let builder = proxy_in(&cluster, "remote").sink_key("fallback_data_centers", json!(["dc1"]));
+    let proxy = builder.allow(&own).allow("fallback_data_centers").start().await;
+    let mut client = Client::connect(proxy.address()).await?;
+    let read = |level| Request::query("SELECT v FROM rf3.kv WHERE k = 1").consistency(level);
+    assert_eq!(route(&cluster, &mut client, [read(consistency::LOCAL_QUORUM)]).await?, DC2);
+
+    cluster.relay(DC2[0]).close().await;
+    proxy.wait_for_complaint("is down").await;
+    let nodes = route(&cluster, &mut client, repeat_n(read(consistency::LOCAL_QUORUM), 10)).await?;
+    assert!(nodes.iter().all(|node| DC1.contains(node)));
+    assert_eq!(client.call(read(consistency::LOCAL_SERIAL)).await?.error_code(), Some(code::UNAVAILABLE));
+    Client::to(proxy.address()).keyspace("rf3").connect().await?.call("SELECT * FROM system.local").await?.rows()?;
+
+    cluster.relay(DC2[0]).open();
+    wait_until_preferred(&cluster, &proxy, DC2[0]).await
 }

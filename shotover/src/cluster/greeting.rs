@@ -16,7 +16,6 @@ use tracing::info;
 
 const MAX_NODES_POLLED: usize = 15;
 const POLL_TIMEOUT: Duration = Duration::from_secs(2);
-/// While nodes differ, every connection to one of the minority asks for another poll.
 const PAUSE_BETWEEN_POLLS: Duration = Duration::from_secs(1);
 
 impl Cluster {
@@ -70,23 +69,28 @@ pub(super) async fn run(cluster: &Cluster) {
     loop {
         cluster.poll_greetings.notified().await;
         cluster.state.wait_for(|state| state.snapshot.is_some()).await;
-        poll(cluster).await;
+        // While nodes differ they are probably being restarted one by one, and clients must move before the last is.
+        while do_nodes_differ(cluster).await {
+            sleep(PAUSE_BETWEEN_POLLS).await;
+        }
         sleep(PAUSE_BETWEEN_POLLS).await;
     }
 }
 
-async fn poll(cluster: &Cluster) {
+/// Polls the nodes, and follows the majority.
+async fn do_nodes_differ(cluster: &Cluster) -> bool {
     let mut nodes = cluster.current_snapshot().map(|snapshot| snapshot.nodes_in_use()).unwrap_or_default();
     // The same nodes each time, or chance would decide a close vote.
     nodes.sort_by_key(|node| node.id.0);
     nodes.truncate(MAX_NODES_POLLED);
     let greetings = nodes.iter().map(|node| timeout(POLL_TIMEOUT, Link::start(&node.address, &cluster.settings)));
     let answers = join_all(greetings).await.into_iter().flatten().flatten().map(|link| link.authenticator);
-    let (mut asking, open): (Vec<_>, Vec<_>) = answers.partition(Option::is_some);
+    let (asking, open): (Vec<_>, Vec<_>) = answers.partition(Option::is_some);
     // A node that does not answer has no say in asking for logins, but counts against doing without them.
     if asking.len() > open.len() {
-        cluster.set_authenticator(asking.pop().flatten());
+        cluster.set_authenticator(asking[0].clone());
     } else if 2 * open.len() > nodes.len() {
         cluster.set_authenticator(None);
     }
+    !asking.is_empty() && !open.is_empty()
 }

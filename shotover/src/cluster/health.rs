@@ -48,8 +48,8 @@ pub(super) async fn watch(cluster: &Cluster, node: &Node) {
     }
 }
 
-/// Returns once `node` is down, probing it whenever it is suspected. Gossip can be wrong, so its DOWN event only
-/// prompts a probe. Without that event, the death of an unused node would go unseen.
+/// Returns once `node` is down, probing it whenever it is suspected. Gossip can be wrong, so its events only
+/// prompt a probe. Without them, the death or the restart of an unused node would go unseen.
 async fn until_down(cluster: &Cluster, node: &Node) {
     loop {
         let changed = node.changed();

@@ -58,9 +58,8 @@ impl CheckedRequest {
         self.may_write()
             && match self.batch_type() {
                 _ if self.write_type() == WriteType::Cas => true,
-                Some(BatchType::Logged) => false,
-                Some(_) if self.executed().is_some() || self.statements().count() > 1 => true,
-                _ => self.statements().any(names_several_rows),
+                Some(batch_type) => batch_type != BatchType::Logged,
+                None => self.statements().any(names_several_rows),
             }
     }
 }

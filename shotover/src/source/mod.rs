@@ -28,7 +28,6 @@ use crate::supervisor::Supervisor;
 use crate::throttle::warn_throttled;
 use client::Client;
 use context::{Active, SourceContext};
-use departure::Departure;
 use shotover_cql::protocol::event::Event;
 use slab::Slab;
 use std::cell::{Cell, RefCell};
@@ -50,7 +49,7 @@ const SWEEP: Duration = Duration::from_millis(500);
 const REPLAY_FOR: Duration = Duration::from_secs(10);
 const MAX_REPLAYED: usize = 1024;
 /// Clients that must connect again to log in are closed over this period, so that a driver's pool seldom empties.
-const RECONNECT_WITHIN: Duration = Duration::from_secs(20);
+const RECONNECT_WITHIN: Duration = Duration::from_secs(10);
 
 /// One source's clients on one worker. It lives until it is retired and its last client has gone.
 pub(crate) struct Source {
@@ -191,11 +190,7 @@ impl Source {
                     client.drain()
                 }
             }),
-            Notice::LoginsRequired => self.each_client(|client| {
-                if client.is_logged_in_as(None) && client.is_staying() {
-                    client.depart(Departure::Dismissed { within: RECONNECT_WITHIN.mul_f64(fastrand::f64()) });
-                }
-            }),
+            Notice::LoginsRequired => self.dismiss(RECONNECT_WITHIN, |it| it.is_logged_in_as(None) && it.is_staying()),
         }
     }
 

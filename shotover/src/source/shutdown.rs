@@ -26,12 +26,19 @@ impl Source {
 
     /// Closes the clients one by one, spread over `duration`, and returns when all are gone.
     pub async fn dismiss_clients(self: Rc<Self>, duration: Duration) {
+        self.dismiss(duration, |_| true);
+        self.until_every_client(|client| client.is_sibling()).await;
+    }
+
+    /// Has each client that `is_chosen` closed, at even intervals over `duration`.
+    pub(super) fn dismiss(&self, duration: Duration, is_chosen: impl Fn(&Client) -> bool) {
+        let clients = self.clients.borrow();
+        let chosen = Vec::from_iter(clients.iter().map(|(_, client)| client).filter(|client| is_chosen(client)));
         // Workers must not all begin at once, and the last client needs time to find its lull.
-        let (count, offset) = (self.clients.borrow().len() as f64, fastrand::f64());
-        for (index, (_, client)) in self.clients.borrow().iter().enumerate() {
+        let (count, offset) = (chosen.len() as f64, fastrand::f64());
+        for (index, client) in chosen.into_iter().enumerate() {
             client.depart(Departure::Dismissed { within: duration.mul_f64(0.9 * (index as f64 + offset) / count) });
         }
-        self.until_every_client(|client| client.is_sibling()).await;
     }
 
     pub fn cut_clients_off(&self) {

@@ -116,7 +116,7 @@ impl User {
     /// Returns its stream.
     fn queue_request(&mut self, connection: &mut Connection) -> (i16, Sent) {
         let Connection { client, role, keyspace, prepared_in, read, write } = connection;
-        let batch = || Request::batch(BatchKind::Unlogged);
+        let batch = || Request::batch(BatchKind::Logged);
         let (form, request, keyspace, is_write) = match fastrand::u8(..6) {
             0 => ("a read", Request::query(READ), keyspace, false),
             1 => ("a prepared read", read.execute(), prepared_in, false),

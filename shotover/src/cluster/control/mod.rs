@@ -247,7 +247,9 @@ impl Control<'_> {
             let is_schema = event.kind == EventKind::Schema;
             change.schema |= is_schema;
             change.nodes |= !is_schema;
-            if let (Some(("DOWN", address)), Some(snapshot)) = (event.changed_node(), self.cluster.current_snapshot()) {
+            if let (Some(("DOWN" | "UP", address)), Some(snapshot)) =
+                (event.changed_node(), self.cluster.current_snapshot())
+            {
                 let address = snapshot.topology.as_ref().map_or(address.into(), |it| it.dialled_at(address));
                 snapshot.node_at(&address).inspect(|node| node.suspected.notify_one());
             }

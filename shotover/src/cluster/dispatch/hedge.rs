@@ -1,7 +1,8 @@
 //! Sends a copy of a request that is waiting on one node to another.
 //!
 //! A *hedge* is a copy of a read of one partition that is merely slow, and comes out of a budget. A *rescue* is a copy
-//! of any request that may run twice, whose node has gone quiet. That needs no budget: the node gets nothing new.
+//! of any request that may run twice, whose node has gone quiet. A few are sent first, and the rest only when one of
+//! those has won: a cluster that is overloaded looks quiet too, and must not get every request twice.
 
 use super::race::{self, Runner};
 use super::route::Route;
@@ -25,11 +26,15 @@ const PRICE: u32 = 20;
 const BURST: u32 = 50;
 /// A hedge that loses costs this much more, so that they become rare when every node is as slow.
 const PENALTY: u32 = 4 * PRICE;
+/// After a rescue has lost, none is tried for this long.
+const FUTILE_FOR: Duration = Duration::from_secs(2);
 
-/// One worker's allowance of hedges, as the number of reads that it owes for those that it has sent.
+/// One worker's allowance of copies.
 #[derive(Default)]
 pub(super) struct Budget {
+    /// How many reads are still to pay for the hedges that were sent.
     debt: Cell<u32>,
+    last_futile_rescue: Cell<Option<Instant>>,
 }
 
 impl Budget {
@@ -72,21 +77,30 @@ impl Dispatcher {
         let (budget, slow_node) = (self.hedges.clone(), slow.clone());
         let on_win = move |winner| match winner {
             Runner::Original => budget.charge(PENALTY),
-            Runner::Copy => slow_node.standing.strike(Instant::now()),
+            Runner::Copy => slow_node.standing.note_outrun(),
         };
         Some(self.duplicate(attempt, slow, (route, chosen), &view, on_win))
     }
 
     /// Copies an attempt whose node has gone quiet, if it may be.
-    pub(super) fn rescue(&self, attempt: &mut Attempt, quiet: &NodeView, now: Instant) -> Option<Duplicate> {
-        let view = self.view().filter(|_| wants_copy(attempt))?;
+    pub(super) fn rescue(&self, attempt: &mut Attempt, quiet: &Rc<NodeView>, now: Instant) -> Option<Duplicate> {
+        let may_help =
+            quiet.standing.is_outrun() || self.hedges.last_futile_rescue.get().is_none_or(|at| at + FUTILE_FOR < now);
+        let view = self.view().filter(|_| may_help && wants_copy(attempt))?;
         let route = self.route(&attempt.call.request, &view)?;
         let chosen = self.way_round(attempt, quiet, route.preference, &view, now)?;
         if !self.is_resendable(&attempt.call.request) {
             return None;
         }
         self.cluster.meter.rescues.increment();
-        Some(self.duplicate(attempt, quiet, (route, chosen), &view, |_| {}))
+        let (budget, quiet_node, is_trial) = (self.hedges.clone(), quiet.clone(), !quiet.standing.is_outrun());
+        let on_win = move |winner| match winner {
+            Runner::Original if is_trial => budget.last_futile_rescue.set(Some(Instant::now())),
+            // The pause has merely ended.
+            Runner::Original => {}
+            Runner::Copy => quiet_node.standing.note_outrun(),
+        };
+        Some(self.duplicate(attempt, quiet, (route, chosen), &view, on_win))
     }
 
     /// Moves an unsent attempt off a node that is not taking it. Gives it back if there is nowhere better.

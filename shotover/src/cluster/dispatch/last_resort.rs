@@ -40,7 +40,8 @@ impl Dispatcher {
             if self.should_leave_keyspace(&mut attempt, &view) {
                 let (request, history) = (&mut attempt.call.request, attempt.history.get_or_insert_default());
                 request.session = request.session.in_keyspace(None);
-                **history = History { may_have_run: history.may_have_run, ..History::default() };
+                **history =
+                    History { may_have_run: history.may_have_run, has_left_keyspace: true, ..History::default() };
                 return self.redispatch(attempt);
             }
             self.close_clients_if_stale(&attempt.call.request, &view);

@@ -71,6 +71,8 @@ struct History {
     may_have_run: bool,
     /// Whether a node that was tried would not USE the client's keyspace.
     lacked_keyspace: bool,
+    /// Whether the request now runs without a keyspace, because no node would USE its own.
+    has_left_keyspace: bool,
     /// Whether the request has waited for a connection that had just failed to be tried again.
     has_waited: bool,
     has_copy: bool,

@@ -48,6 +48,7 @@ struct Pause {
 #[derive(Default)]
 pub(super) struct Standing {
     strikes: Cell<u8>,
+    is_outrun: Cell<bool>,
     struck_at: Cell<Option<Instant>>,
     pauses: RefCell<HashMap<PoolLane, Pause>>,
     /// When old pauses are next cleared out. `None` if there are no pauses.
@@ -58,6 +59,18 @@ impl Standing {
     #[inline]
     pub fn note_success(&self) {
         self.strikes.set(0);
+        self.is_outrun.set(false);
+    }
+
+    /// Notes that another node was first to answer a request that this one had had for longer.
+    pub fn note_outrun(&self) {
+        self.is_outrun.set(true);
+        self.strike(Instant::now());
+    }
+
+    /// Whether the node has been outrun since it last gave a result, which shows that not every node is slow.
+    pub fn is_outrun(&self) -> bool {
+        self.is_outrun.get()
     }
 
     pub fn strike(&self, now: Instant) {

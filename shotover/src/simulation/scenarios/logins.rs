@@ -7,7 +7,7 @@ use std::time::Duration;
 use test_helpers::rig::{RunningProxy, is_error, read, served, three_racks};
 use test_helpers::scripted::{Fault, Quirks, Received, ScriptedCluster};
 use test_helpers::wait;
-use test_helpers::wire::{Compression, Connector, Put, Request, ServerError, code, opcode};
+use test_helpers::wire::{Compression, Connector, Event, Put, Request, ServerError, code, opcode};
 use tokio::time::Instant;
 
 const POLL: &str = "SELECT schema_version FROM system.local WHERE key='local'";
@@ -80,6 +80,7 @@ fn logins_are_turned_on_node_by_node() {
                 rig.cluster.stop(node).await;
                 rig.cluster.node(node).set_quirks(Quirks::default());
                 rig.cluster.start(node);
+                rig.cluster.announce(&Event::Status { change: "UP".into(), node: rig.cluster.node(node).address });
             };
             let mut early = ann(&rig).connect().await?;
             served(&mut early).await?;
@@ -91,7 +92,6 @@ fn logins_are_turned_on_node_by_node() {
             }
 
             turn_on(order[1]).await;
-            early.call(POLL).await?.rows()?;
             assert_eq!(early.until_closed().await?, []);
             let mut late = ann(&rig).connect().await?;
             steady_load(&mut late).await?;

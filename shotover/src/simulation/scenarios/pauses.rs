@@ -103,7 +103,7 @@ fn a_distant_node_is_not_taken_for_quiet() {
         let cluster = three_racks().start();
         let network = Network::current().unwrap();
         cluster.addresses().into_iter().for_each(|node| network.set_latency(node, millis(60)));
-        let rig = Rig::before(cluster, |proxy| proxy).await;
+        let rig = Rig::before(cluster, |proxy| proxy.sink_key("leave_slow_rack", json!(false))).await;
         let mut client = rig.client().await?;
         rig.wait_until_routed_to(0, &mut client).await;
         for _ in 0..100 {
@@ -164,6 +164,9 @@ fn either_setting_keeps_a_slow_read_in_its_rack() {
     }
 }
 
+/// 5% of 4,000 reads, and a burst.
+const BUDGET: usize = 250;
+
 /// Returns how many more than 4,000 reads the nodes got.
 async fn extra_reads(rig: &Rig) -> Result<usize> {
     let mut client = rig.client().await?;
@@ -180,7 +183,7 @@ fn hedges_keep_to_their_budget() {
         let rig = Rig::start(three_racks()).await;
         rig.cluster.inject(Fault::Delay(millis(500)).when(|it| it.touches_items() && fastrand::u8(..10) == 0));
         let extra = extra_reads(&rig).await?;
-        assert!((100..=250).contains(&extra), "{extra}");
+        assert!((100..=BUDGET).contains(&extra), "{extra}");
         Ok(())
     });
 }
@@ -192,6 +195,40 @@ fn hedges_stop_when_every_node_is_slow() {
         rig.cluster.inject(Fault::Delay(millis(300)));
         let extra = extra_reads(&rig).await?;
         assert!(extra <= 50, "{extra}");
+        Ok(())
+    });
+}
+
+/// Heartbeats queue behind statements on a saturated node, so it looks quiet.
+#[test]
+fn a_saturated_cluster_does_not_get_every_request_twice() {
+    simulate(async || {
+        let rig = Rig::start(three_racks()).await;
+        let mut client = rig.client().await?;
+        client.prepare(READ).await?;
+        rig.cluster.inject(Fault::Delay(millis(400)).when(|_| true));
+        rig.cluster.take_received();
+        time(&mut client, (0..1000).map(|_| write(&fresh_key()).timestamp(1))).await?;
+        assert!(rig.cluster.count(Received::touches_items) < 1020);
+
+        let extra = extra_reads(&rig).await?;
+        assert!(extra <= BUDGET, "{extra}");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_connection_that_is_dropped_in_silence_is_replaced() {
+    simulate(async || {
+        let rig = Rig::start(three_racks()).await.expecting_trouble();
+        let mut client = rig.client().await?;
+        let key = served(&mut client).await?;
+        let dropped = rig.cluster.received(|it| it.has_key(&key))[0].connection;
+        rig.cluster.inject(Fault::NeverAnswer.when(move |it| it.connection == dropped).on_node(0));
+
+        let began = Instant::now();
+        rig.wait_until_routed_to(0, &mut client).await;
+        assert!(began.elapsed() < millis(3000));
         Ok(())
     });
 }

@@ -131,7 +131,7 @@ fn any_other_error_reaches_the_client_unchanged() {
 #[test]
 fn a_request_past_its_deadline_is_not_retried_and_its_late_reply_reaches_nobody() {
     simulate(async || {
-        let rig = Rig::start_with(three_racks(), |proxy| proxy.sink_key("read_timeout", json!(2))).await;
+        let rig = Rig::start_with(three_racks(), |proxy| proxy.unhurried().sink_key("read_timeout", json!(2))).await;
         let (mut client, mut neighbour) = (rig.client().await?, rig.client().await?);
         let (late, later) = (Gate::default(), Gate::default());
         rig.cluster.inject(late.hold().on_key("late"));

@@ -57,6 +57,10 @@ fn a_v5_client_keeps_its_version_and_gets_v5_replies_when_only_v4_nodes_are_left
         is_row_of(&client.call(statement.execute().value("key").skip_metadata()).await?, "key")?;
         is_error(&client.call(read("key").now_in_seconds(1)).await?, code::UNAVAILABLE, "now_in_seconds")?;
 
+        let unqualified = Request::query("SELECT key, value FROM items WHERE key = ?").value("key");
+        is_error(&client.call(unqualified.keyspace("missing")).await?, code::INVALID, "keyspace")?;
+        is_row_of(&client.call(read("key").keyspace("missing")).await?, "key")?;
+
         let details = b"\0\x08\0\0\0\0\0\0\0\x01\0\x03CAS".to_vec();
         let timeout = ServerError { details: details.clone(), ..ServerError::new(code::WRITE_TIMEOUT, "timed out") };
         rig.cluster.inject(Fault::Fail(timeout));

@@ -121,10 +121,11 @@ impl SharedConnection {
 
     #[cold]
     fn encode_translated(&self, mut attempt: Attempt, rewritten: Option<&[u8]>) {
+        let needs_keyspace = self.lane != Lane::Use && attempt.history.as_ref().is_none_or(|it| !it.has_left_keyspace);
         let request = &mut attempt.call.request;
         let body = translate::request_to_v4(request.header(), rewritten.unwrap_or(request.body()));
         let keyspace = request.layout().keyspace(request.body());
-        match (body, keyspace.filter(|&name| self.lane != Lane::Use && Some(name) != self.identity.keyspace())) {
+        match (body, keyspace.filter(|&name| needs_keyspace && Some(name) != self.identity.keyspace())) {
             (Ok(body), None) => self.append(attempt, Some(&body)),
             // In v4, only a connection can have a keyspace.
             (Ok(_), Some(keyspace)) => {

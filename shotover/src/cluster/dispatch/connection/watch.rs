@@ -8,6 +8,7 @@ use crate::cluster::link::LinkError;
 use crate::cluster::liveness::DEAD_AFTER;
 use crate::cluster::node::Health;
 use shotover_cql::protocol::envelope::{Header, Opcode};
+use std::mem::replace;
 use std::pin::Pin;
 use std::task::Context;
 use std::time::Duration;
@@ -21,6 +22,8 @@ const IDLE_LIFETIME: Duration = Duration::from_secs(120);
 const MAX_ORPHANS: usize = 256;
 /// A connection is retired after this much more quiet, if the node is heard on others. A firewall may have dropped it.
 const STUCK_AFTER: Duration = Duration::from_secs(1);
+/// How many requests of a quiet connection are copied at a time, until a copy shows that another node is quicker.
+const TRIAL_RESCUES: usize = 3;
 
 pub(super) struct Timers {
     /// Set for the next tick if `is_ticking`, and otherwise for the next sweep.
@@ -30,6 +33,8 @@ pub(super) struct Timers {
     quiet_after: Duration,
     /// Whether the connection was quiet at the last tick.
     was_quiet: bool,
+    /// Whether its node had also been outrun by then.
+    was_outrun: bool,
 }
 
 impl Timers {
@@ -37,7 +42,14 @@ impl Timers {
         let alarm = Box::pin(sleep(SWEEP));
         // A distant node needs longer to answer the heartbeat that tells a slow query from a pause.
         let quiet_after = quiet_after + 2 * round_trip;
-        Self { next_sweep: alarm.deadline(), alarm, is_ticking: false, quiet_after, was_quiet: false }
+        Self {
+            next_sweep: alarm.deadline(),
+            alarm,
+            is_ticking: false,
+            quiet_after,
+            was_quiet: false,
+            was_outrun: false,
+        }
     }
 
     fn set_alarm(&mut self, is_ticking: bool, now: Instant) {
@@ -82,7 +94,7 @@ impl SharedConnection {
     }
 
     fn tick(&self, timers: &mut Timers, is_sweep: bool, now: Instant) -> Result<(), LinkError> {
-        let (dispatcher, node_view) = (&self.dispatcher, &self.node_view);
+        let node_view = &self.node_view;
         let silence = self.silence.borrow_mut().extend(TICK, now);
         if silence > DEAD_AFTER {
             return Err(LinkError::Broken(format!("it has answered nothing for {} s", DEAD_AFTER.as_secs())));
@@ -91,31 +103,40 @@ impl SharedConnection {
             self.send_heartbeat();
         }
         let is_quiet = silence > timers.quiet_after;
-        let has_gone_quiet = !std::mem::replace(&mut timers.was_quiet, is_quiet) && is_quiet;
-        if has_gone_quiet {
+        let is_outrun = is_quiet && node_view.standing.is_outrun();
+        let (was_quiet, was_outrun) =
+            (replace(&mut timers.was_quiet, is_quiet), replace(&mut timers.was_outrun, is_outrun));
+        if !is_quiet {
+            self.hedge_slow_reads(now);
+            return Ok(());
+        }
+        let is_stuck = silence > timers.quiet_after + STUCK_AFTER.max(node_view.hedge_delay());
+        if !was_quiet {
             node_view.node.mark_quiet();
-        } else if silence > timers.quiet_after + STUCK_AFTER && node_view.node.health() == Health::Well {
-            dispatcher.retire(self);
+        } else if is_stuck && node_view.node.health() == Health::Well {
+            self.dispatcher.retire(self);
         }
-
-        let (mut streams, mut duplicates) = (self.streams.borrow_mut(), Vec::new());
-        if is_quiet {
-            let rescue = |attempt: &mut Attempt| duplicates.extend(dispatcher.rescue(attempt, node_view, now));
-            // Each sweep goes over them all again, because some may have had nowhere to go.
-            if has_gone_quiet || is_sweep {
-                streams.attempts_mut().for_each(rescue)
-            } else {
-                streams.visit_due(now, rescue)
-            }
-        } else if let Some(cutoff) = now.checked_sub(node_view.hedge_delay()) {
-            streams.visit_due(cutoff, |attempt| duplicates.extend(dispatcher.hedge(attempt, node_view, now)));
-        }
-        drop(streams);
-        duplicates.into_iter().for_each(|duplicate| dispatcher.send_duplicate(duplicate));
-        if is_quiet && (has_gone_quiet || is_sweep) {
+        // Each sweep goes over the requests again, because some may have had nowhere to go.
+        if !was_quiet || is_outrun != was_outrun || is_sweep {
+            self.rescue(if is_outrun { usize::MAX } else { TRIAL_RESCUES }, now);
             self.divert_waiting(now);
         }
         Ok(())
+    }
+
+    fn hedge_slow_reads(&self, now: Instant) {
+        let Some(cutoff) = now.checked_sub(self.node_view.hedge_delay()) else { return };
+        let mut hedges = Vec::new();
+        self.streams
+            .borrow_mut()
+            .visit_due(cutoff, |it| hedges.extend(self.dispatcher.hedge(it, &self.node_view, now)));
+        hedges.into_iter().for_each(|hedge| self.dispatcher.send_duplicate(hedge));
+    }
+
+    fn rescue(&self, at_most: usize, now: Instant) {
+        let rescue = |attempt: &mut Attempt| self.dispatcher.rescue(attempt, &self.node_view, now);
+        let rescues = Vec::from_iter(self.streams.borrow_mut().attempts_mut().filter_map(rescue).take(at_most));
+        rescues.into_iter().for_each(|rescue| self.dispatcher.send_duplicate(rescue));
     }
 
     fn sweep(&self, now: Instant) {
