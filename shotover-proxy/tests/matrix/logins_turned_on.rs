@@ -1,24 +1,27 @@
 //! Cassandra's documented way to turn logins on: clients get their passwords, `system_auth` is replicated, and then
-//! each node is restarted with `PasswordAuthenticator`.
+//! each node is restarted with `PasswordAuthenticator`. As our manual adds, drivers have two connections, and the last
+//! node waits until they have logged in.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::io::Write;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::join_all;
-use serde_json::json;
+use serde_json::{Value, json};
 use test_helpers::cluster::{Cluster, ClusterSpec, SUPERUSER};
 use test_helpers::drivers::{Driver, Load, Login, Options, Session};
 use test_helpers::proxy::{Proxy, ProxyBuilder};
-use test_helpers::wait;
 use test_helpers::wire::{Client, ServerError, code};
+use test_helpers::{http, wait};
 
 use crate::backend::builder;
 
 const READ: &str = "SELECT value FROM shop.items WHERE key = ?";
 const WRITE: &str = "UPDATE shop.items SET value = 1 WHERE key = ?";
+const ADMIN_PORT: u16 = 9001;
 const REQUESTS_PER_SECOND: u32 = 50;
 const NEW_CLIENT_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -32,8 +35,10 @@ struct Application {
 impl Application {
     async fn start(name: &'static str, proxy: ProxyBuilder) -> Result<Self> {
         // It warns of each node that restarts.
-        let proxy = proxy.allow("").start().await;
-        let options = Options { login: Some(Login::new(SUPERUSER, SUPERUSER)), ..Options::new(proxy.address()) };
+        let admin = SocketAddr::new(proxy.address().ip(), ADMIN_PORT);
+        let proxy = proxy.allow("").config_key("observability_interface", json!(admin)).start().await;
+        let login = Some(Login::new(SUPERUSER, SUPERUSER));
+        let options = Options { login, pool_size: Some(2), ..Options::new(proxy.address()) };
         let mut session = Session::connect(Driver::Java, &options).await?;
         let keys: Vec<_> = (0..50).map(|key| key.to_string()).collect();
         assert_eq!(session.write_each(WRITE, &keys, 4).await?, [""; 0]);
@@ -45,6 +50,15 @@ impl Application {
     async fn control_node(&self) -> Result<String> {
         let read = "SELECT value FROM system_views.settings WHERE name = 'listen_address'";
         Client::connect(self.proxy.address()).await?.call(read).await?.rows()?.get(0, "value")
+    }
+
+    async fn have_all_clients_logged_in(&self) -> Result<bool> {
+        let (_, page) = http::get(SocketAddr::new(self.proxy.address().ip(), ADMIN_PORT), "/status.json").await?;
+        let clients = serde_json::from_str::<Value>(&page)?["clients"].as_array().cloned().unwrap_or_default();
+        let connections =
+            |role| clients.iter().filter(move |it| it["role"] == role).flat_map(|it| it["connections"].as_u64());
+        // The third is the driver's control connection.
+        Ok(connections(SUPERUSER).sum::<u64>() >= 3 && connections("").sum::<u64>() == 0)
     }
 
     async fn connect_and_read(&self, password: &str) -> Result<()> {
@@ -103,9 +117,13 @@ async fn no_request_and_no_new_client_fails_while_logins_are_turned_on() -> Resu
     let is_done = Cell::new(false);
     let new_clients = join_all(applications.iter().map(|application| application.failures_of_new_clients(&is_done)));
     let (of_new_clients, ()) = tokio::join!(new_clients, async {
-        for node in cluster.nodes() {
-            cluster.restart_with(node.index, "authenticator", json!("PasswordAuthenticator")).await;
+        let turn_on = async |node| cluster.restart_with(node, "authenticator", json!("PasswordAuthenticator")).await;
+        turn_on(0).await;
+        turn_on(1).await;
+        for application in &applications {
+            wait::until("clients to log in", async || application.have_all_clients_logged_in().await.unwrap()).await;
         }
+        turn_on(2).await;
         is_done.set(true);
     });
 

@@ -20,4 +20,5 @@ mod tls;
 mod tls_certificates;
 mod tls_nodes;
 mod tls_tools;
+mod translation;
 mod use_disabled;

@@ -11,6 +11,7 @@ use shotover_cql::protocol::event::{Event, Registrations};
 use shotover_cql::protocol::handshake::{Greeting, Startup};
 use shotover_cql::protocol::reply::Reply;
 use shotover_cql::protocol::request::Layout;
+use shotover_cql::protocol::translate;
 use shotover_cql::text::{KeyColumn, KeyPlan, KeyType, Outline, PlainWrite, StatementKind};
 use shotover_ring::system_tables::{Answer, Facade, SystemTable, polls_schema_version};
 
@@ -103,6 +104,9 @@ pub fn request_bodies(data: &[u8]) {
         assert!(entry.is_prepared || str::from_utf8(&body[entry.source.clone()]).is_ok());
         let _ = (entry.value(body, 0, "a"), entry.value(body, 2, ""));
     }
+    if let Some(Ok(translated)) = (version == Version::V5).then(|| translate::request_to_v4(header, body)) {
+        assert_eq!(Layout::default().read(Header { version: Version::V4, ..header }, &translated), Ok(()));
+    }
     // An accepted body is read the same whatever follows it, as it must be inside a shared segment.
     let (mut followed, mut again) = ([body, &[0xff; 8]].concat(), Layout::default());
     assert_eq!(again.read(header, &followed).map(|()| &again), Ok(&layout));
@@ -117,6 +121,7 @@ pub fn results(data: &[u8]) {
     let reply = Reply { flags: *flags, opcode: Opcode(opcode % 17), body: body.into(), is_unrun: false };
     let _ = (reply.describe(), reply.as_set_keyspace(), reply.as_prepared(version), reply.rows_shape());
     let _ = Greeting::from_supported(&reply, Version::V4, None).map(|greeting| greeting.supported());
+    let _ = translate::reply_to_v5(reply.clone());
     let _ = Event::read(&reply).map(|event| event.to_reply(version).describe());
     if let Ok(table) = reply.to_table() {
         let written = Reply::rows(&table, false);

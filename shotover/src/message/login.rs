@@ -32,11 +32,11 @@ impl Login {
     /// own form, since a mirror need not be the same product as the cluster that greeted the client.
     pub fn exchange(&self, authenticator: &str) -> Vec<&[u8]> {
         let exchange = Vec::from_iter(self.0.iter().map(Vec::as_slice));
-        match exchange.strip_prefix(&DSE_OPENING).unwrap_or(&exchange) {
-            &[password] if self.role().is_some() && authenticator.ends_with("DseAuthenticator") => {
+        match *exchange.strip_prefix(&DSE_OPENING).unwrap_or(&exchange) {
+            [password] if self.role().is_some() && authenticator.ends_with("DseAuthenticator") => {
                 [&DSE_OPENING[..], &[password]].concat()
             }
-            &[password] if authenticator.ends_with("PasswordAuthenticator") => vec![password],
+            [password] if authenticator.ends_with("PasswordAuthenticator") => vec![password],
             _ => exchange,
         }
     }

@@ -1,4 +1,5 @@
 import static com.datastax.oss.driver.api.core.config.DefaultDriverOption.CONNECTION_INIT_QUERY_TIMEOUT;
+import static com.datastax.oss.driver.api.core.config.DefaultDriverOption.CONNECTION_POOL_LOCAL_SIZE;
 import static com.datastax.oss.driver.api.core.config.DefaultDriverOption.CONNECTION_SET_KEYSPACE_TIMEOUT;
 import static com.datastax.oss.driver.api.core.config.DefaultDriverOption.CONTROL_CONNECTION_AGREEMENT_TIMEOUT;
 import static com.datastax.oss.driver.api.core.config.DefaultDriverOption.CONTROL_CONNECTION_TIMEOUT;
@@ -124,6 +125,9 @@ final class Adapter {
     }
     if (options.hasNonNull("version")) {
       config.withString(PROTOCOL_VERSION, "V" + options.get("version").asInt());
+    }
+    if (options.hasNonNull("pool_size")) {
+      config.withInt(CONNECTION_POOL_LOCAL_SIZE, options.get("pool_size").asInt());
     }
     if (options.hasNonNull("compression")) {
       config.withString(PROTOCOL_COMPRESSION, options.get("compression").asText());

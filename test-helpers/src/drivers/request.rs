@@ -46,6 +46,8 @@ pub struct Options {
     pub default_timers: bool,
     /// Leaves Java's timeouts as they come, such as 2 s for a request, and not lengthened to a minute.
     pub default_timeouts: bool,
+    /// How many connections Java keeps to each node.
+    pub pool_size: Option<u8>,
 }
 
 impl Options {
@@ -62,6 +64,7 @@ impl Options {
             keyspace: None,
             default_timers: false,
             default_timeouts: false,
+            pool_size: None,
         }
     }
 

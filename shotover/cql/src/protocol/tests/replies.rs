@@ -20,6 +20,8 @@ use crate::protocol::event::Event;
 use crate::protocol::handshake::{self, Greeting};
 use crate::protocol::parameters::ConsistencyCode;
 use crate::protocol::reply::Reply;
+use crate::protocol::translate;
+use crate::protocol::wire::Writer;
 use crate::test_support::seeded;
 
 fn they_read(reply: &Reply, version: Version) -> ResponseBody {
@@ -214,4 +216,23 @@ fn a_v3_client_sees_a_changed_function_as_a_changed_keyspace() {
             matches!(they_read(&event.to_reply(version), version), ResponseBody::Event(read) if read.event == expected)
         );
     }
+}
+
+#[test]
+fn they_read_a_v4_failure_as_v5_once_it_is_translated() {
+    let failure = |code, last_field: &[u8]| {
+        let body = Writer::default().int(code).string("failed").short(4).int(1).int(2).int(1).raw(last_field).finish();
+        let ResponseBody::Error(error) =
+            they_read(&translate::reply_to_v5(Reply::new(Opcode::ERROR, body)).unwrap(), Version::V5)
+        else {
+            panic!("not an error")
+        };
+        error.ty
+    };
+    assert!(
+        matches!(failure(0x1300, &[1]), ErrorType::ReadFailure(it) if it.block_for == 2 && it.replica_has_responded())
+    );
+    assert!(
+        matches!(failure(0x1500, b"\0\x05BATCH"), ErrorType::WriteFailure(it) if it.write_type == WriteType::Batch)
+    );
 }

@@ -19,6 +19,7 @@ use crate::protocol::envelope::{Header, Opcode, Version, flags};
 use crate::protocol::event::{self, EventKind, Registrations};
 use crate::protocol::handshake;
 use crate::protocol::request::{self, Entry, Layout};
+use crate::protocol::translate;
 use crate::protocol::wire::Malformed;
 use crate::test_support::seeded;
 
@@ -105,6 +106,19 @@ proptest! {
             assert_options(&layout, &body, &parameters);
             assert_values(entry, &body, parameters.values.as_ref().unwrap_or(&QueryValues::SimpleValues(vec![])));
         }
+    }
+
+    #[test]
+    fn a_translated_execute_is_the_one_that_they_write_in_v4((_, parameters) in parameters()) {
+        let values = parameters.values.clone().filter(|values| !values.is_empty());
+        let parameters = QueryParams { with_names: parameters.with_names && values.is_some(), values, ..parameters };
+        let write = |version, query_parameters| {
+            let result_metadata_id = (version == Version::V5).then(|| CBytesShort::new(b"shape".into()));
+            BodyReqExecuteOwned { id: CBytesShort::new(b"id".into()), result_metadata_id, query_parameters }.serialize_to_vec(theirs(version))
+        };
+        let translated = translate::request_to_v4(Header::request(Version::V5, 0, Opcode::EXECUTE), &write(Version::V5, parameters.clone()));
+        let expected = parameters.now_in_seconds.is_none().then(|| write(Version::V4, QueryParams { keyspace: None, ..parameters }));
+        prop_assert_eq!(translated.ok(), expected);
     }
 
     #[test]
