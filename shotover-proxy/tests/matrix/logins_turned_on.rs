@@ -56,9 +56,9 @@ impl Application {
         let (_, page) = http::get(SocketAddr::new(self.proxy.address().ip(), ADMIN_PORT), "/status.json").await?;
         let clients = serde_json::from_str::<Value>(&page)?["clients"].as_array().cloned().unwrap_or_default();
         let connections =
-            |role| clients.iter().filter(move |it| it["role"] == role).flat_map(|it| it["connections"].as_u64());
+            |role: Value| clients.iter().filter(move |it| it["role"] == role).flat_map(|it| it["connections"].as_u64());
         // The third is the driver's control connection.
-        Ok(connections(SUPERUSER).sum::<u64>() >= 3 && connections("").sum::<u64>() == 0)
+        Ok(connections(json!(SUPERUSER)).sum::<u64>() >= 3 && connections(Value::Null).sum::<u64>() == 0)
     }
 
     async fn connect_and_read(&self, password: &str) -> Result<()> {

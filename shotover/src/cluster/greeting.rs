@@ -4,6 +4,7 @@
 //! on, so clients are asked for one when most nodes ask. Until then, they are served by the nodes that do not.
 
 use super::link::{Link, LinkError};
+use super::node::Node;
 use super::{Cluster, Notice};
 use crate::message::Login;
 use futures_util::future::join_all;
@@ -83,8 +84,10 @@ async fn do_nodes_differ(cluster: &Cluster) -> bool {
     // The same nodes each time, or chance would decide a close vote.
     nodes.sort_by_key(|node| node.id.0);
     nodes.truncate(MAX_NODES_POLLED);
-    let greetings = nodes.iter().map(|node| timeout(POLL_TIMEOUT, Link::start(&node.address, &cluster.settings)));
-    let answers = join_all(greetings).await.into_iter().flatten().flatten().map(|link| link.authenticator);
+    let greetings = nodes.iter().map(|node| timeout(POLL_TIMEOUT, greeting_of(cluster, node)));
+    let greetings = Vec::from_iter(join_all(greetings).await.into_iter().flatten().flatten());
+    greetings.iter().for_each(|greeting| cluster.learn_greeting(greeting.clone()));
+    let answers = greetings.into_iter().map(|greeting| greeting.authenticator);
     let (asking, open): (Vec<_>, Vec<_>) = answers.partition(Option::is_some);
     // A node that does not answer has no say in asking for logins, but counts against doing without them.
     if asking.len() > open.len() {
@@ -93,4 +96,8 @@ async fn do_nodes_differ(cluster: &Cluster) -> bool {
         cluster.set_authenticator(None);
     }
     !asking.is_empty() && !open.is_empty()
+}
+
+async fn greeting_of(cluster: &Cluster, node: &Node) -> Result<Greeting, LinkError> {
+    Link::start(&node.address, &cluster.settings).await?.greeting(&node.address, &cluster.settings).await
 }

@@ -102,7 +102,7 @@ pub(crate) struct Cluster {
     borrowed_login: Watched<Option<Login>>,
     /// Asks the control task to read the cluster, or to retry connecting, now.
     look_again: Notify,
-    /// Asks for a count of the nodes that want a login.
+    /// Asks for the nodes' greetings to be compared, because one is not what clients are told.
     poll_greetings: Notify,
     agreement: agreement::Agreement,
     siblings: siblings::Siblings,
@@ -136,7 +136,7 @@ impl Cluster {
         tokio::join!(
             supervisor.restarting("follows the cluster", async || control::run(&self).await),
             supervisor.restarting("checks schema agreement", async || agreement::run(&self).await),
-            supervisor.restarting("counts the nodes that ask for a login", async || greeting::run(&self).await),
+            supervisor.restarting("compares the nodes' greetings", async || greeting::run(&self).await),
             supervisor.restarting("polls the siblings", async || siblings::run(&self).await),
         );
     }

@@ -69,7 +69,7 @@ impl Call {
         Rc::downgrade(self.recipient.as_ref().expect("present until answered"))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn answer(mut self, reply: Reply<'_>) {
         if let Some(recipient) = self.recipient.take() {
             recipient.receive(&self.request, reply);

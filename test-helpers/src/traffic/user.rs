@@ -100,7 +100,13 @@ impl User {
         let (role, keyspace) = (any(&ROLES), any(&KEYSPACES));
         let connector = self.connector().login(role, PASSWORD).keyspace(keyspace);
         let connect = async || {
-            let mut client = connector.connect().await?;
+            let mut client = match connector.connect().await {
+                // As a driver steps down.
+                Err(error) if error.to_string().contains("unsupported protocol version") => {
+                    connector.clone().version(Version::V4).connect().await?
+                }
+                client => client?,
+            };
             let (read, write) = (client.prepare(READ).await?, client.prepare(WRITE).await?);
             info!("{} has connected as {role} on {:?}", self.name, client.version());
             anyhow::Ok(Connection { client, role, keyspace, prepared_in: keyspace, read, write })

@@ -34,7 +34,7 @@ pub struct PreparedResult {
 }
 
 impl Reply<'_> {
-    #[inline]
+    #[inline(always)]
     fn result_of_kind(&self, kind: i32) -> Result<Reader<'_>> {
         let mut reader = self.message()?;
         let matches = self.opcode == Opcode::RESULT && reader.int()? == kind;

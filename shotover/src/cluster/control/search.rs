@@ -7,6 +7,7 @@ use crate::cluster::{Cluster, ExpectedNode, Scope};
 use crate::message::Login;
 use crate::net::Address;
 use crate::throttle::warn_throttled;
+use shotover_cql::protocol::envelope::Version;
 use shotover_cql::protocol::handshake::Greeting;
 use std::cell::RefCell;
 use std::ops::ControlFlow;
@@ -124,10 +125,12 @@ impl<'a> Round<'a> {
             return Err(error);
         }
         self.cluster.prove(&mut link, &ExpectedNode::AnyNode).await?;
-        self.cluster.learn_greeting(link.greeting(address, settings).await?);
-        if self.refusers_greeting.borrow().is_some() {
+        let greeting = link.greeting(address, settings).await?;
+        // Other nodes may speak a later version than this one, or want a login where it does not.
+        if greeting.highest_version < Version::V5 || self.refusers_greeting.borrow().is_some() {
             self.cluster.poll_greetings.notify_one();
         }
+        self.cluster.learn_greeting(greeting);
         Ok(link)
     }
 

@@ -22,7 +22,7 @@ const MAX_REFUSALS: u8 = 3;
 const MAX_LOSSES: u8 = 3;
 
 impl Dispatcher {
-    #[inline]
+    #[inline(always)]
     pub(super) fn answered(
         self: &Rc<Self>,
         attempt: Attempt,

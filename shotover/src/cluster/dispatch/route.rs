@@ -117,7 +117,7 @@ impl Dispatcher {
     }
 
     /// Picks the node for `attempt`. `None` if only a last resort is left.
-    #[inline]
+    #[inline(always)]
     pub(super) fn choose(&self, attempt: &Attempt, preference: RoutePreference, view: &View) -> Option<Rc<NodeView>> {
         if let Some(node_view) = attempt.history.as_ref().and_then(|history| history.pinned.as_ref()) {
             return attempt.tried().is_empty().then(|| node_view.clone());
@@ -167,7 +167,7 @@ impl Dispatcher {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn note_choice(
         &self,
         attempt: &Attempt,

@@ -124,3 +124,15 @@ fn max_protocol_version_caps_what_new_clients_are_offered() {
         Ok(())
     });
 }
+
+#[test]
+fn a_control_node_that_stops_at_v4_does_not_keep_v5_from_clients() {
+    simulate(async || {
+        let cluster = three_racks().start();
+        lack(&cluster.nodes()[..1], &[Version::V5]);
+        let rig = Rig::before(cluster, |proxy| proxy).await;
+        let mut client = wait::until_ok("v5 to be offered", async || rig.client_of(Version::V5).await).await;
+        assert_eq!(rig.route(&mut client).await?, [0]);
+        Ok(())
+    });
+}

@@ -77,7 +77,7 @@ impl Streams {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, id: i16, stream: Stream) {
         self.slot(id).get_or_insert((id, stream));
         self.used += 1;
