@@ -71,15 +71,15 @@ pub(super) async fn run(cluster: &Cluster) {
         cluster.poll_greetings.notified().await;
         cluster.state.wait_for(|state| state.snapshot.is_some()).await;
         // While nodes differ they are probably being restarted one by one, and clients must move before the last is.
-        while do_nodes_differ(cluster).await {
+        while poll_and_follow_majority(cluster).await {
             sleep(PAUSE_BETWEEN_POLLS).await;
         }
         sleep(PAUSE_BETWEEN_POLLS).await;
     }
 }
 
-/// Polls the nodes, and follows the majority.
-async fn do_nodes_differ(cluster: &Cluster) -> bool {
+/// Returns whether the nodes differ about logins.
+async fn poll_and_follow_majority(cluster: &Cluster) -> bool {
     let mut nodes = cluster.current_snapshot().map(|snapshot| snapshot.nodes_in_use()).unwrap_or_default();
     // The same nodes each time, or chance would decide a close vote.
     nodes.sort_by_key(|node| node.id.0);

@@ -4,6 +4,7 @@ use super::node::Node;
 use super::schema::Schema;
 use super::settings::ProxyLocation;
 use super::survey::{PeersColumns, Topology};
+use crate::message::CheckedRequest;
 use crate::net::Address;
 use shotover_cql::protocol::table::Table;
 use shotover_ring::routing::{EligibleNodes, NodeRow, Ring};
@@ -181,6 +182,11 @@ impl Snapshot {
     /// The data center that stands in for the proxy's own, if that has no node left.
     pub(super) fn fallback_in_use(&self) -> Option<&EligibleNodes> {
         self.fallbacks.iter().find(|fallback| !self.is_lost(fallback)).filter(|_| self.is_lost(&self.eligible))
+    }
+
+    /// At LOCAL_SERIAL, Paxos in two data centers could let two conflicting writes both succeed.
+    pub(super) fn fallback_for(&self, request: &CheckedRequest) -> Option<&EligibleNodes> {
+        self.fallback_in_use().filter(|_| !request.is_local_serial())
     }
 
     pub(super) fn is_lost(&self, nodes: &EligibleNodes) -> bool {

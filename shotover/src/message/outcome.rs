@@ -19,6 +19,11 @@ impl CheckedRequest {
         }
     }
 
+    /// Whether an application would learn from `reply` that the request may have run. None would from UNAVAILABLE.
+    pub fn is_told_it_may_have_run(&self, reply: &Reply) -> bool {
+        self.may_have_run(reply) && reply.as_error().is_none_or(|error| error.code != ErrorCode::UNAVAILABLE)
+    }
+
     /// The error for a request that may or may not have run: a timeout of a kind that no driver retries.
     pub fn outcome_unknown(&self, message: impl Display) -> Reply<'static> {
         if self.may_write() {

@@ -97,12 +97,13 @@ impl CheckedRequest {
     /// A PREPARE made for this request: under its login and its deadline, in the statement's keyspace.
     pub fn preparing(&self, definition: &Definition) -> Self {
         let version = self.version();
-        let session = match &definition.prepared_in {
-            // A v5 PREPARE carries its keyspace, which works where USE is forbidden.
-            Some(_) if version == Version::V5 => self.session.clone(),
-            keyspace => self.session.in_keyspace(keyspace.clone()),
+        let keyspace = definition.prepared_in.as_deref().filter(|_| !definition.stands_alone());
+        // A v5 PREPARE carries its keyspace, which works where USE is forbidden.
+        let session = match definition.stands_alone() || version == Version::V5 && keyspace.is_some() {
+            true => self.session.clone(),
+            false => self.session.in_keyspace(definition.prepared_in.clone()),
         };
-        let body = prepare_body(version, &definition.text, definition.prepared_in.as_deref());
+        let body = prepare_body(version, &definition.text, keyspace);
         Self::read(Header::request(version, 0, Opcode::PREPARE), &body, session, self.received, |_| None)
             .expect("any text makes a well-formed PREPARE")
     }

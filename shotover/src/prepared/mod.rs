@@ -11,7 +11,7 @@ use shotover_cql::protocol::envelope::Version;
 use shotover_cql::protocol::reply::Reply;
 use shotover_cql::protocol::result::Shape;
 use shotover_cql::protocol::wire::Malformed;
-use shotover_cql::text::{Fingerprint, Outline};
+use shotover_cql::text::{Fingerprint, Outline, StatementKind};
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -22,7 +22,7 @@ use std::sync::{Arc, OnceLock, Weak};
 pub(crate) struct Definition {
     pub text: String,
     pub outline: Outline,
-    /// The keyspace that was current when the statement was prepared, and must be again to reprepare it.
+    /// The keyspace that was current when the statement was prepared, which repreparing it may need again.
     pub prepared_in: Option<Arc<str>>,
     /// The keyspace that the statement acts on: the one that it names, else `prepared_in`.
     pub keyspace: Option<String>,
@@ -42,6 +42,12 @@ impl Definition {
             text: text.into(),
             outline,
         }
+    }
+
+    /// Whether the statement means the same in any keyspace, and so outlasts the one that it was prepared in.
+    pub fn stands_alone(&self) -> bool {
+        use StatementKind::{Delete, Insert, Select, Update};
+        matches!(self.outline.kind(), Select | Insert | Update | Delete) && self.outline.keyspace(&self.text).is_some()
     }
 
     pub fn means_the_same_as(&self, other: &Self) -> bool {

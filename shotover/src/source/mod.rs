@@ -190,7 +190,10 @@ impl Source {
                     client.drain()
                 }
             }),
-            Notice::LoginsRequired => self.dismiss(RECONNECT_WITHIN, |it| it.is_logged_in_as(None) && it.is_staying()),
+            // A client that has yet to send STARTUP may hold the old greeting.
+            Notice::LoginsRequired => self.dismiss(RECONNECT_WITHIN, |client| {
+                client.is_staying() && (client.is_logged_in_as(None) || client.state().stage.version().is_none())
+            }),
         }
     }
 

@@ -50,7 +50,7 @@ impl Budget {
     }
 
     fn charge(&self, reads: u32) {
-        self.debt.update(|debt| (debt + reads).min(BURST * PRICE));
+        self.debt.update(|debt| (debt + reads).min(BURST * PRICE + PENALTY));
     }
 }
 
@@ -108,7 +108,7 @@ impl Dispatcher {
         let Some(view) = self.view().filter(|_| !attempt.is_pinned()) else { return Some(attempt) };
         let Some(route) = self.route(&attempt.call.request, &view) else { return Some(attempt) };
         let Some(chosen) = self.way_round(&attempt, from, route.preference, &view, now) else { return Some(attempt) };
-        let node_view = self.note_choice(&attempt, route.preference, &view, chosen);
+        let node_view = self.note_choice(route.preference, &view, chosen);
         self.send(Attempt { sent_at: now, ..attempt }, &node_view, route.ids_differ);
         None
     }
@@ -119,11 +119,11 @@ impl Dispatcher {
 
     /// Whether a request that its node answered with a timeout should go to another. If every node times out, that
     /// only adds to the load, so it takes a hedge's place in the budget unless this node alone keeps failing.
-    pub(super) fn may_retry_timeout(&self, attempt: &Attempt, node_view: &NodeView, now: Instant) -> bool {
+    pub(super) fn allow_retry_after_timeout(&self, attempt: &Attempt, node_view: &NodeView, now: Instant) -> bool {
         let Some(view) = self.view().filter(|_| wants_copy(attempt) && attempt.tried().is_empty()) else {
             return false;
         };
-        if node_view.standing.keeps_failing(now) {
+        if node_view.standing.keeps_failing() {
             return self.way_round(attempt, node_view, RoutePreference::AnyNode, &view, now).is_some();
         }
         self.second_replica(attempt, node_view, &view, now).inspect(|_| self.hedges.charge(PRICE)).is_some()
@@ -181,7 +181,7 @@ impl Dispatcher {
         let history = Some(Box::new(History { tried, is_copy: true, ..History::default() }));
         let copy = Attempt { call: race::split(&mut attempt.call, on_win), sent_at: Instant::now(), history };
         attempt.history().has_copy = true;
-        let node_view = self.note_choice(&copy, route.preference, view, chosen);
+        let node_view = self.note_choice(route.preference, view, chosen);
         Duplicate { attempt: copy, node_view, ids_differ: route.ids_differ }
     }
 }

@@ -1,7 +1,7 @@
 //! What is left to try for a request when no node looks able to take it.
 
 use super::route::Route;
-use super::standing::Setback;
+use super::setbacks::Cause;
 use super::view::View;
 use super::{Attempt, Dispatcher, History};
 use shotover_cql::protocol::reply::Reply;
@@ -13,38 +13,44 @@ const MAX_DOWN_NODES_TRIED: usize = 3;
 impl Dispatcher {
     #[cold]
     pub(super) fn send_as_last_resort(self: &Rc<Self>, mut attempt: Attempt, route: Route, view: &View) {
-        if attempt.is_pinned() || self.should_leave_keyspace(&mut attempt, view) {
+        let has_no_hope = attempt.is_pinned() || is_keyspace_gone(&attempt, view);
+        let Some(chosen) = (!has_no_hope).then(|| self.pick_last_resort(&mut attempt, view)).flatten() else {
             return self.give_up(attempt);
+        };
+        if !attempt.tried().is_empty() {
+            self.cluster.meter.retries.increment();
         }
-        let History { tried, refusals, has_waited, .. } = attempt.history();
+        self.send(attempt, &self.note_choice(route.preference, view, chosen), route.ids_differ);
+    }
+
+    fn pick_last_resort(&self, attempt: &mut Attempt, view: &View) -> Option<u16> {
+        let nodes = view.snapshot.fallback_for(&attempt.call.request).unwrap_or(&view.snapshot.eligible);
+        let History { tried, refusals, failed_handshakes, has_waited, .. } = attempt.history();
         let pick = |is_up| {
-            self.chooser.borrow_mut().any_of(&view.snapshot.eligible, |index| {
+            self.chooser.borrow_mut().any_of(nodes, |index| {
                 let node = &view.node_view(index).node;
                 node.is_up() == is_up && !tried.contains(&node.id)
             })
         };
-        // A node that is up is silent, or its connection is in a pause. The request waits for one such node.
-        let awaited = (!*has_waited).then(|| pick(true)).flatten().inspect(|_| *has_waited = true);
-        let may_try_down_node = tried.len() < MAX_DOWN_NODES_TRIED && *refusals == 0;
-        let Some(chosen) = awaited.or_else(|| may_try_down_node.then(|| pick(false))?) else {
-            return self.give_up(attempt);
-        };
-        let node_view = self.note_choice(&attempt, route.preference, view, chosen);
-        self.send(attempt, &node_view, route.ids_differ);
+        // Any node that is up is silent, or has a setback. The request waits for one of them.
+        if !*has_waited && let Some(chosen) = pick(true) {
+            *has_waited = true;
+            return Some(chosen);
+        }
+        let has_reached_a_node = *refusals > 0 || *failed_handshakes > 0;
+        if has_reached_a_node || tried.len() >= MAX_DOWN_NODES_TRIED { None } else { pick(false) }
     }
 
-    /// Ends the search for a node.
+    /// Ends the search for a node, unless it can begin again without the client's keyspace.
     #[cold]
     pub(super) fn give_up(self: &Rc<Self>, mut attempt: Attempt) {
-        if let Some(view) = self.view().filter(|_| !attempt.is_pinned() && !attempt.history().is_copy) {
-            if self.should_leave_keyspace(&mut attempt, &view) {
-                let (request, history) = (&mut attempt.call.request, attempt.history.get_or_insert_default());
-                request.session = request.session.in_keyspace(None);
-                **history =
-                    History { may_have_run: history.may_have_run, has_left_keyspace: true, ..History::default() };
-                return self.redispatch(attempt);
+        if let Some(view) = self.view().filter(|_| !attempt.history().is_copy) {
+            if is_keyspace_gone(&attempt, &view) {
+                return self.leave_keyspace(attempt);
             }
-            self.close_clients_if_stale(&attempt.call.request, &view);
+            if !attempt.is_pinned() {
+                self.close_clients_if_stale(&attempt.call.request, &view);
+            }
         }
         let consistency = attempt.call.request.consistency();
         let failure = attempt.history().last_failure.take();
@@ -52,12 +58,26 @@ impl Dispatcher {
             .fail(failure.unwrap_or_else(|| Reply::unavailable(consistency, "The proxy has no node that it can use")));
     }
 
-    /// Whether the client's keyspace seems to be gone. As on a client's own connection, statements that do not need it
-    /// still work. One that may need it first sees a USE fail for itself, since the keyspace could be back.
-    fn should_leave_keyspace(&self, attempt: &mut Attempt, view: &View) -> bool {
-        let (has_seen, request) = (attempt.history().lacked_keyspace, &attempt.call.request);
-        let others_have_seen =
-            || view.node_views.iter().any(|(it, _)| it.standing.setback(request) == Some(Setback::Keyspace));
-        has_seen || !request.may_need_keyspace() && others_have_seen()
+    /// As on a client's own connection, statements that do not need a keyspace work although it has been dropped.
+    fn leave_keyspace(self: &Rc<Self>, mut attempt: Attempt) {
+        attempt.call.request.session = attempt.call.request.session.in_keyspace(None);
+        let History { pinned, may_have_run, .. } = std::mem::take(attempt.history());
+        *attempt.history() = History { pinned, may_have_run, has_left_keyspace: true, ..History::default() };
+        self.redispatch(attempt);
     }
+}
+
+/// Whether a USE has failed, and no node has taken the request in its keyspace. A request that may need the keyspace
+/// must have seen the failure for itself, since the keyspace could be back.
+fn is_keyspace_gone(attempt: &Attempt, view: &View) -> bool {
+    let (request, history) = (&attempt.call.request, attempt.history.as_deref());
+    // A pinned request has the word of one node only.
+    let is_in_schema = |name| view.snapshot.schema.replication.contains_key(name);
+    if attempt.is_pinned() && request.session.identity.keyspace().is_none_or(is_in_schema) {
+        return false;
+    }
+    let others_have_seen = || view.node_views.iter().any(|(it, _)| it.setbacks.cause(request) == Some(Cause::Keyspace));
+    history.is_none_or(|history| history.refusals == 0)
+        && (history.is_some_and(|history| history.lacked_keyspace)
+            || !request.may_need_keyspace() && others_have_seen())
 }

@@ -1,7 +1,8 @@
 //! Shares one check among clients that bring the same login at once, and closes those whose login has gone stale.
 
 use super::Dispatcher;
-use super::standing::Setback;
+use super::outcome::MAX_FAILED_HANDSHAKES;
+use super::setbacks::Cause;
 use super::view::View;
 use crate::cluster::Notice;
 use crate::message::{CheckedRequest, Login};
@@ -11,9 +12,6 @@ use futures_util::future::{FutureExt, LocalBoxFuture, Shared};
 use shotover_cql::protocol::reply::Reply;
 use std::cell::RefCell;
 use std::rc::Rc;
-
-/// A login is stale when this many nodes refuse it, or all that are up.
-const STALE_AFTER_REFUSALS: usize = 3;
 
 pub(super) type Checks = RefCell<HashMap<Login, Shared<LocalBoxFuture<'static, Reply<'static>>>>>;
 
@@ -37,13 +35,14 @@ impl Dispatcher {
     pub(super) fn close_clients_if_stale(&self, request: &CheckedRequest, view: &View) {
         let nodes = &view.snapshot.eligible.data_center;
         let live = Vec::from_iter(nodes.iter().map(|&it| view.node_view(it)).filter(|it| !it.node.is_lost()));
-        let refusers = Vec::from_iter(live.iter().filter(|it| it.standing.setback(request) == Some(Setback::Login)));
+        let refusers = Vec::from_iter(live.iter().filter(|it| it.setbacks.cause(request) == Some(Cause::Login)));
+        let have_all_refused = refusers.len() >= live.len().clamp(1, MAX_FAILED_HANDSHAKES.into());
         // A node shows which cluster it is in only after a login, so one refusal counts only if there is no other node.
-        if refusers.len() < STALE_AFTER_REFUSALS.min(live.len()).max(nodes.len().clamp(1, 2)) {
+        if !have_all_refused || refusers.len() == 1 && nodes.len() > 1 {
             return;
         }
         // Said once, however many requests failed with this one.
-        refusers.iter().for_each(|it| it.standing.forget_cause(request));
+        refusers.iter().for_each(|it| it.setbacks.forget_cause(request));
         let login = request.session.identity.login();
         let whose = login.map_or("with no login".into(), |login| format!("of role {login:?}"));
         warn_throttled!(role = login.and_then(Login::role), "Closing the clients {whose}, whose login is stale");

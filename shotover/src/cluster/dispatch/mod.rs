@@ -4,8 +4,8 @@
 //! to a shared connection (`connection`) and answered from that connection's read loop (`outcome`),
 //! with no task or future of its own. Only what must wait for something else is spawned.
 //!
-//! One node's trouble is its own. `standing` remembers it, so that requests go elsewhere, and `hedge` sends a copy of
-//! one that is already waiting on that node.
+//! One node's trouble is its own. `standing` and `setbacks` remember it, so that requests go elsewhere, and `hedge`
+//! sends a copy of one that is already waiting on that node.
 
 mod connection;
 mod explain;
@@ -18,6 +18,7 @@ mod pool;
 mod prepare;
 mod race;
 mod route;
+mod setbacks;
 mod standing;
 mod view;
 
@@ -58,11 +59,14 @@ struct Attempt {
 
 #[derive(Default)]
 struct History {
-    /// The only node that the request may go to.
+    /// The only node that the request may go to. If that node goes quiet, a copy may still go to another.
     pinned: Option<Rc<NodeView>>,
     tried: SmallVec<[NodeId; 4]>,
     reprepares: u8,
+    /// How many nodes answered the request with an error.
     refusals: u8,
+    /// How many nodes turned its connection down.
+    failed_handshakes: u8,
     /// How many connections were lost with the request in flight on them.
     losses: u8,
     /// What the client is told if no other node takes the request.
@@ -97,7 +101,7 @@ impl Attempt {
         let request = &self.call.request;
         let may_have_run = self.history.is_some_and(|history| history.may_have_run) && request.may_write();
         match error.as_error() {
-            Some(last) if may_have_run && !request.may_have_run(&error) => {
+            Some(last) if may_have_run && !request.is_told_it_may_have_run(&error) => {
                 let reply =
                     request.outcome_unknown(format_args!("The write may have run on one node. Then: {}", last.message));
                 self.call.answer(reply)

@@ -18,6 +18,8 @@ use tokio::time::Instant;
 const MAX_REPREPARES: u8 = 3;
 /// When this many nodes have turned a request away, offering it to more would only add to the overload.
 const MAX_REFUSALS: u8 = 3;
+/// A whole rack may turn a connection down, but each try can cost a node the hashing of a password.
+pub(super) const MAX_FAILED_HANDSHAKES: u8 = 8;
 /// A request that has been in flight on this many lost connections may be what is killing the nodes.
 const MAX_LOSSES: u8 = 3;
 
@@ -35,7 +37,7 @@ impl Dispatcher {
             return self.answered_with_error(attempt, node_view, reply, took, now);
         }
         node_view.load.record(took, now.into_std());
-        node_view.standing.note_success();
+        node_view.standing.note_result();
         attempt.call.answer(reply);
     }
 
@@ -49,16 +51,18 @@ impl Dispatcher {
         now: Instant,
     ) {
         let (Some(error), request) = (reply.as_error(), &attempt.call.request) else { return attempt.fail(reply) };
+        // A request that has failed elsewhere too may be what is at fault.
+        let strike = || attempt.tried().is_empty().then(|| node_view.standing.strike(now));
         let deserves_another_node = match error.code {
             ErrorCode::UNPREPARED => return self.unprepared(attempt, node_view),
             // Other errors are not recorded, since a quick error must not make a node look quick.
             _ if error.is_timeout() => {
                 node_view.load.record(took, now.into_std());
-                node_view.standing.strike(now);
-                self.may_retry_timeout(&attempt, node_view, now)
+                strike();
+                self.allow_retry_after_timeout(&attempt, node_view, now)
             }
             _ if error.may_blame_node() => {
-                node_view.standing.strike(now);
+                strike();
                 true
             }
             // A new keyspace may not have reached this node.
@@ -126,18 +130,19 @@ impl Dispatcher {
             }
             _ => not_run(request, node_view, error),
         };
-        if error.is_unreachable() {
-            self.move_on(attempt, node_view, failure)
-        } else {
-            self.refused(attempt, node_view, failure)
-        }
+        attempt.history().failed_handshakes += u8::from(!error.is_unreachable());
+        self.move_on(attempt, node_view, failure)
     }
 
     pub(super) fn move_on(self: &Rc<Self>, mut attempt: Attempt, from: &NodeView, failure: Reply<'static>) {
         let history = attempt.history();
         history.tried.push(from.node.id);
         history.last_failure = Some(failure);
-        if history.refusals < MAX_REFUSALS { self.redispatch(attempt) } else { self.give_up(attempt) }
+        if history.refusals < MAX_REFUSALS && history.failed_handshakes < MAX_FAILED_HANDSHAKES {
+            self.redispatch(attempt)
+        } else {
+            self.give_up(attempt)
+        }
     }
 
     pub(super) fn time_out(&self, attempt: Attempt) {

@@ -24,7 +24,9 @@ impl Dispatcher {
         let request = &attempt.call.request;
         let lane = match Lane::of(request) {
             // The node may be at its limit of connections.
-            Lane::Heavy if node_view.standing.is_paused(request, Lane::Heavy, attempt.sent_at) => Lane::Light,
+            Lane::Heavy if node_view.setbacks.block_heavy_lane(&request.session.identity, attempt.sent_at) => {
+                Lane::Light
+            }
             lane => lane,
         };
         let identity = lane.identity_of(request);

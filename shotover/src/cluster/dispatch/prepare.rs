@@ -49,7 +49,7 @@ impl Dispatcher {
                 self.cluster.settings.prepare_on.nodes(&view.snapshot.eligible).iter().map(|&it| view.node_view(it));
             replies.extend(
                 node_views
-                    .filter(|it| it.node.health() == Health::Well && !it.standing.shuts_out(request, request.received))
+                    .filter(|it| it.node.health() == Health::Well && !it.setbacks.block(request, request.received))
                     .map(|node_view| self.ask(request.clone(), Some(node_view))),
             );
         }

@@ -41,20 +41,21 @@ impl Recipient for (Rc<Race>, Runner) {
             (race.on_win)(*runner);
             return call.answer(reply);
         }
-        // The copy must never make a request fail that would have succeeded without it.
-        let is_final = *runner == Runner::Original
-            && !request.may_write()
-            && reply.as_error().is_some_and(|it| it.blames_statement());
-        match race.failure.take() {
-            // If either may have run, the client must be told so.
-            Some(earlier) if request.may_have_run(&earlier) && !is_final => call.answer(earlier),
-            Some(earlier) if *runner == Runner::Copy && !request.may_have_run(&reply) => call.answer(earlier),
-            None if !is_final => {
-                race.failure.set(Some(reply.into_owned()));
-                race.call.replace(Some(call));
-            }
-            _ => call.answer(reply),
+        // Any other error waits for the other runner, so a copy never fails a request that would have succeeded.
+        let blames_read = !request.may_write() && reply.as_error().is_some_and(|error| error.blames_statement());
+        if *runner == Runner::Original && blames_read {
+            return call.answer(reply);
         }
+        let Some(earlier) = race.failure.take() else {
+            race.failure.set(Some(reply.into_owned()));
+            race.call.replace(Some(call));
+            return;
+        };
+        // The client gets the original's error, unless the copy's is a stronger sign that the request may have run.
+        let (original, copy) = if *runner == Runner::Original { (reply, earlier) } else { (earlier, reply) };
+        let strength = |error| (request.is_told_it_may_have_run(error), request.may_have_run(error));
+        let prefers_copy = strength(&copy) > strength(&original);
+        call.answer(if prefers_copy { copy } else { original });
     }
 
     fn is_gone(&self) -> bool {

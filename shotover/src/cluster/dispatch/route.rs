@@ -119,11 +119,27 @@ impl Dispatcher {
     /// Picks the node for `attempt`. `None` if only a last resort is left.
     #[inline(always)]
     pub(super) fn choose(&self, attempt: &Attempt, preference: RoutePreference, view: &View) -> Option<Rc<NodeView>> {
-        if let Some(node_view) = attempt.history.as_ref().and_then(|history| history.pinned.as_ref()) {
-            return attempt.tried().is_empty().then(|| node_view.clone());
+        if attempt.history.is_some() {
+            return self.choose_again(attempt, preference, view);
         }
         let chosen = self.pick(attempt, preference, view, attempt.sent_at, |_, _| true)?;
-        Some(self.note_choice(attempt, preference, view, chosen))
+        Some(self.note_choice(preference, view, chosen))
+    }
+
+    #[cold]
+    fn choose_again(&self, attempt: &Attempt, preference: RoutePreference, view: &View) -> Option<Rc<NodeView>> {
+        if let Some(node_view) = &attempt.history.as_ref()?.pinned {
+            return attempt.tried().is_empty().then(|| node_view.clone());
+        }
+        let pick = |only_other_racks: bool| {
+            self.pick(attempt, preference, view, attempt.sent_at, |_, state| !(only_other_racks && state.in_rack))
+        };
+        // After two nodes have failed it, the trouble may be the whole rack's.
+        let chosen = pick(attempt.tried().len() >= 2).or_else(|| pick(false))?;
+        if attempt.history.as_ref()?.last_failure.is_some() {
+            self.cluster.meter.retries.increment();
+        }
+        Some(self.note_choice(preference, view, chosen))
     }
 
     /// Picks among the nodes that `attempt` can use, has not tried, and that pass `accepts`.
@@ -139,11 +155,12 @@ impl Dispatcher {
         let (request, tried) = (&attempt.call.request, attempt.tried());
         let state_of = |index| {
             let (node_view, in_rack) = &view.node_views[usize::from(index)];
-            let (health, standing) = (node_view.node.health(), &node_view.standing);
-            if health >= Health::Silent || tried.contains(&node_view.node.id) || standing.shuts_out(request, now) {
+            let health = node_view.node.health();
+            if health >= Health::Silent || tried.contains(&node_view.node.id) || node_view.setbacks.block(request, now)
+            {
                 return None;
             }
-            let is_in_doubt = health == Health::Quiet || standing.keeps_failing(now);
+            let is_in_doubt = health == Health::Quiet || node_view.standing.is_avoided(now);
             Some(NodeState { is_in_doubt, in_rack: *in_rack, load: &node_view.load }).filter(|it| accepts(index, it))
         };
         let chosen = self.chooser.borrow_mut().choose(preference, &view.snapshot.eligible, now.into_std(), state_of);
@@ -158,8 +175,7 @@ impl Dispatcher {
         snapshot: &Snapshot,
         is_usable: &dyn Fn(u16) -> bool,
     ) -> Option<u16> {
-        // Paxos at LOCAL_SERIAL in two data centers could let two conflicting writes both succeed.
-        let fallback = snapshot.fallback_in_use().filter(|_| !request.is_local_serial())?;
+        let fallback = snapshot.fallback_for(request)?;
         warn_throttled!("No node is left in the proxy's data center, so requests go to fallback_data_centers");
         match preference {
             RoutePreference::FirstOf(_) => fallback.data_center.iter().copied().find(|&node| is_usable(node)),
@@ -168,18 +184,9 @@ impl Dispatcher {
     }
 
     #[inline(always)]
-    pub(super) fn note_choice(
-        &self,
-        attempt: &Attempt,
-        preference: RoutePreference,
-        view: &View,
-        chosen: u16,
-    ) -> Rc<NodeView> {
+    pub(super) fn note_choice(&self, preference: RoutePreference, view: &View, chosen: u16) -> Rc<NodeView> {
         let (node_view, in_rack) = &view.node_views[usize::from(chosen)];
         self.cluster.meter.routed(preference, chosen, *in_rack);
-        if attempt.history.as_ref().is_some_and(|history| history.last_failure.is_some()) {
-            self.cluster.meter.retries.increment();
-        }
         node_view.clone()
     }
 }

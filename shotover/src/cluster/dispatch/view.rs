@@ -1,6 +1,7 @@
 //! A snapshot joined with what one worker keeps for each node.
 
 use super::Dispatcher;
+use super::setbacks::Setbacks;
 use super::standing::Standing;
 
 use crate::cluster::Snapshot;
@@ -18,6 +19,7 @@ pub(super) struct NodeView {
     pub node: Arc<Node>,
     pub load: Load,
     pub standing: Standing,
+    pub setbacks: Setbacks,
     pub meter: SinkNodeMeter,
 }
 
@@ -59,6 +61,7 @@ impl Dispatcher {
                 node: node.clone(),
                 load: Load::default(),
                 standing: Standing::default(),
+                setbacks: Setbacks::default(),
                 meter: self.cluster.meter.node_view(meters.node(&node.address), meters.samples.clone()),
             }),
         };

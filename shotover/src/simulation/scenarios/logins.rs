@@ -179,3 +179,20 @@ fn a_login_of_two_steps_is_relayed_and_replayed() {
         Ok(())
     });
 }
+
+#[test]
+fn a_whole_rack_that_asks_for_a_login_first_fails_no_client_that_has_none() {
+    simulate(async || {
+        let cluster =
+            ScriptedCluster::racks(&[["rack2"; 9], ["rack3"; 9], ["rack1"; 9]].concat()).role("ann", "secret").start();
+        let open = Quirks { asks_for_no_login: true, ..Quirks::default() };
+        cluster.nodes()[..18].iter().for_each(|node| node.set_quirks(open));
+        let rig = Rig::before(cluster, |proxy| proxy).await.expecting_trouble();
+        let mut client = rig.client().await?;
+        for _ in 0..5 {
+            client.call("SELECT * FROM shop.items").await?.rows()?;
+            tokio::time::sleep(Duration::from_secs(3)).await;
+        }
+        Ok(())
+    });
+}

@@ -3,6 +3,8 @@
 use crate::simulation::proxy::Simulator;
 use crate::simulation::{Rig, simulate};
 use serde_json::json;
+use std::time::Duration;
+use test_helpers::network::Network;
 use test_helpers::proxy::ShotoverNode;
 use test_helpers::rig::{Host, RunningProxy, is_error, one_node, read, served, write};
 use test_helpers::scripted::{ScriptedCluster, ScriptedSpec, WRITE};
@@ -137,5 +139,26 @@ fn health_checks_pass_when_the_mirror_leads_and_the_old_cluster_is_gone() {
         rig.cluster.stop(0).await;
         super::uneven::steady_load(&mut client).await?;
         client.call(HEALTH).await?.rows().map(drop)
+    });
+}
+
+#[test]
+fn a_distant_fallback_is_waited_for_while_its_connections_open() {
+    simulate(async || {
+        let fallback = json!(["dc2"]);
+        let rig = Rig::start_with(two_data_centers(), |it| it.sink_key("fallback_data_centers", fallback)).await;
+        rig.proxy.allow("");
+        let mut client = rig.client().await?;
+        let network = Network::current().unwrap();
+        rig.cluster.addresses()[2..].iter().for_each(|&node| network.set_latency(node, Duration::from_millis(400)));
+        lose(&rig.cluster, [0, 1], false).await;
+        for _ in 0..100 {
+            client.send(write("key")).await?;
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        for _ in 0..100 {
+            client.receive().await?.void()?;
+        }
+        Ok(())
     });
 }

@@ -232,3 +232,21 @@ fn a_connection_that_is_dropped_in_silence_is_replaced() {
         Ok(())
     });
 }
+
+#[test]
+fn few_writes_that_must_not_run_twice_reach_a_frozen_node() {
+    simulate(async || {
+        let rig = Rig::start(three_racks()).await;
+        let mut client = rig.client().await?;
+        rig.cluster.node(0).freeze();
+        for _ in 0..200 {
+            client.send(write("key")).await?;
+            sleep(millis(4)).await;
+        }
+        rig.cluster.node(0).thaw();
+        rig.wait_until_received("key", 200).await;
+        let stuck = rig.cluster.count(|it| it.node == 0 && it.has_key("key"));
+        assert!(stuck <= 12, "{stuck}");
+        Ok(())
+    });
+}

@@ -64,7 +64,12 @@ fn a_write_that_may_have_run_is_never_reported_as_not_run() {
             let mut client = rig.client().await?;
             rig.cluster.inject(first.on_key("key").on_node(0));
             rig.cluster.inject(Fault::unavailable());
-            is_error(&client.call(write("key").timestamp(7)).await?, code::WRITE_TIMEOUT, "may have run")
+            let batch = Request::batch(BatchKind::Unlogged).statement(WRITE).value("key").value("value");
+            for request in [write("key"), batch] {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                is_error(&client.call(request.timestamp(7)).await?, code::WRITE_TIMEOUT, "may have run")?;
+            }
+            Ok(())
         });
     }
 }

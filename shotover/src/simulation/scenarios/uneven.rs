@@ -235,3 +235,48 @@ fn a_silent_contact_point_holds_up_the_start_by_a_second() {
         Ok(())
     });
 }
+
+#[test]
+fn a_statement_that_names_its_keyspace_outlasts_the_one_that_it_was_prepared_in() {
+    for version in Version::ALL {
+        simulate(async || {
+            let rig = Rig::start(three_racks().keyspace("other", 1)).await.expecting_trouble();
+            rig.connector().version(version).keyspace("other").connect().await?.prepare(READ).await?;
+            let mut client = rig.client_of(version).await?;
+            let statement = client.prepare(READ).await?;
+
+            let needs_it = |it: &Received| it.is_query_containing("USE") || it.request.parameters.keyspace.is_some();
+            rig.cluster.inject(Fault::refuse(code::INVALID, "it is gone").when(needs_it));
+            sleep(Duration::from_secs(130)).await;
+            rig.cluster.nodes().iter().for_each(|node| node.forget_statements());
+            is_row_of(&client.call(statement.execute().value("key")).await?, "key")
+        });
+    }
+}
+
+#[test]
+fn a_node_that_lacks_the_keyspace_does_not_hide_the_others_error() {
+    simulate(async || {
+        let rig = Rig::start(three_racks()).await;
+        let mut client = rig.connector().keyspace(KEYSPACE).connect().await?;
+        rig.cluster.inject(Fault::refuse(code::INVALID, "").when(|it| it.is_query_containing("USE")).on_node(0));
+        rig.cluster.inject(Fault::refuse(code::OVERLOADED, "Request breached"));
+        let unqualified = Request::query("SELECT key, value FROM items WHERE key = ?").value("key");
+        is_error(&client.call(unqualified).await?, code::OVERLOADED, "Request breached")
+    });
+}
+
+#[test]
+fn a_request_that_fails_everywhere_does_not_stop_hedging() {
+    simulate(async || {
+        let rig = Rig::start(three_racks()).await;
+        let mut client = rig.client().await?;
+        rig.cluster.inject(Fault::unavailable().on_key("impossible"));
+        rig.cluster.inject(Fault::NeverAnswer.on_key("slow").on_node(0));
+        for _ in 0..10 {
+            client.call(read("impossible")).await?.error()?;
+            served(&mut client).await?;
+        }
+        is_row_of(&client.call(read("slow")).await?, "slow")
+    });
+}

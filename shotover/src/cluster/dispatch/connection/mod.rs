@@ -6,7 +6,7 @@ mod watch;
 
 use super::lane::Lane;
 use super::outcome::not_run;
-use super::standing::PoolLane;
+use super::setbacks::PoolLane;
 use super::view::NodeView;
 use super::{Attempt, Dispatcher};
 use crate::cluster::link::LinkError;
@@ -55,6 +55,7 @@ pub(super) struct SharedConnection {
     /// Requests held back by the handshake or a full socket. They can still be dropped, and count as streams.
     waiting: RefCell<VecDeque<Outgoing>>,
     out: RefCell<Encoder>,
+    is_socket_full: Cell<bool>,
     streams: RefCell<Streams>,
     signal: Signal,
     silence: RefCell<Silence>,
@@ -74,6 +75,7 @@ impl SharedConnection {
             is_opening: Cell::new(true),
             waiting: RefCell::default(),
             out: RefCell::default(),
+            is_socket_full: Cell::new(false),
             streams: RefCell::default(),
             signal: Signal::default(),
             silence: RefCell::default(),
@@ -214,14 +216,14 @@ impl SharedConnection {
     }
 
     fn note_failure(&self, error: &LinkError) {
-        let NodeView { node, standing, .. } = &*self.node_view;
+        let NodeView { node, setbacks, .. } = &*self.node_view;
         node.note_failure(error);
         if !node.is_up() {
-            return standing.forget_pause(&self.key());
+            return setbacks.forget(&self.key());
         }
         let address = &node.address;
         // One failure is nothing unusual, and nor is a client that has dropped the keyspace that it is in.
-        if standing.note_failure(self.key(), error.into()) && !matches!(error, LinkError::KeyspaceRefused(_)) {
+        if setbacks.note_failure(self.key(), error.into()) && !matches!(error, LinkError::KeyspaceRefused(_)) {
             warn_throttled!(node = %address, "Cannot use a connection to node {address}: {error}");
         } else {
             debug!(node = %address, "Cannot use a connection to node {address}: {error}");
@@ -254,8 +256,13 @@ impl SharedConnection {
             return Poll::Ready(Err(fault));
         }
         self.poll_timers(cx, timers)?;
+        let written = self.out.borrow().written();
         while socket.poll_send(cx, &mut self.out.borrow_mut())?.is_ready() && !self.waiting.borrow().is_empty() {
             self.encode_waiting();
+        }
+        // A full socket that takes more bytes shows that the node is reading, as it does through a long upload.
+        if self.is_socket_full.replace(self.out.borrow().unsent() > 0) && self.out.borrow().written() > written {
+            self.silence.take();
         }
         if self.retired.get() && self.is_idle() {
             return Poll::Ready(Ok(()));

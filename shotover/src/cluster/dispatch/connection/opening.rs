@@ -24,10 +24,10 @@ struct Step {
 
 impl SharedConnection {
     pub(super) async fn open(&self) -> Result<Link, LinkError> {
-        let (standing, step) = (&self.node_view.standing, Cell::new(None));
+        let (setbacks, step) = (&self.node_view.setbacks, Cell::new(None));
         let mut opening = pin!(async {
-            if let Some(end_of_pause) = standing.begin_opening(&self.key()) {
-                sleep_until(end_of_pause).await;
+            if let Some(retry_at) = setbacks.begin_opening(&self.key()) {
+                sleep_until(retry_at).await;
             }
             self.handshake_patiently(&step).await
         });
@@ -35,7 +35,7 @@ impl SharedConnection {
         loop {
             tokio::select! {
                 biased;
-                link = &mut opening => return link.inspect(|_| standing.note_opened(self.key())),
+                link = &mut opening => return link.inspect(|_| setbacks.note_opened(&self.key())),
                 () = sleep(period) => {}
             }
             let now = Instant::now();
@@ -45,7 +45,7 @@ impl SharedConnection {
                 length > allowed
             });
             if is_overdue {
-                standing.note_slow_opening(self.key());
+                setbacks.note_slow_opening(self.key());
                 self.expire_overdue(now);
                 self.divert_waiting(now);
             }

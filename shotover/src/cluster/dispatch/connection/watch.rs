@@ -22,6 +22,8 @@ const IDLE_LIFETIME: Duration = Duration::from_secs(120);
 const MAX_ORPHANS: usize = 256;
 /// A connection is retired after this much more quiet, if the node is heard on others. A firewall may have dropped it.
 const STUCK_AFTER: Duration = Duration::from_secs(1);
+/// How many awaited requests make a backlog.
+const BACKLOG: usize = 3;
 /// How many requests of a quiet connection are copied at a time, until a copy shows that another node is quicker.
 const TRIAL_RESCUES: usize = 3;
 
@@ -99,8 +101,15 @@ impl SharedConnection {
         if silence > DEAD_AFTER {
             return Err(LinkError::Broken(format!("it has answered nothing for {} s", DEAD_AFTER.as_secs())));
         }
-        if silence >= timers.quiet_after / 3 {
+        // Long before it is quiet, a node with a backlog gets a heartbeat, and is avoided while that goes unanswered.
+        // This spares the writes that could not be rescued.
+        let has_backlog =
+            self.streams.borrow().awaited() >= BACKLOG && self.dispatcher.cluster.settings.leave_slow_rack;
+        if silence >= timers.quiet_after / 3 || has_backlog && silence >= node_view.hedge_delay() {
             self.send_heartbeat();
+        }
+        if has_backlog && silence >= node_view.hedge_delay() + TICK && silence <= timers.quiet_after {
+            node_view.standing.avoid_until(now + 2 * TICK);
         }
         let is_quiet = silence > timers.quiet_after;
         let is_outrun = is_quiet && node_view.standing.is_outrun();
