@@ -1,6 +1,6 @@
 //! The timers of a shared connection: a quick tick while the node owes a reply, and a slow sweep at all times.
 //!
-//! Neither costs a request anything: a tick looks at those that have waited long, and most never do.
+//! So a request needs no timer of its own. A tick acts on those that have waited long, and most never do.
 
 use super::SharedConnection;
 use crate::cluster::dispatch::Attempt;
@@ -35,7 +35,7 @@ pub(super) struct Timers {
     quiet_after: Duration,
     /// Whether the connection was quiet at the last tick.
     was_quiet: bool,
-    /// Whether its node had also been outrun by then.
+    /// Whether it was also known by then that others are quicker.
     was_outrun: bool,
 }
 
@@ -101,36 +101,46 @@ impl SharedConnection {
         if silence > DEAD_AFTER {
             return Err(LinkError::Broken(format!("it has answered nothing for {} s", DEAD_AFTER.as_secs())));
         }
-        // Long before it is quiet, a node with a backlog gets a heartbeat, and is avoided while that goes unanswered.
-        // This spares the writes that could not be rescued.
-        let has_backlog =
-            self.streams.borrow().awaited() >= BACKLOG && self.dispatcher.cluster.settings.leave_slow_rack;
-        if silence >= timers.quiet_after / 3 || has_backlog && silence >= node_view.hedge_delay() {
+        if silence >= timers.quiet_after / 3 {
             self.send_heartbeat();
         }
-        if has_backlog && silence >= node_view.hedge_delay() + TICK && silence <= timers.quiet_after {
-            node_view.standing.avoid_until(now + 2 * TICK);
-        }
-        let is_quiet = silence > timers.quiet_after;
-        let is_outrun = is_quiet && node_view.standing.is_outrun();
-        let (was_quiet, was_outrun) =
-            (replace(&mut timers.was_quiet, is_quiet), replace(&mut timers.was_outrun, is_outrun));
-        if !is_quiet {
+        if silence <= timers.quiet_after {
+            (timers.was_quiet, timers.was_outrun) = (false, false);
+            self.watch_backlog(silence, now);
             self.hedge_slow_reads(now);
             return Ok(());
         }
-        let is_stuck = silence > timers.quiet_after + STUCK_AFTER.max(node_view.hedge_delay());
-        if !was_quiet {
+
+        let has_gone_quiet = !replace(&mut timers.was_quiet, true);
+        if has_gone_quiet {
             node_view.node.mark_quiet();
-        } else if is_stuck && node_view.node.health() == Health::Well {
+        }
+        let stuck_after = timers.quiet_after + STUCK_AFTER.max(node_view.hedge_delay());
+        let is_stuck = silence > stuck_after && node_view.node.health() == Health::Well;
+        if is_stuck {
             self.dispatcher.retire(self);
         }
+        let is_outrun = is_stuck || node_view.standing.is_outrun();
+        let is_newly_outrun = !replace(&mut timers.was_outrun, is_outrun) && is_outrun;
         // Each sweep goes over the requests again, because some may have had nowhere to go.
-        if !was_quiet || is_outrun != was_outrun || is_sweep {
+        if has_gone_quiet || is_newly_outrun || is_sweep {
             self.rescue(if is_outrun { usize::MAX } else { TRIAL_RESCUES }, now);
             self.divert_waiting(now);
         }
         Ok(())
+    }
+
+    /// Long before it is quiet, a node with a backlog gets a heartbeat, and is avoided while that goes unanswered.
+    /// This spares the writes that could not be rescued.
+    fn watch_backlog(&self, silence: Duration, now: Instant) {
+        let has_backlog = self.streams.borrow().awaited() >= BACKLOG;
+        let Some(overdue_by) = silence.checked_sub(self.node_view.hedge_delay()) else { return };
+        if has_backlog && self.dispatcher.cluster.settings.leave_slow_rack {
+            self.send_heartbeat();
+            if overdue_by >= TICK {
+                self.node_view.standing.avoid_until(now + 2 * TICK);
+            }
+        }
     }
 
     fn hedge_slow_reads(&self, now: Instant) {
