@@ -141,10 +141,12 @@ async fn every_node_is_dialled_on_the_tls_port_and_an_event_for_its_plain_port_h
     let (folder, cluster) = (Folder::new(), ScriptedCluster::racks(&RACK).keyspace("shop", 1).start());
     let (root, nodes) = (folder.self_signed("root", "root", EC).certificate_path, cluster.addresses());
     let ports = open_ports(&cluster, TLS_PORT, &by_address(&folder, &nodes)).await;
-    let proxy = proxy(on_port(nodes[0], TLS_PORT), trusting(&root)).start().await;
-    until_all_nodes_serve(&cluster, proxy.address()).await;
+    let start = async || proxy(on_port(nodes[0], TLS_PORT), trusting(&root)).start().await;
+    until_all_nodes_serve(&cluster, start().await.address()).await;
 
-    // The open connections still work, so only the event can make the proxy dial again.
+    // This proxy gets no requests, so only the event can make it dial the node.
+    let proxy = start().await;
+    Client::connect(proxy.address()).await.unwrap().call("SELECT * FROM system.local").await.unwrap().rows().unwrap();
     let last = ports.into_iter().next_back().unwrap();
     last.close().await;
     cluster.announce(&Event::Status { change: "DOWN".into(), node: nodes[2] });
