@@ -69,7 +69,7 @@ async fn a_cluster_that_has_lost_every_address_is_found_again_through_its_contac
         proxy.wait_for_complaint(STRANGER).await;
         assert_eq!(write_beside(stranger, &proxy).await?, (0, 0));
         // A sink with other keys is made anew, and must not forget its cluster.
-        proxy.reload(|it| it.sink_key("read_timeout", 60.into())).await;
+        proxy.reload(|it| it.sink_key("connect_timeout_ms", 9000.into())).await;
         assert!(!write_beside(stranger, &proxy).await.is_ok_and(|outcome| outcome != (0, 0)));
 
         pods.remove(0).close().await;

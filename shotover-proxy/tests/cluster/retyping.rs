@@ -65,7 +65,7 @@ async fn values_for_the_old_types_are_never_stored_as_the_new() -> Result<()> {
     for old in &mut olds {
         while !matches!(old.client.event().await?, Event::Schema { change, .. } if change == "CREATED") {}
     }
-    olds[1].proxy.reload(|it| it.sink_key("read_timeout", json!(60))).await;
+    olds[1].proxy.reload(|it| it.sink_key("connect_timeout_ms", json!(9000))).await;
     olds[2].proxy.upgrade().await;
     olds[3].proxy.upgrade().await;
 

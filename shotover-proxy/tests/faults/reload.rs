@@ -28,7 +28,7 @@ async fn twenty_reloads_under_steady_writes_fail_none_and_repeat_none() -> Resul
     let mut rig = writers::rig(|proxy| proxy).await;
     // Every other one changes the sink, which replaces its pools and its control connection.
     writers::keep_writing_through(&mut rig, 20, async |proxy, number| {
-        proxy.reload(|files| files.sink_key("read_timeout", json!(100 + number / 2))).await;
+        proxy.reload(|files| files.sink_key("connect_timeout_ms", json!(9000 + number / 2))).await;
     })
     .await
 }
@@ -124,10 +124,14 @@ async fn a_bad_file_changes_nothing_and_is_reported() -> Result<()> {
 }
 
 #[tokio::test]
-async fn what_cannot_change_live_is_named() {
+async fn a_lower_limit_on_prepared_statements_applies_at_once() -> Result<()> {
     let mut rig = Rig::start(one_node()).await;
-    rig.proxy.reload(|files| files.config_key("limits", json!({"max_prepared_statements": 5}))).await;
-    rig.proxy.wait_for_complaint("max_prepared_statements cannot change without a restart").await;
+    let mut client = rig.client().await?;
+    let (older, newer) = (client.prepare(WRITE).await?, client.prepare(READ).await?);
+    rig.proxy.reload(|files| files.config_key("limits", json!({"max_prepared_statements": 1}))).await;
+    rig.proxy.wait_for_complaint("max_prepared_statements (1)").await;
+    is_error(&client.call(older.execute().value("key").value("value")).await?, code::UNPREPARED, "")?;
+    is_row_of(&client.call(newer.execute().value("key")).await?, "key")
 }
 
 #[tokio::test]

@@ -65,7 +65,7 @@ impl Line {
 
 /// What a successor says to be sent its first clients.
 fn opening_steps() -> [Value; 3] {
-    [json!({"TakeOver": {"format": 3}}), json!({"duration": {"secs": 60, "nanos": 0}}), json!([])]
+    [json!({"TakeOver": {"format": 4}}), json!({"duration": {"secs": 60, "nanos": 0}}), json!([])]
 }
 
 #[tokio::test]
@@ -113,6 +113,7 @@ async fn clients_with_many_unread_replies_travel_one_at_a_time() -> Result<()> {
             sizes.push(clients.len());
             shipment = line.ask(json!(vec![true; clients.len()]))?;
         }
+        line.send(json!([]), &[])?;
         anyhow::Ok(sizes)
     });
     assert_eq!(successor.await??, [1, 1, 1]);

@@ -14,7 +14,12 @@ pub(super) fn render(overview: &Overview, board: &Board) -> String {
     out.gauge("shotover_build_info", "Always 1.", &version, 1.0);
     out.gauge("shotover_draining", "1 while the proxy sends its clients away.", &[], overview.is_draining().into());
     let dropped = overview.log.dropped_lines() as f64;
-    out.counter("shotover_log_lines_dropped_total", "Lines that the log's reader was too slow for.", &[], dropped);
+    out.counter(
+        "shotover_log_lines_dropped_total",
+        "Lines that came too often, or too fast for the log's reader.",
+        &[],
+        dropped,
+    );
     registered(out, board);
     let (clusters, Services { statements, meters, .. }) = (overview.clusters(), &overview.services);
     let evictions = statements.evictions() as f64;

@@ -11,6 +11,19 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::rc::Weak;
 
+/// A draft has a copy of each statement's text.
+const MAX_EDITED_BYTES: usize = 32 << 20;
+/// The `Debug` form goes into the log, where a line must stay short.
+const MAX_SHOWN_STATEMENTS: usize = 16;
+const MAX_SHOWN_BYTES: usize = 2 << 10;
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "The request has {0} bytes with its statements written out. The proxy's transforms edit at most {limit} MiB",
+    limit = MAX_EDITED_BYTES >> 20
+)]
+pub(crate) struct TooLargeToEdit(usize);
+
 /// A QUERY, PREPARE, EXECUTE or BATCH. The same methods work on all four.
 ///
 /// Cloning one is cheap. Its `Debug` form shows the CQL text without any value or password.
@@ -93,7 +106,14 @@ impl Request {
         self.client.upgrade()?.address()
     }
 
+    pub(crate) fn check_editable(&self) -> Result<(), TooLargeToEdit> {
+        let size = self.inner.expanded_size();
+        if size > MAX_EDITED_BYTES { Err(TooLargeToEdit(size)) } else { Ok(()) }
+    }
+
     /// Changes the text, values or options. On an error the request is as it was.
+    ///
+    /// It fails for a batch that has over 32 MiB with each of its prepared statements written out.
     ///
     /// ```
     /// # fn example(mut request: shotover::Request) -> Result<(), shotover::Error> {
@@ -105,6 +125,7 @@ impl Request {
     /// # }
     /// ```
     pub fn edit(&mut self, change: impl FnOnce(&mut Draft)) -> Result<(), Error> {
+        self.check_editable()?;
         let mut draft = Draft::of(&self.inner)?;
         change(&mut draft);
         self.inner = draft.into_request(self.inner.header(), &self.inner)?;
@@ -133,8 +154,14 @@ impl fmt::Debug for Request {
             _ => "QUERY",
         };
         f.write_str(name)?;
-        for statement in self.inner.statements() {
-            write!(f, " {:?}", without_values(statement.text(), statement.kind()))?;
+        let mut statements = self.inner.statements();
+        for statement in statements.by_ref().take(MAX_SHOWN_STATEMENTS) {
+            let text = without_values(statement.text(), statement.kind());
+            let shown = &text[..text.floor_char_boundary(MAX_SHOWN_BYTES)];
+            write!(f, " {shown:?}{}", if shown.len() < text.len() { "…" } else { "" })?;
+        }
+        if let more @ 1.. = statements.count() {
+            write!(f, " and {more} more")?;
         }
         if self.is_prepare() { Ok(()) } else { write!(f, " at {:?}", self.consistency()) }
     }

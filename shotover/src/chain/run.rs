@@ -1,5 +1,6 @@
 //! Passes a request along a chain.
 
+use super::request::TooLargeToEdit;
 use super::tasks::{self, Tasks};
 use super::{Error, Request, Response, Stage, StageFactory};
 use crate::message::{Call, Login, Notice, Outage, Sink, SinkFactory, Undiscovered, WorkerSinks};
@@ -103,6 +104,9 @@ const PANICKED: &str = "a transform panicked";
 
 #[cold]
 fn failure(request: &crate::message::CheckedRequest, reached_sink: bool, error: &Error) -> Reply<'static> {
+    if error.is::<TooLargeToEdit>() && !reached_sink {
+        return Reply::error(ErrorCode::INVALID, error).unrun();
+    }
     warn_throttled!("A transform failed a request: {error}");
     let message = format_args!("Internal shotover error: {error}");
     if reached_sink && request.may_write() {

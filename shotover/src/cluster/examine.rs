@@ -106,10 +106,10 @@ impl Survey {
         Ok(ProxyList::settle(location, &self.topology.node_rows, self.deciding.clone()?).own().clone())
     }
 
-    /// A message that lists the valid names, if the cluster lacks `proxy`'s data center or rack.
-    pub fn misplacement(&self, proxy: &Proxy) -> Option<String> {
+    /// A message that lists the valid names, if the cluster lacks `proxy`'s data center or rack, or a fallback.
+    pub fn misplacement(&self, proxy: &Proxy, fallback_data_centers: &[String]) -> Option<String> {
         let node_rows = &self.topology.node_rows;
         ProxyList::settle(&ProxyLocation::Listed { proxies: vec![proxy.clone()], own: 0 }, node_rows, 0)
-            .misplacement(node_rows, &[])
+            .misplacement(node_rows, fallback_data_centers)
     }
 }

@@ -80,7 +80,7 @@ pub(super) async fn run(cluster: &Cluster) {
 
 /// Returns whether the nodes differ about logins.
 async fn poll_and_follow_majority(cluster: &Cluster) -> bool {
-    let mut nodes = cluster.current_snapshot().map(|snapshot| snapshot.nodes_in_use()).unwrap_or_default();
+    let mut nodes = cluster.nodes_in_use();
     // The same nodes each time, or chance would decide a close vote.
     nodes.sort_by_key(|node| node.id.0);
     nodes.truncate(MAX_NODES_POLLED);

@@ -132,7 +132,8 @@ async fn probe(cluster: &Cluster, node: &Node) -> Result<usize, LinkError> {
 }
 
 fn should_know_statements(cluster: &Cluster, node: &Node) -> bool {
-    cluster.current_snapshot().is_some_and(|it| it.is_among(node, cluster.settings.prepare_on.nodes(&it.eligible)))
+    let prepare_on = cluster.policy.lock().prepare_on;
+    cluster.current_snapshot().is_some_and(|it| it.is_among(node, prepare_on.nodes(&it.eligible)))
 }
 
 /// Turns an error reply into `None`: a statement whose table has been dropped is no fault of the node's.

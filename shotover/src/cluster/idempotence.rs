@@ -8,10 +8,8 @@
 use super::Snapshot;
 use super::schema::{ColumnKind, Schema};
 use crate::message::{CheckedRequest, StatementRef};
-use crate::seam::HashMap;
 use shotover_cql::protocol::envelope::{Opcode, Version};
-use shotover_cql::protocol::parameters::{BoundValue, NamedValue};
-use shotover_cql::text::{Bound, PlainWrite, SystemKeyspace, json_may_say_now};
+use shotover_cql::text::{PlainWrite, SystemKeyspace, json_may_say_now};
 
 /// Longer text is not read. A small BATCH can name a long prepared statement many times, and would stall the worker.
 const MAX_TEXT_BYTES: usize = 1 << 20;
@@ -31,10 +29,8 @@ impl Schema {
     }
 
     fn is_idempotent_statement(&self, statement: StatementRef, version: Version, has_timestamp: bool) -> bool {
-        let (Some(writes), Ok(values)) = (PlainWrite::read_all(statement.text()), statement.values(version)) else {
-            return false;
-        };
-        let values = Values::new(&values);
+        let Some(writes) = PlainWrite::read_all(statement.text()) else { return false };
+        let values = statement.indexed_values(version);
         if writes.iter().any(|write| write.is_json) && values.in_order.iter().flatten().any(|it| json_may_say_now(it)) {
             return false;
         }
@@ -77,31 +73,6 @@ fn is_pure_native(function: &str) -> bool {
     let mut converted = converted.chain(["blob_as_", "blobas"].iter().filter_map(|it| function.strip_prefix(it)));
     converted.any(|name| NATIVE_TYPES.split(' ').any(|native| native == name))
         || PURE_FUNCTIONS.split(' ').any(|pure| pure == function || pure.replace('_', "") == function)
-}
-
-/// A statement's values, indexed, because each write of a long batch may look one up.
-struct Values<'a> {
-    in_order: Vec<Option<&'a [u8]>>,
-    by_name: HashMap<&'a str, usize>,
-}
-
-impl<'a> Values<'a> {
-    fn new(values: &[NamedValue<'a>]) -> Self {
-        let bytes = |(_, value): &NamedValue<'a>| match value {
-            BoundValue::Bytes(bytes) => Some(*bytes),
-            BoundValue::Null | BoundValue::Unset => None,
-        };
-        // In reverse, since a node takes the first of two values with one name.
-        let by_name = values.iter().enumerate().rev().filter_map(|(position, (name, _))| Some(((*name)?, position)));
-        Self { in_order: values.iter().map(bytes).collect(), by_name: by_name.collect() }
-    }
-}
-
-impl Bound for Values<'_> {
-    fn value(&self, position: usize, name: &str) -> Option<&[u8]> {
-        let position = if self.by_name.is_empty() { position } else { *self.by_name.get(name)? };
-        *self.in_order.get(position)?
-    }
 }
 
 #[cfg(test)]

@@ -26,8 +26,8 @@ pub(crate) struct NodeReport {
 }
 
 impl Cluster {
-    pub fn chain(&self) -> &str {
-        &self.settings.chain
+    pub fn chain(&self) -> String {
+        self.policy.lock().chain.clone()
     }
 
     pub fn sink_name(&self) -> &'static str {

@@ -8,6 +8,23 @@ pub(super) const SILENCE_TIMEOUT: Duration = Duration::from_secs(5);
 /// After this long, a node is down, and what it owes is given up. A driver's heartbeats take about as long.
 pub(super) const DEAD_AFTER: Duration = Duration::from_secs(30);
 
+/// Fewer bytes than this do not end a silence, unless they end an envelope. A trickle is no answer.
+const MIN_PROGRESS_BYTES: usize = 4 << 10;
+
+/// The bytes that a connection has read since it last made progress.
+#[derive(Debug, Default)]
+pub(super) struct Progress(usize);
+
+impl Progress {
+    /// Whether a read of `bytes` ends the node's silence.
+    #[inline]
+    pub fn is_made_by(&mut self, bytes: usize, has_ended_an_envelope: bool) -> bool {
+        let is_made = has_ended_an_envelope || self.0 + bytes >= MIN_PROGRESS_BYTES;
+        self.0 = if is_made { 0 } else { self.0 + bytes };
+        is_made
+    }
+}
+
 /// How long a node has owed a reply on one connection, and sent nothing.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Silence {

@@ -5,7 +5,7 @@
 
 use super::Cluster;
 use super::link::{Link, LinkError};
-use super::node::{ExpectedNode, Health, Node};
+use super::node::{ExpectedNode, Health, MAX_CONCURRENT_LOGINS, Node};
 use super::stagger::Staggered;
 use crate::message::Login;
 use shotover_cql::protocol::error::ErrorCode;
@@ -26,10 +26,22 @@ const QUEUE_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Cluster {
     /// Returns AUTH_SUCCESS, an AUTH_CHALLENGE for the login's next step, or an error.
-    pub(super) async fn check_login(&self, login: &Login) -> Reply<'static> {
-        let Ok(_turn) = timeout(QUEUE_TIMEOUT, self.login_checks.acquire()).await else {
-            return Reply::error(ErrorCode::OVERLOADED, "The proxy has too many logins to check");
+    ///
+    /// Dropping this future gives up its place in the queue. A check that has begun keeps its turn to the end, since
+    /// the node goes on hashing.
+    pub(super) async fn check_login(self: Arc<Self>, login: Login) -> Reply<'static> {
+        let Ok(turn) = timeout(QUEUE_TIMEOUT, self.login_checks.clone().acquire_owned()).await else {
+            let why =
+                format_args!("The proxy checks {MAX_CONCURRENT_LOGINS} logins at a time, and has too many waiting");
+            return Reply::error(ErrorCode::OVERLOADED, why);
         };
+        let check = tokio::task::spawn_local(async move { (self.ask_nodes_about(&login).await, turn).0 });
+        check
+            .await
+            .unwrap_or_else(|_| Reply::error(ErrorCode::SERVER, "Internal shotover error: a login check panicked"))
+    }
+
+    async fn ask_nodes_about(&self, login: &Login) -> Reply<'static> {
         let checks =
             self.nodes_for_login().await.into_iter().map(async |node| (self.log_in_at(&node, login).await, node));
         let mut checks = Staggered::new(checks, HEAD_START);

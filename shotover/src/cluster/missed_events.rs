@@ -38,15 +38,14 @@ fn table_names(schema: &Schema) -> impl Iterator<Item = (&String, &String)> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cluster::schema::TableSchema;
+    use crate::cluster::schema::ColumnRow;
     use shotover_ring::routing::Replication;
 
-    fn schema(tables: &[(&str, &str, u64)]) -> Schema {
+    fn schema(tables: &[(&str, &str, i32)]) -> Schema {
         let mut schema = Schema::default();
-        for &(keyspace, name, digest) in tables {
+        for &(keyspace, table, position) in tables {
             schema.replication.insert(keyspace.into(), Replication::parse(&Default::default()));
-            let table = TableSchema { digest, ..TableSchema::default() };
-            schema.tables.entry(keyspace.into()).or_default().insert(name.into(), table);
+            schema.add_column(ColumnRow { keyspace, table, name: "k", kind: "regular", position, cql_type: "int" });
         }
         schema
     }

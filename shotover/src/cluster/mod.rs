@@ -22,31 +22,35 @@ mod node;
 mod place;
 mod running;
 mod schema;
+mod schema_reader;
 mod settings;
 mod siblings;
 mod sink;
 mod snapshot;
 mod stagger;
 mod survey;
+mod warm_up;
+mod widely_prepared;
 
 pub(crate) use dispatch::{Dispatcher, Explanation, RouteKind};
 pub(crate) use examine::{ConnectError, Survey};
 pub(crate) use inspect::NodeReport;
 pub(crate) use node::ExpectedNode;
 pub(crate) use running::{ClusterMemory, RunningCluster};
-pub(crate) use settings::{PrepareOn, ProxyLocation, Scope, Settings};
+pub(crate) use settings::{Policy, PrepareOn, ProxyLocation, Scope, Settings, SinkSettings};
 
 pub(crate) use snapshot::Snapshot;
 
 use crate::message::{Login, Notice, Undiscovered};
 use crate::net::Address;
-use crate::observe::{Meters, SinkMeter};
+use crate::observe::Meters;
 use crate::prepared::{Cache, ClusterId, NodeId};
 use crate::supervisor::Supervisor;
-use node::Node;
+use node::{MAX_CONCURRENT_LOGINS, Node};
 
 use crate::watched::Watched;
 use membership::Membership;
+use parking_lot::Mutex;
 use shotover_cql::protocol::handshake::Greeting;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -56,8 +60,6 @@ use tokio::sync::{Notify, Semaphore, broadcast};
 
 /// A worker that falls this many notices behind closes its registered clients, so that they read the cluster afresh.
 const NOTICE_BACKLOG: usize = 4096;
-/// A node hashes passwords on four threads, or on its request threads, so more logins at once would only queue there.
-const MAX_CONCURRENT_LOGINS: usize = 4;
 /// How long a client waits for a cluster that has neither answered nor refused.
 const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -74,6 +76,8 @@ struct ClusterState {
     failures: u64,
     /// Whether there is a control connection, and so whether events are heard.
     is_connected: bool,
+    /// Whether a reload or an upgrade is waiting for this cluster, and will report a failure itself.
+    is_on_trial: bool,
 }
 
 /// The parts of a server that its clusters use.
@@ -93,11 +97,11 @@ impl Services {
 pub(crate) struct Cluster {
     id: ClusterId,
     settings: Settings,
-    meter: SinkMeter,
+    policy: Mutex<Policy>,
     services: Services,
     next_node_id: AtomicU32,
     state: Watched<ClusterState>,
-    /// Counts snapshots, so that a worker can check for a new one with a single load.
+    /// Counts snapshots and policies, so that a worker can check for a new one with a single load.
     generation: AtomicU64,
     borrowed_login: Watched<Option<Login>>,
     /// Asks the control task to read the cluster, or to retry connecting, now.
@@ -107,14 +111,15 @@ pub(crate) struct Cluster {
     agreement: agreement::Agreement,
     siblings: siblings::Siblings,
     notices: broadcast::Sender<Notice>,
-    login_checks: Semaphore,
+    login_checks: Arc<Semaphore>,
+    widely_prepared: widely_prepared::WidelyPrepared,
 }
 
 impl Cluster {
-    fn new(settings: Settings, services: Services) -> Arc<Self> {
+    fn new(SinkSettings { cluster: settings, policy }: SinkSettings, services: Services) -> Arc<Self> {
         Arc::new(Self {
             id: services.statements.new_cluster_id(),
-            meter: SinkMeter::new(&settings.chain, settings.scope.sink_name()),
+            policy: policy.into(),
             settings,
             services,
             next_node_id: AtomicU32::new(0),
@@ -126,7 +131,8 @@ impl Cluster {
             agreement: agreement::Agreement::default(),
             siblings: siblings::Siblings::default(),
             notices: broadcast::Sender::new(NOTICE_BACKLOG),
-            login_checks: Semaphore::new(MAX_CONCURRENT_LOGINS),
+            login_checks: Arc::new(Semaphore::new(MAX_CONCURRENT_LOGINS)),
+            widely_prepared: Default::default(),
         })
     }
 
@@ -162,6 +168,16 @@ impl Cluster {
 
     fn current_snapshot(&self) -> Option<Arc<Snapshot>> {
         self.state.borrow().snapshot.clone()
+    }
+
+    /// The nodes of the data center that gets requests now, the healthiest first.
+    fn nodes_in_use(&self) -> Vec<Arc<Node>> {
+        self.current_snapshot().map(|snapshot| snapshot.nodes_in_use()).unwrap_or_default()
+    }
+
+    pub fn set_policy(&self, policy: Policy) {
+        *self.policy.lock() = policy;
+        self.generation.fetch_add(1, Release);
     }
 
     #[inline]
@@ -216,5 +232,11 @@ impl Cluster {
         if login.is_some() && self.borrowed_login.borrow().as_ref() == login {
             self.borrowed_login.modify(|borrowed| borrowed.take_if(|it| Some(&*it) == login));
         }
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        self.services.statements.forget_cluster(self.id);
     }
 }

@@ -7,10 +7,13 @@ use crate::prepared::NodeId;
 use std::fmt::Display;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
-use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
+use tokio::sync::{Notify, Semaphore};
 use tracing::{debug, info, warn};
 use uuid::Uuid;
+
+/// A node hashes passwords on four threads, or on its request threads, so more logins at once would only queue there.
+pub(super) const MAX_CONCURRENT_LOGINS: usize = 4;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Health {
@@ -40,6 +43,8 @@ pub(crate) struct Node {
     pub expected: ExpectedNode,
     /// Notify this to have the node's health task probe it, and mark it down if it is unusable.
     pub suspected: Notify,
+    /// Paces the logins of shared connections, all of which open at once after a reload or an upgrade.
+    pub logins: Semaphore,
     health: AtomicU8,
     /// How many shared connections are open and past their handshake, over all workers.
     connections: AtomicUsize,
@@ -55,6 +60,7 @@ impl Node {
             address,
             expected,
             suspected: Notify::new(),
+            logins: Semaphore::new(MAX_CONCURRENT_LOGINS),
             health: AtomicU8::new(Health::Well as u8),
             connections: AtomicUsize::new(0),
             has_left: AtomicBool::new(false),

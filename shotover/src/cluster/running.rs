@@ -2,7 +2,7 @@
 
 use super::membership::Membership;
 use super::survey::Topology;
-use super::{Cluster, ProxyLocation, Scope, Services, Settings};
+use super::{Cluster, ProxyLocation, Scope, Services, Settings, SinkSettings};
 use crate::message::Login;
 
 use serde::{Deserialize, Serialize};
@@ -13,8 +13,10 @@ use tokio::task::AbortHandle;
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ClusterMemory {
     /// See [`Cluster::name`].
-    pub name: String,
-    pub is_connected: bool,
+    pub(super) name: String,
+    pub(super) chain: String,
+    /// Whether a node answered just now. Only `probed_memory` finds out.
+    pub(super) is_reachable: bool,
     borrowed_login: Option<Login>,
     membership: Option<Membership>,
     /// The data center and rack, if the proxy was left to find them.
@@ -39,7 +41,7 @@ pub(crate) struct RunningCluster {
 
 impl RunningCluster {
     /// Must be called on the control thread. `memories` come from the clusters followed before a reload or an upgrade.
-    pub fn start(settings: Settings, services: Services, memories: &[ClusterMemory]) -> Arc<Self> {
+    pub fn start(settings: SinkSettings, services: Services, memories: &[ClusterMemory]) -> Arc<Self> {
         let cluster = Cluster::new(settings, services);
         memories.iter().for_each(|memory| cluster.inherit(memory));
         Arc::new(Self { following: tokio::task::spawn_local(cluster.clone().follow()).abort_handle(), cluster })
@@ -58,7 +60,7 @@ impl Drop for RunningCluster {
 
 impl Cluster {
     /// The cluster's contact points, by which it is recognised after a reload or an upgrade.
-    pub fn name(&self) -> String {
+    pub(super) fn name(&self) -> String {
         match &self.settings.scope {
             Scope::Cluster { contact_points, .. } => {
                 Vec::from_iter(contact_points.iter().map(ToString::to_string)).join(", ")
@@ -81,11 +83,19 @@ impl Cluster {
         };
         ClusterMemory {
             name: self.name(),
-            is_connected: state.is_connected,
+            chain: self.chain(),
+            is_reachable: false,
             borrowed_login: self.borrowed_login.borrow().clone(),
             membership: state.membership.clone(),
             place: place().or_else(|| state.predecessor.as_ref()?.place.clone()),
         }
+    }
+
+    pub async fn probed_memory(&self) -> ClusterMemory {
+        // On a busy machine one probe can be late.
+        let is_connected = self.state.borrow().is_connected;
+        let is_reachable = self.is_reachable().await || is_connected && self.is_reachable().await;
+        ClusterMemory { is_reachable, ..self.memory() }
     }
 
     fn inherit(&self, memory: &ClusterMemory) {
@@ -96,15 +106,5 @@ impl Cluster {
         if self.finds_own_place() && memory.place.is_some() {
             self.state.modify(|state| state.predecessor = Some(memory.clone()));
         }
-    }
-
-    /// Whether the cluster has asked for a login, and discovery has none to give.
-    pub fn awaits_login(&self) -> bool {
-        self.asks_for_login() == Some(true) && self.own_login().is_none()
-    }
-
-    /// Returns once events are being heard and requests can be routed.
-    pub async fn until_connected(&self) {
-        self.state.wait_for(|it| it.is_connected && it.snapshot.is_some()).await;
     }
 }

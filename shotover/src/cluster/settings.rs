@@ -14,20 +14,32 @@ use tokio::time::timeout;
 /// Long enough for a resolver to give up on one name server and ask the next.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(6);
 
-/// Sinks with equal settings share one running cluster, which is how a reload keeps its pools.
+pub(crate) struct SinkSettings {
+    pub cluster: Settings,
+    pub policy: Policy,
+}
+
+/// Which cluster a sink uses, and how it connects. A reload that leaves these as they are keeps every connection.
 #[derive(PartialEq)]
 pub(crate) struct Settings {
-    /// The chain's name in metrics. For the sink of a source's own chain, this is the source's name.
-    pub chain: String,
     pub scope: Scope,
     pub connect_timeout: Duration,
-    /// A request's deadline, counted from when the proxy read it.
-    pub read_timeout: Duration,
     pub tls: Option<Connector>,
     /// Where nodes take the certificate of `tls` as a login, clients get its role without one of their own.
     pub clients_use_certificate_role: bool,
     /// The login for discovery. Without one, a client's login is borrowed.
     pub credentials: Option<Login>,
+    /// Where requests go, in this order, while no node of the proxy's own data center is up.
+    pub fallback_data_centers: Vec<String>,
+}
+
+/// How a sink treats requests. It can change while the cluster is being followed.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Policy {
+    /// The chain's name in metrics. For the sink of a source's own chain, this is the source's name.
+    pub chain: String,
+    /// A request's deadline, counted from when the proxy read it.
+    pub read_timeout: Duration,
     pub prepare_on: PrepareOn,
     pub leave_slow_rack: bool,
     /// Whether a slow read of one partition also goes to a second replica.
@@ -36,31 +48,42 @@ pub(crate) struct Settings {
     pub quiet_after: Duration,
     /// Whether a write that may have run is sent again, when that provably leaves the same data.
     pub resend_idempotent_writes: bool,
-    /// Where requests go, in this order, while no node of the proxy's own data center is up.
-    pub fallback_data_centers: Vec<String>,
     /// How many combinations of protocol version, login and keyspace each worker may serve at once.
     pub max_pools: usize,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            chain: "cassandra".into(),
+            // Long enough for a TRUNCATE or a count.
+            read_timeout: Duration::from_secs(120),
+            prepare_on: PrepareOn::All,
+            leave_slow_rack: true,
+            hedge_reads: true,
+            quiet_after: Duration::from_millis(150),
+            resend_idempotent_writes: true,
+            max_pools: 1024,
+        }
+    }
+}
+
+impl From<Settings> for SinkSettings {
+    fn from(cluster: Settings) -> Self {
+        Self { cluster, policy: Policy::default() }
+    }
 }
 
 impl Settings {
     /// Gives every setting but `scope` and `credentials` its default.
     pub fn new(scope: Scope, credentials: Option<Login>) -> Self {
         Self {
-            chain: "cassandra".into(),
             scope,
             connect_timeout: Duration::from_secs(3),
-            // Long enough for a TRUNCATE or a count.
-            read_timeout: Duration::from_secs(120),
             tls: None,
             clients_use_certificate_role: false,
             credentials,
-            prepare_on: PrepareOn::All,
-            leave_slow_rack: true,
-            hedge_reads: true,
-            quiet_after: Duration::from_millis(150),
-            resend_idempotent_writes: true,
             fallback_data_centers: Vec::new(),
-            max_pools: 1024,
         }
     }
 

@@ -5,6 +5,7 @@
 
 use super::{Cluster, Dispatcher, RunningCluster, Scope};
 use crate::message::{Call, CheckedRequest, Login, Notice, Outage, Sink, SinkFactory, StatementRef, Undiscovered};
+use crate::net::in_turns;
 use shotover_cql::text::StatementKind;
 
 use futures_util::future::{FutureExt, LocalBoxFuture};
@@ -114,9 +115,13 @@ async fn evaluate(cluster: &Cluster, request: &CheckedRequest) -> Option<Reply<'
         Ok(snapshot) => snapshot,
         Err(cause) => return Some(Reply::unavailable(request.consistency(), cause)),
     };
-    match snapshot.facade.as_ref()?.select(table, statement.text(), &statement) {
-        Answer::Rows(rows) => Some(Reply::rows(&rows, request.layout().omits_metadata(request.body()))),
-        Answer::Refused(reason) => Some(Reply::error(ErrorCode::INVALID, reason)),
-        Answer::AskNode => None,
-    }
+    // A short query can have a result of megabytes, and a client can send many at once.
+    in_turns(async {
+        match snapshot.facade.as_ref()?.select(table, statement.text(), &statement.indexed_values(request.version())) {
+            Answer::Rows(rows) => Some(Reply::rows(&rows, request.layout().omits_metadata(request.body()))),
+            Answer::Refused(reason) => Some(Reply::error(ErrorCode::INVALID, reason)),
+            Answer::AskNode => None,
+        }
+    })
+    .await
 }

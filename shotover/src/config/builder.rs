@@ -5,7 +5,7 @@
 use super::launch::Launcher;
 use super::sinks::{ClusterSinkConfig, SingleSinkConfig};
 use crate::chain::{ChainFactory, NoSink, Setup, StageFactory, Transform};
-use crate::cluster::{Scope, Settings};
+use crate::cluster::{Scope, SinkSettings};
 use crate::message::{Login, SinkFactory};
 
 use crate::yaml::{Mistake, YamlNode};
@@ -15,17 +15,21 @@ use std::num::NonZeroU16;
 use std::sync::Arc;
 use tokio::task::JoinSet;
 
+/// A few aliases can stand for thousands of sinks. A request also takes some stack for each transform that it passes.
+const MAX_ENTRIES: usize = 1000;
+
 pub(crate) struct Builder<'a> {
     find: Find,
     /// `None` while only checking, when nothing is started, bound or logged.
     pub(super) launcher: Option<&'a mut Launcher>,
     pub mistakes: Vec<Mistake>,
     /// The sinks that a check did not start, those of sub-chains included.
-    pub unstarted_sinks: Vec<Settings>,
+    pub unstarted_sinks: Vec<SinkSettings>,
     pub(super) switch_ports: Vec<NonZeroU16>,
     /// Set if drivers can go round the source's chain.
     pub bypass: Option<Bypass>,
     pub(super) current: ChainContext,
+    entries: usize,
 }
 
 /// What is known of the chain being built.
@@ -81,7 +85,7 @@ pub(super) type Find = fn(&YamlNode) -> Result<(&'static str, Make), Mistake>;
 impl<'a> Builder<'a> {
     pub(super) fn checking(find: Find) -> Self {
         let (mistakes, unstarted_sinks, switch_ports, current) = Default::default();
-        Self { find, launcher: None, mistakes, unstarted_sinks, switch_ports, bypass: None, current }
+        Self { find, launcher: None, mistakes, unstarted_sinks, switch_ports, bypass: None, current, entries: 0 }
     }
 
     /// A builder that starts what it builds, on the current runtime. Each chain runs until it is dropped.
@@ -126,6 +130,10 @@ impl<'a> Builder<'a> {
 
     fn part(&mut self, item: &YamlNode, is_last: bool) -> Result<Part, Mistake> {
         let (heading, keys) = item.variant()?;
+        self.entries += 1;
+        if self.entries > MAX_ENTRIES {
+            return Err(heading.mistake(format_args!("a file can have at most {MAX_ENTRIES} transforms and sinks")));
+        }
         let (kind, make) = (self.find)(heading)?;
         let name = keys.get("name").map(YamlNode::read).transpose()?.flatten();
         let part = make(self, Entry { kind, name, keys: keys.without("name") })?;
@@ -137,14 +145,14 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn sink(&mut self, entry: &Entry, settings: anyhow::Result<Settings>) -> Result<Part, Mistake> {
+    fn sink(&mut self, entry: &Entry, settings: anyhow::Result<SinkSettings>) -> Result<Part, Mistake> {
         let mut settings = settings.map_err(|why| entry.keys.mistake(format_args!("{}: {why:#}", entry.kind)))?;
         let ChainContext { label, login, depth, guard, rewrites_peers, .. } = &self.current;
-        settings.chain.clone_from(label);
+        settings.policy.chain.clone_from(label);
         if login.is_some() && entry.keys.get("credentials_file").is_none() {
-            settings.credentials.clone_from(login);
+            settings.cluster.credentials.clone_from(login);
         }
-        if matches!(settings.scope, Scope::Single(_)) && *depth == 1 && !rewrites_peers {
+        if matches!(settings.cluster.scope, Scope::Single(_)) && *depth == 1 && !rewrites_peers {
             let skipped = guard.map_or(String::new(), |guard| format!(", and so round its {guard}"));
             let finding = format!(
                 "drivers can go round the chain of source {label:?}{skipped}: \

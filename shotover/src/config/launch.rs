@@ -1,9 +1,10 @@
 //! Starts a configuration's clusters and Tee switches, or reuses those of the configuration before it.
 
-use crate::cluster::{ClusterMemory, RunningCluster, Services, Settings};
+use crate::cluster::{ClusterMemory, Policy, RunningCluster, Services, SinkSettings};
 use crate::message::SinkFactory;
 use crate::migrate::{Side, Switch, UnfinishedWrites};
 use crate::net::http::Http;
+use futures_util::future::join_all;
 use std::io;
 use std::num::NonZeroU16;
 use std::sync::Arc;
@@ -12,12 +13,26 @@ use std::sync::Arc;
 #[derive(Clone, Default)]
 pub(crate) struct Launched {
     pub clusters: Vec<Arc<RunningCluster>>,
+    /// One for each cluster. A cluster that is kept from the configuration before has its old one until the commit.
+    policies: Vec<Policy>,
     pub switches: Vec<Switch>,
 }
 
 impl Launched {
     pub fn memories(&self) -> Vec<ClusterMemory> {
         self.clusters.iter().map(|running| running.cluster.memory()).collect()
+    }
+
+    pub async fn probed_memories(&self) -> Vec<ClusterMemory> {
+        join_all(self.clusters.iter().map(|running| running.cluster.probed_memory())).await
+    }
+
+    pub fn apply_policies(&self) {
+        self.clusters.iter().zip(&self.policies).for_each(|(running, it)| running.cluster.set_policy(it.clone()));
+    }
+
+    pub fn follows(&self, cluster: &Arc<RunningCluster>) -> bool {
+        self.clusters.iter().any(|running| Arc::ptr_eq(running, cluster))
     }
 }
 
@@ -33,14 +48,20 @@ pub(crate) struct Launcher {
 }
 
 impl Launcher {
-    /// Sinks with equal settings share one running cluster, which is how a reload keeps its pools.
-    pub fn sink(&mut self, settings: Settings) -> SinkFactory {
-        let find = |among: &Launched| among.clusters.iter().find(|running| running.has_settings(&settings)).cloned();
-        if let Some(shared) = find(&self.launched) {
-            return shared.into_sink();
+    /// Equal sinks share one running cluster. A sink that connects as an earlier one did takes over its connections.
+    pub fn sink(&mut self, sink: SinkSettings) -> SinkFactory {
+        let Launched { clusters, policies, .. } = &self.launched;
+        let mut started = clusters.iter().zip(policies);
+        if let Some((shared, _)) =
+            started.find(|(it, policy)| it.has_settings(&sink.cluster) && **policy == sink.policy)
+        {
+            return shared.clone().into_sink();
         }
-        let kept = find(&self.earlier);
-        let running = kept.unwrap_or_else(|| RunningCluster::start(settings, self.services.clone(), &self.memories));
+        let free =
+            self.earlier.clusters.iter().filter(|it| it.has_settings(&sink.cluster) && !self.launched.follows(it));
+        let kept = free.min_by_key(|running| running.cluster.chain() != sink.policy.chain).cloned();
+        self.launched.policies.push(sink.policy.clone());
+        let running = kept.unwrap_or_else(|| RunningCluster::start(sink, self.services.clone(), &self.memories));
         self.launched.clusters.push(running.clone());
         running.into_sink()
     }

@@ -1,7 +1,7 @@
 //! The two sinks' keys in the topology file.
 
 use super::credentials;
-use crate::cluster::{PrepareOn, ProxyLocation, Scope, Settings};
+use crate::cluster::{Policy, PrepareOn, ProxyLocation, Scope, Settings, SinkSettings};
 use crate::net::Address;
 use crate::net::tls::{Connector, SinkTls};
 use anyhow::{Context, Result, ensure};
@@ -60,21 +60,25 @@ pub(crate) struct SingleSinkConfig {
 }
 
 impl ClusterSinkConfig {
-    pub fn settings(&self) -> Result<Settings> {
+    pub fn settings(&self) -> Result<SinkSettings> {
         ensure!(!self.first_contact_points.is_empty(), "first_contact_points is empty");
         let scope = Scope::Cluster { contact_points: self.first_contact_points.clone(), location: self.location()? };
         let base = Settings::new(scope, credentials::load(self.credentials_file.as_deref())?);
-        Settings {
+        let cluster = Settings {
+            fallback_data_centers: self.fallback_data_centers.clone(),
+            clients_use_certificate_role: self.clients_use_certificate_role,
+            ..base
+        };
+        let base = Policy::with(self.read_timeout, self.max_pools);
+        let policy = Policy {
             prepare_on: self.prepare_on.unwrap_or(base.prepare_on),
             leave_slow_rack: self.leave_slow_rack.unwrap_or(base.leave_slow_rack),
             hedge_reads: self.hedge_reads.unwrap_or(base.hedge_reads),
             quiet_after: self.quiet_after_ms.map_or(base.quiet_after, |it| Duration::from_millis(it.get())),
             resend_idempotent_writes: self.resend_idempotent_writes.unwrap_or(base.resend_idempotent_writes),
-            fallback_data_centers: self.fallback_data_centers.clone(),
-            clients_use_certificate_role: self.clients_use_certificate_role,
             ..base
-        }
-        .with(self.connect_timeout_ms, self.read_timeout, self.max_pools, self.tls.as_ref())
+        };
+        Ok(SinkSettings { cluster: cluster.with(self.connect_timeout_ms, self.tls.as_ref())?, policy })
     }
 
     fn location(&self) -> Result<ProxyLocation> {
@@ -94,26 +98,30 @@ impl ClusterSinkConfig {
 }
 
 impl SingleSinkConfig {
-    pub fn settings(&self) -> Result<Settings> {
+    pub fn settings(&self) -> Result<SinkSettings> {
         let credentials = credentials::load(self.credentials_file.as_deref())?;
         let base = Settings::new(Scope::Single(self.remote_address.clone()), credentials);
-        Settings { clients_use_certificate_role: self.clients_use_certificate_role, ..base }.with(
-            self.connect_timeout_ms,
-            self.read_timeout,
-            self.max_pools,
-            self.tls.as_ref(),
-        )
+        let cluster = Settings { clients_use_certificate_role: self.clients_use_certificate_role, ..base };
+        Ok(SinkSettings {
+            cluster: cluster.with(self.connect_timeout_ms, self.tls.as_ref())?,
+            policy: Policy::with(self.read_timeout, self.max_pools),
+        })
+    }
+}
+
+impl Policy {
+    fn with(read_timeout: Option<NonZeroU64>, max_pools: Option<NonZeroUsize>) -> Self {
+        let base = Self::default();
+        Self {
+            read_timeout: read_timeout.map_or(base.read_timeout, |it| Duration::from_secs(it.get())),
+            max_pools: max_pools.map_or(base.max_pools, NonZeroUsize::get),
+            ..base
+        }
     }
 }
 
 impl Settings {
-    fn with(
-        self,
-        connect_timeout_ms: Option<NonZeroU64>,
-        read_timeout: Option<NonZeroU64>,
-        max_pools: Option<NonZeroUsize>,
-        tls: Option<&SinkTls>,
-    ) -> Result<Self> {
+    fn with(self, connect_timeout_ms: Option<NonZeroU64>, tls: Option<&SinkTls>) -> Result<Self> {
         let tls = tls.map(|tls| tls.load(self.contact_points())).transpose()?;
         ensure!(
             !self.clients_use_certificate_role || tls.as_ref().is_some_and(Connector::has_certificate),
@@ -121,8 +129,6 @@ impl Settings {
         );
         Ok(Self {
             connect_timeout: connect_timeout_ms.map_or(self.connect_timeout, |it| Duration::from_millis(it.get())),
-            read_timeout: read_timeout.map_or(self.read_timeout, |it| Duration::from_secs(it.get())),
-            max_pools: max_pools.map_or(self.max_pools, NonZeroUsize::get),
             tls,
             ..self
         })

@@ -5,7 +5,7 @@ use super::compatibility::{self, Transport};
 use super::launch::Launcher;
 use super::registry;
 use crate::chain::ChainFactory;
-use crate::cluster::Settings;
+use crate::cluster::SinkSettings;
 use crate::message::SinkFactory;
 use crate::net::Address;
 use crate::net::tls::SourceTls;
@@ -168,7 +168,7 @@ impl ChainConfig {
     }
 
     /// The settings of every Cassandra sink in the chain, in the order of the file.
-    pub fn sink_settings(&self) -> Result<Vec<Settings>> {
+    pub fn sink_settings(&self) -> Result<Vec<SinkSettings>> {
         let mut check = Builder::checking(registry::find);
         self.walk(&mut check);
         if check.mistakes.is_empty() { Ok(check.unstarted_sinks) } else { Err(self.document.explain(check.mistakes)) }

@@ -21,7 +21,7 @@ pub async fn verdicts(
     let location = ProxyLocation::Discovered { address: node, data_center: None, rack: None };
     let settings = Settings::new(Scope::Cluster { contact_points: vec![node.into()], location }, None);
     let services = Services::new(Cache::new(CacheLimits { statements: 1, bytes: 1 }));
-    let discover = async { RunningCluster::start(settings, services, &[]).cluster.snapshot(None).await };
+    let discover = async { RunningCluster::start(settings.into(), services, &[]).cluster.snapshot(None).await };
     let snapshot = LocalSet::new().run_until(discover).await?;
 
     let look_up = |id: &[u8]| Some(Arc::new(Prepared::new(Definition::new(texts.get(id)?, Some(keyspace)))).into());

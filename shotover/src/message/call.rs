@@ -10,6 +10,9 @@ use std::net::SocketAddr;
 use std::rc::{Rc, Weak};
 use std::task::Poll;
 
+/// A reply up to this size is never refused. It takes the place of its request, which was charged for as much.
+pub(crate) const SMALL_REPLY: usize = 512;
+
 /// Whoever waits for a reply. A call holds it by `Rc` and not by id, so no reply can reach a newer client.
 pub(crate) trait Recipient {
     /// Takes the reply. It runs inside a node's read loop, so it must only append to a buffer and wake a task.
@@ -61,7 +64,7 @@ impl Call {
     }
 
     pub fn abandon(self) {
-        let reply = Reply::unavailable(self.request.consistency(), "The client left before the request was sent");
+        let reply = self.request.abandoned();
         self.answer(reply);
     }
 
@@ -69,11 +72,14 @@ impl Call {
         Rc::downgrade(self.recipient.as_ref().expect("present until answered"))
     }
 
+    /// The recipient gets an error instead if the client has no room for `reply`.
     #[inline(always)]
     pub fn answer(mut self, reply: Reply<'_>) {
-        if let Some(recipient) = self.recipient.take() {
-            recipient.receive(&self.request, reply);
+        let Some(recipient) = self.recipient.take() else { return };
+        if reply.body.len() > SMALL_REPLY && !self.request.make_room_for_reply(reply.body.len()) {
+            return recipient.receive(&self.request, self.request.no_room_for_reply(reply.body.len()));
         }
+        recipient.receive(&self.request, reply);
     }
 }
 

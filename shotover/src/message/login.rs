@@ -41,6 +41,17 @@ impl Login {
         }
     }
 
+    /// The login without the role to act as, if `authenticator` ignores that. Clients that differ only there can then
+    /// share a pool.
+    pub fn normalized_for(self, authenticator: &str) -> Self {
+        match &*self.0 {
+            [token] if self.role().is_some() && authenticator.ends_with(".PasswordAuthenticator") => {
+                Self::from(vec![token.iter().copied().skip_while(|&byte| byte != 0).collect()])
+            }
+            _ => self,
+        }
+    }
+
     /// The role that logs in, or `None` unless the last token is SASL PLAIN.
     pub fn role(&self) -> Option<&str> {
         let mut fields = self.0.last()?.split(|&byte| byte == 0);
@@ -78,6 +89,16 @@ mod tests {
     fn a_login_shows_its_role_and_never_its_secret() {
         assert_eq!(format!("{:?}", Login::plain("ops", "secret")), "\"ops\"");
         assert_eq!(format!("{:?}", Login::default().followed_by(b"ops\0secret")), "\"(unnamed)\"");
+    }
+
+    #[test]
+    fn the_role_to_act_as_is_dropped_only_where_it_means_nothing() {
+        let acting = Login::default().followed_by(b"admin\0ops\0secret");
+        assert!(
+            acting.clone().normalized_for("org.apache.cassandra.auth.PasswordAuthenticator")
+                == Login::plain("ops", "secret")
+        );
+        assert!(acting.clone().normalized_for("com.datastax.bdp.cassandra.auth.DseAuthenticator") == acting);
     }
 
     #[test]

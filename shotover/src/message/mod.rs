@@ -10,7 +10,7 @@ mod sink;
 mod statement;
 
 pub(crate) use budget::{Account, Budget, Charge};
-pub(crate) use call::{Call, Recipient};
+pub(crate) use call::{Call, Recipient, SMALL_REPLY};
 pub(crate) use login::Login;
 pub(crate) use request::{CheckedRequest, Rejection};
 pub(crate) use session::{Session, SessionIdentity};

@@ -33,12 +33,27 @@ impl CheckedRequest {
         }
     }
 
+    pub fn abandoned(&self) -> Reply<'static> {
+        Reply::unavailable(self.consistency(), "The client left before the request was sent")
+    }
+
+    /// The error that takes the place of a reply which the proxy cannot hold. The request has run.
+    pub fn reply_dropped(&self, why: impl Display) -> Reply<'static> {
+        if self.is_plain_read() { Reply::error(ErrorCode::OVERLOADED, why) } else { self.outcome_unknown(why) }
+    }
+
+    #[cold]
+    pub fn no_room_for_reply(&self, length: usize) -> Reply<'static> {
+        self.reply_dropped(self.session.account.refuse(format_args!("a reply of {length} bytes")))
+    }
+
     pub fn write_type(&self) -> WriteType {
         match self.batch_type() {
             _ if self.statements().any(|statement| statement.outline().is_conditional()) => WriteType::Cas,
             Some(BatchType::Transaction) => WriteType::Cas,
             Some(BatchType::Counter) => WriteType::Counter,
-            _ if self.statements().any(updates_a_counter) => WriteType::Counter,
+            // A batch that mixes counters with other writes is invalid.
+            _ if self.statements().next().is_some_and(updates_a_counter) => WriteType::Counter,
             Some(BatchType::Logged) => WriteType::Batch,
             Some(BatchType::Unlogged) => WriteType::UnloggedBatch,
             None => WriteType::Simple,

@@ -9,7 +9,7 @@ use shotover_cql::protocol::parameters::ConsistencyCode;
 use shotover_cql::protocol::request::{Layout, prepare_body};
 use shotover_cql::protocol::wire::{self, Malformed, Writer};
 use shotover_cql::text::{Outline, StatementKind};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use tokio::time::Instant;
@@ -47,6 +47,8 @@ struct Parts {
     outlines: Vec<Outline>,
     /// `None` while these parts wait in `SPARES` to be reused.
     charge: Option<Charge>,
+    /// How much of `charge` is for a reply. It is kept while the request lives, since a transform may hold both.
+    reply_bytes: Cell<usize>,
 }
 
 #[derive(Clone)]
@@ -65,7 +67,8 @@ impl CheckedRequest {
         look_up: impl Fn(&[u8]) -> Option<PreparedRef>,
     ) -> Result<Self, Rejection> {
         let header = Header { flags: header.flags & (flags::TRACING | flags::CUSTOM_PAYLOAD), ..header };
-        let mut request = Self { session, received, outlives_client: false, parts: Some(Parts::take(header)) };
+        let parts = Some(Parts::take(header, session.account.is_short()));
+        let mut request = Self { session, received, outlives_client: false, parts };
         let parts = request.parts.as_mut().and_then(Rc::get_mut).expect("not shared yet");
         parts.header = header;
         parts.layout.read(header, body).map_err(Rejection::Malformed)?;
@@ -116,8 +119,31 @@ impl CheckedRequest {
     fn parts_mut(&mut self) -> &mut Parts {
         let parts = Rc::make_mut(self.parts.as_mut().expect("present until dropped"));
         // A copy has none of the spare capacity that the original was charged for.
-        parts.charge.as_ref().inspect(|charge| charge.set(parts.size() + parts.body.len()));
+        parts.charge.as_ref().inspect(|charge| charge.set(parts.size() + parts.body.len() + parts.reply_bytes.get()));
         parts
+    }
+
+    /// Charges the client for a reply of `length` bytes, if it has room. Charging for one reply twice adds nothing.
+    pub fn make_room_for_reply(&self, length: usize) -> bool {
+        let more = length.saturating_sub(self.parts().reply_bytes.get());
+        let has_room = more == 0 || self.session.account.has_room(more);
+        if has_room {
+            self.charge_for_reply(length);
+        }
+        has_room
+    }
+
+    pub fn charge_for_reply(&self, length: usize) {
+        let Parts { charge, reply_bytes, .. } = self.parts();
+        let more = length.saturating_sub(reply_bytes.get());
+        reply_bytes.update(|bytes| bytes + more);
+        charge.as_ref().inspect(|charge| charge.set(charge.bytes() + more));
+    }
+
+    /// Takes the request off its client's account, for a holder that the client does not wait for.
+    pub fn disown(&self) -> Charge {
+        self.parts().charge.as_ref().inspect(|charge| charge.set(0));
+        self.session.account.another().charge(self.footprint())
     }
 
     /// The bytes that the request counts for in the memory budget.
@@ -165,6 +191,14 @@ impl CheckedRequest {
             };
             StatementRef { entry, body: &parts.body, origin }
         })
+    }
+
+    /// Roughly the bytes of the request with each statement written out and each value set apart. A short BATCH can
+    /// name a long prepared statement many times.
+    pub fn expanded_size(&self) -> usize {
+        const PER_VALUE: usize = 32;
+        let size = |it: StatementRef| it.text().len() + PER_VALUE * it.entry.value_count(it.body);
+        self.statements().map(size).sum()
     }
 
     /// The statement that a QUERY or EXECUTE runs. A PREPARE runs none, and a BATCH only writes.
@@ -270,9 +304,10 @@ thread_local! {
 
 impl Parts {
     #[inline]
-    fn take(header: Header) -> Rc<Self> {
+    fn take(header: Header, is_memory_short: bool) -> Rc<Self> {
         let spare = SPARES.with_borrow_mut(|spares| spares.parts.pop().inspect(|parts| spares.bytes -= parts.size()));
-        spare.unwrap_or_else(|| {
+        // A spare can be large, and would make a client that holds little look like one that holds much.
+        spare.filter(|_| !is_memory_short).unwrap_or_else(|| {
             Rc::new(Self {
                 header,
                 body: Vec::new(),
@@ -281,6 +316,7 @@ impl Parts {
                 texts: String::new(),
                 outlines: Vec::new(),
                 charge: None,
+                reply_bytes: Cell::new(0),
             })
         })
     }
@@ -292,6 +328,7 @@ impl Parts {
         parts.sources.clear();
         parts.texts.clear();
         parts.charge = None;
+        parts.reply_bytes.take();
         let size = parts.size();
         SPARES.with_borrow_mut(|spares| {
             if size <= MAX_BYTES_PER_SPARE && spares.bytes + size <= MAX_SPARE_BYTES {

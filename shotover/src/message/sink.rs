@@ -40,8 +40,14 @@ pub(crate) struct Outage {
 
 /// The cluster has not been discovered, for the reason given if an attempt has failed.
 #[derive(Debug, Clone, thiserror::Error)]
-#[error("The proxy cannot use the cluster: {}", .0.as_deref().unwrap_or("no contact point has answered yet"))]
+#[error("The proxy cannot use the cluster: {}", self.why())]
 pub(crate) struct Undiscovered(pub Option<String>);
+
+impl Undiscovered {
+    pub fn why(&self) -> &str {
+        self.0.as_deref().unwrap_or("no contact point has answered yet")
+    }
+}
 
 /// Makes a sink, once on each worker. What the workers share is built beforehand and captured.
 pub(crate) type SinkFactory = Arc<dyn Fn(&mut WorkerSinks) -> Rc<dyn Sink> + Send + Sync>;

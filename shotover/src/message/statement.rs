@@ -1,8 +1,9 @@
 //! One statement of a request, which answers the same questions whether it came as text or as an id.
 
 use crate::prepared::PreparedRef;
+use crate::seam::HashMap;
 use shotover_cql::protocol::envelope::Version;
-use shotover_cql::protocol::parameters::NamedValue;
+use shotover_cql::protocol::parameters::{BoundValue, NamedValue};
 use shotover_cql::protocol::request::Entry;
 use shotover_cql::protocol::wire;
 use shotover_cql::text::{Bound, Fingerprint, Outline, StatementKind};
@@ -95,6 +96,10 @@ impl<'a> StatementRef<'a> {
         self.entry.values(self.body, version)
     }
 
+    pub fn indexed_values(&self, version: Version) -> IndexedValues<'a> {
+        IndexedValues::new(&self.values(version).expect("the body has been checked"))
+    }
+
     /// The id that the client sent, if it sent one and not text.
     #[inline]
     pub fn id(&self) -> Option<&'a [u8]> {
@@ -106,5 +111,30 @@ impl Bound for StatementRef<'_> {
     #[inline]
     fn value(&self, position: usize, name: &str) -> Option<&[u8]> {
         self.entry.value(self.body, position, name)
+    }
+}
+
+/// A statement's values, indexed, for a reader that looks many of them up.
+pub(crate) struct IndexedValues<'a> {
+    pub in_order: Vec<Option<&'a [u8]>>,
+    by_name: HashMap<&'a str, usize>,
+}
+
+impl<'a> IndexedValues<'a> {
+    fn new(values: &[NamedValue<'a>]) -> Self {
+        let bytes = |(_, value): &NamedValue<'a>| match value {
+            BoundValue::Bytes(bytes) => Some(*bytes),
+            BoundValue::Null | BoundValue::Unset => None,
+        };
+        // In reverse, since a node takes the first of two values with one name.
+        let by_name = values.iter().enumerate().rev().filter_map(|(position, (name, _))| Some(((*name)?, position)));
+        Self { in_order: values.iter().map(bytes).collect(), by_name: by_name.collect() }
+    }
+}
+
+impl Bound for IndexedValues<'_> {
+    fn value(&self, position: usize, name: &str) -> Option<&[u8]> {
+        let position = if self.by_name.is_empty() { position } else { *self.by_name.get(name)? };
+        *self.in_order.get(position)?
     }
 }

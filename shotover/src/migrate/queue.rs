@@ -85,7 +85,7 @@ impl MirrorQueue {
         let room = if is_write { self.limit } else { self.limit / 2 };
         let take = |bytes: usize| Some(bytes + weight).filter(|total| *total <= room);
         // Clients come first when the process is short of memory.
-        if request.inner.session.account.is_tight() || self.bytes.fetch_update(Relaxed, Relaxed, take).is_err() {
+        if request.inner.session.account.is_short() || self.bytes.fetch_update(Relaxed, Relaxed, take).is_err() {
             self.dropped.increment();
             return self.note_loss(
                 request,
@@ -96,12 +96,14 @@ impl MirrorQueue {
         self.queued.add(weight as i64);
         self.unfinished_writes.0.fetch_add(is_write.into(), Relaxed);
         let (queue, route, request) = (self.clone(), follower.clone(), request.clone());
+        let charge = request.inner.disown();
         follower.chain.detach(async move {
             let response = queue.in_turn(&request, &route).await;
             if Outcome::of(&request, &response) != Outcome::Took {
                 queue.dropped.increment();
                 queue.note_loss(&request, Loss::Failed, &response);
             }
+            drop(charge);
             queue.bytes.fetch_sub(weight, Relaxed);
             queue.queued.add(-(weight as i64));
             queue.unfinished_writes.0.fetch_sub(is_write.into(), Relaxed);

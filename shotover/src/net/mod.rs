@@ -6,7 +6,9 @@ pub(crate) mod ports;
 mod signal;
 mod socket;
 pub(crate) mod tls;
+mod turns;
 
 pub(crate) use address::Address;
 pub(crate) use signal::Signal;
 pub(crate) use socket::{READ_BUFFER, Socket, is_out_of_resources};
+pub(crate) use turns::in_turns;

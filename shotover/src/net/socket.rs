@@ -91,8 +91,21 @@ impl Socket {
         let _ = seam::cork(self.tcp());
     }
 
-    pub fn duplicate(&self) -> io::Result<OwnedFd> {
-        seam::duplicate(self.tcp())
+    /// Falls as the other end reads, long before the kernel takes another write.
+    pub fn unacknowledged(&self) -> Option<i32> {
+        seam::unacknowledged(self.tcp()).ok()
+    }
+
+    /// Takes a plain socket out of the runtime, for another process.
+    pub fn into_descriptor(self) -> io::Result<OwnedFd> {
+        match self {
+            Self::Plain(stream) => seam::release_stream(stream),
+            Self::Tls(_) => Err(io::ErrorKind::Unsupported.into()),
+        }
+    }
+
+    pub fn from_descriptor(descriptor: OwnedFd) -> io::Result<Self> {
+        Ok(Self::Plain(seam::attach(seam::inherit_stream(descriptor)?)?))
     }
 
     fn tcp(&self) -> &TcpStream {

@@ -102,6 +102,11 @@ impl ClientMeter {
         Self { source, ip: address.ip().to_canonical(), introduction: RefCell::default(), group: OnceCell::new() }
     }
 
+    pub fn moved_to(&self, source: Arc<SourceMeter>) -> Self {
+        source.connections.add(1);
+        Self { source, ip: self.ip, introduction: Some(self.introduction().into()).into(), group: OnceCell::new() }
+    }
+
     pub fn started(&self, version: Version, introduction: DriverInfo) {
         let labels = [("version", &*format!("v{}", version as u8))];
         Counter::new("shotover_client_protocol_version_count", "STARTUP messages from clients.", &labels).increment();

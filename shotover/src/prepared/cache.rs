@@ -23,7 +23,7 @@ pub(crate) struct CacheLimits {
 
 #[derive(Debug)]
 pub(crate) struct Cache {
-    limits: CacheLimits,
+    limits: RwLock<CacheLimits>,
     entries: RwLock<Entries>,
     /// Ticks once per new statement, which is all the resolution that eviction needs.
     clock: AtomicU64,
@@ -37,6 +37,16 @@ pub(crate) struct Cache {
 struct Entries {
     by_id: HashMap<Vec<u8>, Arc<Prepared>>,
     bytes: usize,
+    /// The ids that were prepared since the journal was last read. `None` while none is kept.
+    journal: Option<HashSet<Vec<u8>>>,
+}
+
+impl Entries {
+    fn note(&mut self, id: &[u8]) {
+        if let Some(journal) = &mut self.journal {
+            journal.insert(id.into());
+        }
+    }
 }
 
 /// Estimates the bytes that a statement takes: its text, its outline, one form and the maps' entries.
@@ -47,7 +57,7 @@ fn weight(text: &str) -> usize {
 impl Cache {
     pub fn new(limits: CacheLimits) -> Self {
         Self {
-            limits,
+            limits: limits.into(),
             entries: RwLock::default(),
             clock: AtomicU64::new(0),
             evictions: AtomicU64::new(0),
@@ -62,7 +72,12 @@ impl Cache {
     }
 
     pub fn limits(&self) -> CacheLimits {
-        self.limits
+        *self.limits.read()
+    }
+
+    pub fn set_limits(&self, limits: CacheLimits) {
+        *self.limits.write() = limits;
+        self.make_room(&mut self.entries.write(), 0, 0);
     }
 
     /// How many times the cache has reached a limit and dropped statements.
@@ -71,7 +86,7 @@ impl Cache {
     }
 
     pub fn could_hold(&self, text: &str) -> bool {
-        weight(text) <= self.limits.bytes
+        weight(text) <= self.limits().bytes
     }
 
     /// Remembers a statement that has just been prepared. Returns the id for the client, which is the
@@ -89,17 +104,20 @@ impl Cache {
                 }
                 new.forms.load().iter().for_each(|form| known.learn(form));
                 self.touch(known);
-                return (id, known.clone());
+                let known = known.clone();
+                entries.note(&id);
+                return (id, known);
             }
             let keyspace = definition.keyspace.as_deref().unwrap_or_default();
             let name = [&id, keyspace.as_bytes(), b"\0", definition.text.as_bytes()].concat();
             id = Uuid::new_v5(&Uuid::nil(), &name).as_bytes().to_vec();
         }
-        self.make_room(&mut entries, weight(&definition.text));
+        self.make_room(&mut entries, 1, weight(&definition.text));
         self.touch(new);
         self.clock.fetch_add(1, Relaxed);
         entries.bytes += weight(&definition.text);
         entries.by_id.insert(id.clone(), new.clone());
+        entries.note(&id);
         (id, new.clone())
     }
 
@@ -120,10 +138,13 @@ impl Cache {
         }
     }
 
-    /// Every statement, with the id that clients hold.
-    pub fn entries(&self) -> Vec<(Vec<u8>, Arc<Prepared>)> {
-        let entries = self.entries.read();
-        entries.by_id.iter().map(|(id, statement)| (id.clone(), statement.clone())).collect()
+    /// Frees the forms of a cluster that is no longer followed.
+    pub fn forget_cluster(&self, cluster: ClusterId) {
+        self.entries.read().by_id.values().for_each(|statement| statement.forget_form(cluster));
+    }
+
+    pub fn journal(&self) -> Journal<'_> {
+        Journal(self)
     }
 
     pub fn most_recently_used(&self) -> Vec<Arc<Prepared>> {
@@ -143,10 +164,11 @@ impl Cache {
         }
     }
 
-    /// Makes room for a statement of `needed` bytes. An eviction frees a tenth extra, so that the sort is rare.
-    fn make_room(&self, entries: &mut Entries, needed: usize) {
-        let CacheLimits { statements, bytes } = self.limits;
-        let fits = |entries: &Entries, count, size| entries.by_id.len() < count && entries.bytes + needed <= size;
+    /// Makes room for `more` statements of `needed` bytes. An eviction frees a tenth extra, so that the sort is rare.
+    fn make_room(&self, entries: &mut Entries, more: usize, needed: usize) {
+        let CacheLimits { statements, bytes } = self.limits();
+        let fits =
+            |entries: &Entries, count, size| entries.by_id.len() + more <= count && entries.bytes + needed <= size;
         if fits(entries, statements, bytes) {
             return;
         }
@@ -165,6 +187,26 @@ impl Cache {
         }
         self.evictions.fetch_add(1, Relaxed);
         self.generation.fetch_add(1, Relaxed);
+    }
+}
+
+/// Tells which statements another process has yet to be sent. Only one is kept at a time.
+pub(crate) struct Journal<'a>(&'a Cache);
+
+impl Journal<'_> {
+    /// At first every statement, and then those prepared since the last call. Each is with the id that clients hold.
+    pub fn take(&mut self) -> Vec<(Vec<u8>, Arc<Prepared>)> {
+        let Entries { by_id, journal, .. } = &mut *self.0.entries.write();
+        match journal.replace(HashSet::default()) {
+            Some(ids) => ids.into_iter().filter_map(|id| by_id.get(&id).cloned().map(|it| (id, it))).collect(),
+            None => by_id.iter().map(|(id, statement)| (id.clone(), statement.clone())).collect(),
+        }
+    }
+}
+
+impl Drop for Journal<'_> {
+    fn drop(&mut self) {
+        self.0.entries.write().journal = None;
     }
 }
 
@@ -228,6 +270,17 @@ mod tests {
         let cache = cache(10, 1 << 20);
         cache.shared.insert(b"id", &statement("SELECT v FROM k.t", "a"));
         assert_eq!(cache.shared.insert(b"id", &statement("SELECT v FROM k.t", "b")).0, b"id");
+    }
+
+    #[test]
+    fn a_journal_gives_each_statement_once_until_it_is_prepared_again() {
+        let cache = cache(10, 1 << 20).shared;
+        let insert = |id: u8| cache.insert(&[id], &statement(&format!("SELECT {id}"), "k"));
+        (0..5).for_each(|id| drop(insert(id)));
+        let mut journal = cache.journal();
+        assert_eq!([journal.take().len(), journal.take().len()], [5, 0]);
+        [4, 5].into_iter().for_each(|id| drop(insert(id)));
+        assert_eq!(journal.take().len(), 2);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 mod cache;
 mod form;
 
-pub(crate) use cache::{Cache, CacheLimits, WorkerCache};
+pub(crate) use cache::{Cache, CacheLimits, Journal, WorkerCache};
 pub(crate) use form::{ClusterId, Form, NodeId};
 
 use arc_swap::ArcSwap;
@@ -133,7 +133,9 @@ impl Prepared {
 
     /// Drops `cluster`'s form of the statement and its rewrites, so that each is reprepared before it is next executed.
     pub fn forget_form(&self, cluster: ClusterId) {
-        self.replace_form(cluster, None);
+        if self.with_form(cluster, |_| ()).is_some() {
+            self.replace_form(cluster, None);
+        }
         self.rewrites.load().iter().for_each(|rewrite| rewrite.forget_form(cluster));
     }
 

@@ -3,6 +3,7 @@
 #![expect(clippy::disallowed_methods, reason = "this is the one place for them")]
 
 use jiff::Timestamp;
+use rustix::ioctl::{Getter, Opcode, ioctl};
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
@@ -52,8 +53,20 @@ pub(crate) fn cork(stream: &TcpStream) -> io::Result<()> {
     Ok(rustix::net::sockopt::set_tcp_cork(stream, true)?)
 }
 
+/// How many written bytes the other end has yet to acknowledge.
+#[expect(unsafe_code, reason = "no library that we use wraps this ioctl")]
+pub(crate) fn unacknowledged(stream: &TcpStream) -> io::Result<i32> {
+    const SIOCOUTQ: Opcode = 0x5411;
+    // SAFETY: on a TCP socket, SIOCOUTQ writes one int and changes nothing.
+    Ok(unsafe { ioctl(stream, Getter::<SIOCOUTQ, i32>::new()) }?)
+}
+
 pub(crate) fn duplicate(socket: &impl AsFd) -> io::Result<OwnedFd> {
     socket.as_fd().try_clone_to_owned()
+}
+
+pub(crate) fn release_stream(stream: TcpStream) -> io::Result<OwnedFd> {
+    Ok(stream.into_std()?.into())
 }
 
 pub(crate) fn inherit_stream(socket: OwnedFd) -> io::Result<DetachedStream> {

@@ -47,7 +47,15 @@ pub(crate) fn cork(_: &TcpStream) -> io::Result<()> {
     needs_a_kernel()
 }
 
+pub(crate) fn unacknowledged(_: &TcpStream) -> io::Result<i32> {
+    needs_a_kernel()
+}
+
 pub(crate) fn duplicate<T>(_: &T) -> io::Result<OwnedFd> {
+    needs_a_kernel()
+}
+
+pub(crate) fn release_stream(_: TcpStream) -> io::Result<OwnedFd> {
     needs_a_kernel()
 }
 

@@ -1,5 +1,6 @@
 //! The log: lines on stdout, for people or as JSON.
 
+use super::log_rate::WarningRate;
 use crate::admin::Log;
 use anyhow::{Context, Result, ensure};
 use std::io::IsTerminal;
@@ -27,6 +28,7 @@ const MAX_QUEUED_LINES: usize = 16_384;
 pub(super) struct Logging {
     filter: reload::Handle<EnvFilter, Registry>,
     dropped: ErrorCounter,
+    rate: WarningRate,
 }
 
 impl Logging {
@@ -36,7 +38,7 @@ impl Logging {
         let (filter, handle) = reload::Layer::new(EnvFilter::new("info"));
         let queue = NonBlockingBuilder::default().buffered_lines_limit(MAX_QUEUED_LINES).thread_name("log");
         let (writer, guard) = queue.finish(std::io::stdout());
-        let logging = Self { filter: handle, dropped: writer.error_counter() };
+        let logging = Self { filter: handle, dropped: writer.error_counter(), rate: WarningRate::default() };
         let layer = || fmt::layer().with_writer(writer.clone());
         let output = match format {
             LogFormat::Human => {
@@ -47,7 +49,7 @@ impl Logging {
             }
             LogFormat::Json => layer().json().boxed(),
         };
-        tracing_subscriber::registry().with(filter).with(output).init();
+        tracing_subscriber::registry().with(filter).with(logging.rate.clone()).with(output).init();
         std::panic::set_hook(Box::new(|panic| {
             tracing::error!("{panic}\n{}", std::backtrace::Backtrace::capture());
         }));
@@ -85,7 +87,7 @@ impl Log for Logging {
     }
 
     fn dropped_lines(&self) -> usize {
-        self.dropped.dropped_lines()
+        self.dropped.dropped_lines() + self.rate.dropped_lines()
     }
 }
 

@@ -6,11 +6,13 @@
 mod cli;
 mod commands;
 mod leaving;
+mod log_rate;
 mod logging;
 mod plan;
 mod process;
 mod run;
 mod sources;
+mod stop;
 mod upgrade;
 mod watch;
 mod workers;
@@ -21,16 +23,18 @@ pub(crate) use run::run_with;
 pub use run::{run, run_as_version};
 
 use crate::admin::{self, Admin, Log, Overview};
-use crate::cluster::{ClusterMemory, Services};
+use crate::cluster::{Cluster, ClusterMemory, Services};
 use crate::config::{Config, Launched, Launcher, ProcessLimits};
 use crate::message::Budget;
 use crate::migrate::UnfinishedWrites;
 use crate::net::http::Http;
 use crate::net::ports::Ports;
+use crate::observe::Limit;
 use crate::prepared::{Cache, CacheLimits};
 use crate::source::{Listener, Source, SourceSettings};
 use crate::supervisor::Dead;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use futures_util::future::try_join_all;
 use plan::SourcePlan;
 use sources::Sources;
 use std::net::SocketAddr;
@@ -47,8 +51,6 @@ const LAST_REPLIES_TIMEOUT: Duration = Duration::from_secs(2);
 pub(crate) struct ServerSettings {
     pub workers: usize,
     pub stack_size: usize,
-    /// Only the limits on prepared statements are read from here. `max_buffered_bytes` is set by each commit.
-    pub limits: ProcessLimits,
     pub log: Arc<dyn Log>,
 }
 
@@ -76,8 +78,8 @@ pub(crate) struct Built {
 impl Server {
     /// Starts the workers. No client is served until a configuration is committed.
     pub async fn start(settings: ServerSettings) -> Result<Self> {
-        let services = Services::new(Cache::new(cache_limits(settings.limits)));
-        let (budget, ports) = (Arc::default(), Ports::default());
+        let services = Services::new(Cache::new(cache_limits(ProcessLimits::default())));
+        let (budget, ports) = (Arc::new(Budget::new(|| Limit::BufferedBytes.note_refusal())), Ports::default());
         let workers = Workers::start(settings.workers, settings.stack_size, &budget, &services.supervisor).await?;
         Ok(Self {
             http: Http::new(ports.clone()),
@@ -94,9 +96,34 @@ impl Server {
         })
     }
 
-    /// Starts the plan's chains and binds its ports, which is all that can fail in a start or a reload.
-    /// `inherited` is what the predecessor knew of its clusters.
-    pub fn build(&self, plan: &Plan, inherited: &[ClusterMemory]) -> Result<Built> {
+    /// Builds a configuration and warms it up, which is all that can fail in a start, a reload or an upgrade.
+    /// `predecessor` is what the process that this one replaces knew of its clusters.
+    pub async fn prepare(&self, plan: &Plan, predecessor: Option<&[ClusterMemory]>) -> Result<Built> {
+        let built = self.build(plan, predecessor.unwrap_or_default())?;
+        // At a first start there is nothing to lose, and the cluster may come up later.
+        if predecessor.is_some() || !self.sources.is_empty() {
+            let started = built.launched.clusters.iter().filter(|running| !self.launched.follows(running));
+            try_join_all(started.map(|running| self.warm_up(&running.cluster, predecessor))).await?;
+        }
+        Ok(built)
+    }
+
+    /// Fails if `cluster` cannot be used although the one that it replaces can.
+    async fn warm_up(&self, cluster: &Cluster, predecessor: Option<&[ClusterMemory]>) -> Result<()> {
+        let Err(cause) = cluster.warm_up().await else { return Ok(()) };
+        let earlier = [&self.launched.probed_memories().await, predecessor.unwrap_or_default()].concat();
+        ensure!(
+            cluster.replaces_a_lost_one(&earlier),
+            "cannot use the cluster of {:?}: {}",
+            cluster.chain(),
+            cause.why()
+        );
+        warn!("Cannot reach the cluster, and will keep trying: {}", cause.why());
+        Ok(())
+    }
+
+    /// Starts the plan's chains and binds its ports.
+    fn build(&self, plan: &Plan, inherited: &[ClusterMemory]) -> Result<Built> {
         let mut launcher = Launcher {
             services: self.services.clone(),
             http: self.http.clone(),
@@ -106,10 +133,10 @@ impl Server {
             launched: Launched::default(),
         };
         let mut build = |source: &SourcePlan| {
-            let SourcePlan { name, address, connection_limit, is_hard_limit, .. } = source;
+            let SourcePlan { address, connection_limit, is_hard_limit, .. } = source;
             let settings = source.build(&mut launcher)?;
             let listener =
-                Listener::bind(&self.ports, &self.services.meters, name, *address, *connection_limit, *is_hard_limit)?;
+                Listener::bind(&self.ports, settings.meter.clone(), *address, *connection_limit, *is_hard_limit)?;
             anyhow::Ok((listener, settings))
         };
         let sources = plan.sources.iter().map(|it| build(it).with_context(|| format!("source {:?}", it.name)));
@@ -117,13 +144,8 @@ impl Server {
     }
 
     pub async fn commit(&mut self, Built { config, sources, launched }: Built) {
-        let (wanted, in_force) = (cache_limits(config.limits), self.services.statements.limits());
-        if wanted.statements != in_force.statements {
-            warn!("max_prepared_statements cannot change without a restart or an upgrade");
-        }
-        if wanted.bytes != in_force.bytes {
-            warn!("max_prepared_bytes cannot change without a restart or an upgrade");
-        }
+        launched.apply_policies();
+        self.services.statements.set_limits(cache_limits(config.limits));
         self.budget.set_limit(config.limits.max_buffered_bytes.get());
         self.services.meters.samples.configure(config.observability);
         self.sources.replace(sources).await;

@@ -1,7 +1,7 @@
 //! Turns flags or files into sources that are ready to serve.
 
 use super::cli::{Cli, Direct};
-use crate::cluster::{ProxyLocation, Scope, Settings};
+use crate::cluster::{ProxyLocation, Scope, Settings, SinkSettings};
 use crate::config::{Bypass, ChainConfig, Config, Launcher, SourceConfig, TopologyFile, credentials};
 use crate::net::Address;
 
@@ -100,6 +100,7 @@ impl SourcePlan {
                 Chain::FromFlags(sink) => launcher.sink(sink.settings()?),
             },
             statements: launcher.services.statements.clone(),
+            meter: launcher.services.meters.source(&self.name),
         })
     }
 
@@ -111,7 +112,7 @@ impl SourcePlan {
     }
 
     /// The settings of every Cassandra sink of the source, those of sub-chains included.
-    pub fn sink_settings(&self) -> Result<Vec<Settings>> {
+    pub fn sink_settings(&self) -> Result<Vec<SinkSettings>> {
         match &self.chain {
             Chain::FromFile(chain) => chain.sink_settings(),
             Chain::FromFlags(sink) => Ok(vec![sink.settings()?]),
@@ -157,11 +158,11 @@ impl FlagSink {
         sink.settings().map(|_| sink)
     }
 
-    fn settings(&self) -> Result<Settings> {
+    fn settings(&self) -> Result<SinkSettings> {
         let (data_center, rack) = (self.data_center.clone(), self.rack.clone());
         let location = ProxyLocation::Discovered { address: self.advertised, data_center, rack };
         let scope = Scope::Cluster { contact_points: self.contact_points.clone(), location };
-        Ok(Settings::new(scope, credentials::load(self.credentials_file.as_deref())?))
+        Ok(Settings::new(scope, credentials::load(self.credentials_file.as_deref())?).into())
     }
 }
 

@@ -1,24 +1,24 @@
-//! The life of the process: start, reload, upgrade and shutdown.
+//! The life of the process: start, reload, upgrade and shutdown. It makes one change at a time.
 
 use super::cli::Cli;
 use super::logging::Logging;
 use super::plan::Plan;
-use super::upgrade::{self, Channel, Predecessor, UpgradeListener};
+use super::stop::Stop;
+use super::upgrade::{self, Channel, Predecessor, UpgradeListener, UpgradeLock, Verdict};
 use super::watch::Watch;
 use super::{Server, ServerSettings};
 use crate::admin;
-use crate::cluster::ClusterMemory;
 use crate::throttle::warn_throttled;
 use anyhow::{Context, Result};
 use futures_util::future::OptionFuture;
-
 use std::num::NonZeroUsize;
 use std::path::Path;
-
 use std::time::Duration;
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep};
 use tracing::{error, info, warn};
+
+const START_FAILURE: &str = "Failed to start shotover";
 
 pub(super) struct Process {
     cli: Cli,
@@ -28,42 +28,54 @@ pub(super) struct Process {
     upgrade_listener: Option<UpgradeListener>,
 }
 
-struct StopSignals {
-    interrupt: Signal,
-    terminate: Signal,
+/// What a process that has started must still do before it alone serves.
+struct Arrival {
+    lock: Option<UpgradeLock>,
+    predecessor: Option<Predecessor>,
 }
 
-impl StopSignals {
-    async fn next(&mut self) {
-        tokio::select! {
-            biased;
-            _ = self.interrupt.recv() => info!("received SIGINT"),
-            _ = self.terminate.recv() => info!("received SIGTERM"),
-        }
-    }
+fn about_socket(path: &Path) -> String {
+    format!("--hotreload-socket {}", path.display())
 }
 
 impl Process {
     /// Runs the proxy until it is stopped or replaced. Fails if it cannot start, or if a worker has died.
     pub async fn run(cli: Cli, logging: Logging) -> Result<()> {
-        let (interrupt, terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        let (mut stop, mut hangup) = (StopSignals { interrupt, terminate }, signal(SignalKind::hangup())?);
-        let mut process = Self::start(cli, logging).await.context("Failed to start shotover")?;
+        let stop = Stop::default();
+        tokio::select! {
+            biased;
+            Err(failure) = stop.listen() => Err(failure),
+            outcome = Self::live(cli, logging, &stop) => outcome,
+        }
+    }
+
+    async fn live(cli: Cli, logging: Logging, stop: &Stop) -> Result<()> {
+        let (mut hangup, mut upgrade) = (signal(SignalKind::hangup())?, signal(SignalKind::user_defined2())?);
+        let Some(started) = stop.or(Self::start(cli, logging)).await else { return Ok(()) };
+        let (mut process, arrival) = started.context(START_FAILURE)?;
+        match process.arrive(arrival, stop).await.context(START_FAILURE)? {
+            Verdict::Serving(predecessor) => drop(predecessor),
+            Verdict::Withdrawn(outcome) => {
+                process.server.finish().await?;
+                return outcome.context("The upgrade failed, and the old process goes on serving");
+            }
+        }
         loop {
             let (watch, upgrade_listener) = (process.watch.as_ref(), process.upgrade_listener.as_ref());
             tokio::select! {
                 biased;
-                () = stop.next() => break process.shut_down().await,
+                () = stop.until_asked() => break process.shut_down().await,
                 () = process.server.until_a_worker_dies() => {
                     error!("A worker has died, so the proxy is stopping");
                     break process.shut_down().await;
                 }
-                _ = hangup.recv() => process.reload().await,
-                Some(()) = OptionFuture::from(watch.map(Watch::until_changed)) => process.reload().await,
-                // Signals wait until the successor is answered, so that no client is closed while it is being moved.
+                _ = hangup.recv() => process.reload(stop).await,
+                Some(()) = OptionFuture::from(watch.map(Watch::until_changed)) => process.reload(stop).await,
+                _ = upgrade.recv() => process.launch_successor(),
                 Some(accepted) = OptionFuture::from(upgrade_listener.map(UpgradeListener::accept)) => {
-                    if let Some(deadline) = process.answer_successor(accepted).await {
-                        break process.make_way(deadline, &mut stop).await;
+                    if let Some(deadline) = process.answer_successor(accepted, stop).await {
+                        process.upgrade_listener = None;
+                        break process.server.make_way(deadline, stop.until_asked()).await;
                     }
                 }
             }
@@ -71,79 +83,88 @@ impl Process {
         process.server.finish().await.context("Shotover has stopped")
     }
 
-    async fn start(cli: Cli, logging: Logging) -> Result<Self> {
+    /// Puts the files in force. If another process is to be replaced, it alone accepts clients so far.
+    async fn start(cli: Cli, logging: Logging) -> Result<(Self, Arrival)> {
+        let mut arrival = Arrival { lock: None, predecessor: None };
+        let duration = Duration::from_secs(cli.hotreload_gradual_shutdown_seconds);
         let plan = Plan::load(&cli).await?;
+        let watch = cli.watch.then(|| Watch::of(plan.files.clone()));
+        logging.set_level(&plan.config.main_log_level)?;
+        let workers = cli.core_threads.or_else(|| std::thread::available_parallelism().ok());
         let settings = ServerSettings {
-            workers: cli
-                .core_threads
-                .or_else(|| std::thread::available_parallelism().ok())
-                .map_or(1, NonZeroUsize::get),
+            workers: workers.map_or(1, NonZeroUsize::get),
             stack_size: cli.stack_size as usize,
-            limits: plan.config.limits,
             log: std::sync::Arc::new(logging.clone()),
         };
-        let server = Server::start(settings).await?;
-        let (socket, duration) =
-            (cli.hotreload_socket.clone(), Duration::from_secs(cli.hotreload_gradual_shutdown_seconds));
-        let at = |path: &Path| format!("--hotreload-socket {}", path.display());
-        let mut process = Self {
-            watch: cli.watch.then(|| Watch::of(plan.files.clone())),
-            upgrade_listener: None,
-            cli,
-            logging,
-            server,
+        let mut server = Server::start(settings).await?;
+        if let Some(path) = &cli.hotreload_socket {
+            arrival.lock = Some(UpgradeLock::take(path, duration).await.with_context(|| about_socket(path))?);
+            let found = Predecessor::find(path, duration, &server.ports).await;
+            arrival.predecessor = found.with_context(|| about_socket(path))?;
+        }
+        let built = server.prepare(&plan, arrival.predecessor.as_ref().map(Predecessor::memories)).await?;
+        server.commit(built).await;
+        server.ports.inherit(Vec::new());
+        Ok((Self { cli, logging, server, watch, upgrade_listener: None }, arrival))
+    }
+
+    async fn arrive(&mut self, arrival: Arrival, stop: &Stop) -> Result<Verdict> {
+        let say_ready = || info!("Shotover is now accepting inbound connections");
+        let open = |path| UpgradeListener::open(path).with_context(|| about_socket(path));
+        let socket = self.cli.hotreload_socket.as_deref();
+        let verdict = match arrival.predecessor {
+            None => {
+                self.upgrade_listener = socket.map(open).transpose()?;
+                say_ready();
+                Verdict::Serving(None)
+            }
+            Some(predecessor) => {
+                let verdict = predecessor.replace(&self.server, stop, say_ready).await?;
+                if let (Verdict::Serving(_), Some(path)) = (&verdict, socket) {
+                    // The old process has made way, so this one must serve whatever else fails.
+                    self.upgrade_listener = open(path).inspect_err(|why| error!("Cannot be upgraded: {why:#}")).ok();
+                }
+                verdict
+            }
         };
-        let (mut predecessor, ports) = (None, process.server.ports.clone());
-        if let Some(path) = &socket {
-            predecessor = Predecessor::find(path, duration, &ports).await.with_context(|| at(path))?.zip(Some(path));
+        if let Verdict::Serving(_) = verdict {
+            upgrade::tell_systemd(std::process::id());
         }
-        process.apply(&plan, predecessor.as_ref().map_or(&[], |(it, _)| it.memories())).await?;
-        ports.inherit(Vec::new());
-        let mut upgrade = None;
-        if let Some((predecessor, path)) = predecessor {
-            upgrade = predecessor.replace(&process.server).await.with_context(|| at(path))?;
-            ports.set_accepting(true);
-        }
-        process.upgrade_listener =
-            socket.map(|path| UpgradeListener::open(&path).with_context(|| at(&path))).transpose()?;
-        info!("Shotover is now accepting inbound connections");
-        if let Some(upgrade) = upgrade
-            && let Err(failure) = upgrade.adopt_clients(&process.server).await
-        {
-            warn!("Could not take over all of the old process's clients: {failure:#}");
-        }
-        Ok(process)
+        drop(arrival.lock);
+        Ok(verdict)
     }
 
-    /// Puts `plan` in force. Every step that can fail comes before the first change.
-    async fn apply(&mut self, plan: &Plan, inherited: &[ClusterMemory]) -> Result<()> {
-        let built = self.server.build(plan, inherited)?;
-        self.logging.set_level(&plan.config.main_log_level)?;
-        self.server.commit(built).await;
-        Ok(())
-    }
-
-    async fn reload(&mut self) {
+    async fn reload(&mut self, stop: &Stop) {
         self.watch = self.watch.as_ref().map(Watch::again);
-        let outcome = async {
+        let preparing = async {
             let plan = Plan::load(&self.cli).await?;
-            self.apply(&plan, &[]).await.map(|()| plan)
+            let built = self.server.prepare(&plan, None).await?;
+            self.logging.set_level(&plan.config.main_log_level)?;
+            anyhow::Ok((plan.files, built))
         };
-        let outcome = outcome.await;
+        let Some(outcome) = stop.or(preparing).await else { return };
         admin::note_reload(outcome.is_ok());
-        let plan = match outcome {
-            Ok(plan) => plan,
+        let (files, built) = match outcome {
+            Ok(prepared) => prepared,
             Err(failure) => return error!("Cannot reload, so nothing has changed: {failure:#}"),
         };
-
+        self.server.commit(built).await;
         if let Some(watch) = &mut self.watch {
-            watch.switch_to(plan.files);
+            watch.switch_to(files);
         }
         info!("Reloaded the configuration");
     }
 
+    fn launch_successor(&self) {
+        let launched =
+            self.upgrade_listener.as_ref().context("it needs --hotreload-socket").and_then(|_| upgrade::launch());
+        if let Err(failure) = launched {
+            error!("Cannot upgrade on SIGUSR2: {failure:#}");
+        }
+    }
+
     /// Answers one upgrade request. If this process was replaced, returns the deadline for closing its last clients.
-    async fn answer_successor(&mut self, accepted: Result<Channel>) -> Option<Instant> {
+    async fn answer_successor(&self, accepted: Result<Channel>, stop: &Stop) -> Option<Instant> {
         let channel = match accepted {
             Ok(channel) => channel,
             Err(failure) => {
@@ -152,26 +173,10 @@ impl Process {
                 return None;
             }
         };
-        upgrade::answer(channel, &self.server).await.unwrap_or_else(|failure| {
+        upgrade::answer(channel, &self.server, stop).await.unwrap_or_else(|failure| {
             warn!("The upgrade failed, and this process goes on serving: {failure:#}");
-            // The other process may have put its own socket in the place of ours.
-            match self
-                .upgrade_listener
-                .as_ref()
-                .map(|upgrade_listener| UpgradeListener::open(upgrade_listener.path()))
-                .transpose()
-            {
-                Ok(upgrade_listener) => self.upgrade_listener = upgrade_listener,
-                Err(failure) => error!("Cannot open the hot reload socket again: {failure:#}"),
-            }
             None
         })
-    }
-
-    /// Closes the clients that an upgrade left behind. SIGINT or SIGTERM has them all drained at once.
-    async fn make_way(&mut self, deadline: Instant, stop: &mut StopSignals) {
-        self.upgrade_listener = None;
-        self.server.make_way(deadline, stop.next()).await;
     }
 
     async fn shut_down(&mut self) {

@@ -37,11 +37,13 @@ impl Sources {
         let before = std::mem::take(&mut self.listening);
         for (mut listener, settings) in sources {
             let address = listener.address();
-            match before.iter().find(|source| source.address == address) {
-                Some(kept) => listener.inherit_count(&kept.counter),
-                None => info!("{listener}"),
+            let kept = before.iter().find(|source| source.address == address).map(|kept| kept.counter.clone());
+            if kept.is_none() {
+                info!("{listener}");
             }
-            self.listening.push(Listening { address, has_tls: settings.tls.is_some(), counter: listener.counter() });
+            let counter = kept.unwrap_or_default();
+            listener.begin_counting(counter.clone());
+            self.listening.push(Listening { address, has_tls: settings.tls.is_some(), counter });
             let (workers, supervisor) = (self.workers.clone(), self.supervisor.clone());
             self.acceptors.spawn_local(async move {
                 let accept = async || loop {
@@ -55,6 +57,14 @@ impl Sources {
     /// Stops accepting clients, and closes the ports that nothing else holds.
     pub async fn stop_accepting(&mut self) {
         self.acceptors.shutdown().await;
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.listening.is_empty()
+    }
+
+    pub fn client_count(&self) -> usize {
+        self.listening.iter().map(|source| source.counter.count()).sum()
     }
 
     pub fn can_adopt(&self, source: SocketAddr) -> bool {

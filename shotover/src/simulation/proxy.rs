@@ -49,9 +49,7 @@ impl Host for Simulator {
     }
 
     async fn start(builder: ProxyBuilder) -> SimulatedProxy {
-        let limits = plan(&builder).await.unwrap().config.limits;
-        let settings =
-            ServerSettings { workers: builder.worker_count(), stack_size: 0, limits, log: Arc::new(Simulator) };
+        let settings = ServerSettings { workers: builder.worker_count(), stack_size: 0, log: Arc::new(Simulator) };
         let server = Server::start(settings).await.unwrap().into();
         let proxy = SimulatedProxy { server, builder, allowed: RefCell::default() };
         proxy.reload(|same| same).await.unwrap();
@@ -63,7 +61,7 @@ impl SimulatedProxy {
     /// `edit` changes the files that it was started from.
     pub async fn reload(&self, edit: impl FnOnce(ProxyBuilder) -> ProxyBuilder) -> Result<()> {
         let mut server = self.server.lock().await;
-        let built = server.build(&plan(&edit(self.builder.clone())).await?, &[])?;
+        let built = server.prepare(&plan(&edit(self.builder.clone())).await?, None).await?;
         server.commit(built).await;
         Ok(())
     }

@@ -4,30 +4,33 @@
 
 use super::context::SourceContext;
 use super::departure::Departure;
+use super::listener::Slot;
 use super::shapes::Shapes;
 use super::snapshot::{ClientSnapshot, Restored};
 use super::state::{HandshakeStage, Phase, State};
-use super::timers::{SweepState, Timeout, Timers};
-use crate::message::{Charge, CheckedRequest, Login, Session, SessionIdentity};
+use super::timers::Timers;
+use crate::message::{Account, Charge, CheckedRequest, Login, Session, SessionIdentity};
 use crate::net::{Signal, Socket};
-use crate::observe::{ClientMeter, DriverInfo, Limit};
-use crate::throttle::warn_throttled;
+use crate::observe::{ClientMeter, DriverInfo, SourceMeter};
 use shotover_cql::protocol::decoder::UnhandledInput;
 use shotover_cql::protocol::encoder::Encoder;
 use shotover_cql::protocol::envelope::{EVENT_STREAM, Framing, Header, Version};
 use shotover_cql::protocol::event::{Event, Registrations};
 use shotover_cql::protocol::reply::Reply;
+use std::borrow::Cow;
 use std::cell::{Cell, Ref, RefCell, RefMut};
 use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::Context;
 use std::time::Duration;
+use tokio::task::AbortHandle;
 use tokio::time::sleep;
-use tracing::debug;
 
 /// A client's requests are not read while more than this many bytes of replies wait to be written.
 const WATERMARK: usize = 1 << 20;
+const WATERMARK_WHEN_SHORT: usize = 4 << 10;
 
 /// Caps password guesses on one connection, since the wait for a node does not count against `handshake_timeout`.
 const MAX_FAILED_LOGINS: u8 = 10;
@@ -42,7 +45,10 @@ pub(super) struct Client {
     has_tls: bool,
     /// Whether the client is another proxy, which may only probe whether this one is still serving.
     is_sibling: Cell<bool>,
-    meter: ClientMeter,
+    /// Given back when the client is closed, since requests in flight can keep this value alive for longer.
+    slot: Cell<Option<Slot>>,
+    account: Rc<Account>,
+    meter: RefCell<ClientMeter>,
     state: RefCell<State>,
     out: RefCell<Encoder>,
     unsent: Charge,
@@ -54,21 +60,24 @@ pub(super) struct Client {
     departure: RefCell<Departure>,
     timers: Timers,
     failed_logins: Cell<u8>,
+    login_check: Cell<Option<AbortHandle>>,
 }
 
 /// Construction and accessors.
 impl Client {
-    pub fn new(source: Rc<SourceContext>, address: SocketAddr, has_tls: bool, meter: ClientMeter) -> Self {
+    pub fn new(source: Rc<SourceContext>, address: SocketAddr, has_tls: bool, slot: Slot) -> Self {
+        let account = source.account.another();
         Self {
-            unsent: source.account.charge(0),
+            unsent: account.charge(0),
+            account,
+            slot: Some(slot).into(),
+            meter: ClientMeter::new(source.active().settings.meter.clone(), address).into(),
             source,
             address,
             has_tls,
             is_sibling: Cell::new(false),
-            meter,
             state: RefCell::default(),
             out: RefCell::default(),
-
             signal: Signal::default(),
             phase: Cell::new(Phase::Open),
             in_flight: Cell::new(0),
@@ -76,12 +85,18 @@ impl Client {
             departure: RefCell::default(),
             timers: Timers::default(),
             failed_logins: Cell::new(0),
+            login_check: Cell::new(None),
         }
     }
 
     #[inline]
     pub fn source(&self) -> &SourceContext {
         &self.source
+    }
+
+    #[inline]
+    pub fn account(&self) -> &Rc<Account> {
+        &self.account
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -123,13 +138,22 @@ impl Client {
     }
 
     /// The role that the client logged in as, for the log.
-    fn role(&self) -> Option<String> {
+    pub fn role(&self) -> Option<String> {
         let HandshakeStage::Ready(session) = &self.state().stage else { return None };
         session.identity.login()?.role().map(String::from)
     }
 
     pub fn is_registered(&self) -> bool {
         self.state().registrations != Registrations::default()
+    }
+
+    /// Counts the client under its source's new name.
+    pub fn move_to_meter(&self, source: Arc<SourceMeter>) {
+        let meter = self.meter.borrow().moved_to(source);
+        if let HandshakeStage::Ready(session) = &self.state().stage {
+            meter.ready(&session.identity);
+        }
+        self.meter.replace(meter);
     }
 
     /// The signal that wakes the task that drives the client's socket.
@@ -141,15 +165,21 @@ impl Client {
 
 /// The steps of a client's handshake.
 impl Client {
-    /// Marks the client as a sibling, and restarts its handshake timeout, since a sibling never finishes a handshake.
-    pub fn become_sibling(&self) {
-        self.is_sibling.set(true);
-        self.timers.restart_stall();
+    /// Marks the client as a sibling, and says whether it may stay. A sibling proves nothing and never finishes a
+    /// handshake, so it must not keep a share of `connection_limit`.
+    pub fn become_sibling(&self) -> bool {
+        let was_sibling = self.is_sibling.replace(true);
+        let slot = self.slot.take().filter(|_| was_sibling);
+        let slot = slot.or_else(|| self.source.sibling_slot());
+        let may_stay = slot.is_some();
+        self.slot.set(slot);
+        self.timers.restart_handshake();
+        may_stay
     }
 
     /// Switches to the framing that STARTUP chose. Call it after answering STARTUP, whose reply is not framed.
     pub fn start(&self, version: Version, framing: Framing, introduction: DriverInfo, follows_redirects: bool) {
-        self.meter.started(version, introduction);
+        self.meter.borrow().started(version, introduction);
         self.out.borrow_mut().set_framing(framing);
         let mut state = self.state.borrow_mut();
         (state.stage, state.framing, state.follows_redirects) =
@@ -158,17 +188,34 @@ impl Client {
 
     /// Makes the client's later requests run as `identity`.
     pub fn become_ready(&self, identity: SessionIdentity) {
-        self.meter.ready(&identity);
+        self.meter.borrow().ready(&identity);
         self.state.borrow_mut().stage = self.ready_as(identity);
     }
 
     fn ready_as(&self, identity: SessionIdentity) -> HandshakeStage {
-        HandshakeStage::Ready(Session::new(identity, self.source.account.clone()))
+        HandshakeStage::Ready(Session::new(identity, self.account.clone()))
     }
 
     /// Makes the client's next AUTH_RESPONSE the step that follows `begun`.
     pub fn continue_login(&self, version: Version, begun: Login) {
         self.state.borrow_mut().stage = HandshakeStage::AwaitingLogin(version, begun);
+    }
+
+    /// Pauses the client for `check`, which is cancelled if the client is closed first.
+    pub fn begin_login(&self, check: impl Future<Output = ()> + 'static) {
+        self.begin_request(true);
+        self.login_check.set(Some(tokio::task::spawn_local(check).abort_handle()));
+    }
+
+    pub fn end_login(&self) {
+        self.login_check.take();
+        self.resume();
+        self.end_request();
+    }
+
+    #[inline]
+    pub fn is_logging_in(&self) -> bool {
+        self.is_paused.get() && matches!(self.state().stage, HandshakeStage::AwaitingLogin(..))
     }
 
     pub fn note_failed_login(&self, version: Version) {
@@ -190,8 +237,20 @@ impl Client {
     pub fn may_read(&self) -> bool {
         self.phase() <= Phase::Draining
             && !self.is_paused.get()
-            && self.unsent() <= WATERMARK
+            && !self.is_backed_up()
             && !self.departure.borrow().stops_reading()
+    }
+
+    /// Whether the client must read some replies before more of its requests are handled.
+    #[inline]
+    pub fn is_backed_up(&self) -> bool {
+        let unsent = self.unsent();
+        unsent > WATERMARK_WHEN_SHORT && (unsent > WATERMARK || self.account.is_short())
+    }
+
+    #[inline]
+    pub fn is_over_unsent_limit(&self) -> bool {
+        self.unsent() > self.source.limits().max_unsent_reply_bytes.get()
     }
 
     /// Notes that input was read. `held` is how many bytes of it are still waiting to be handled.
@@ -222,16 +281,16 @@ impl Client {
 
     /// Sends a reply that came out of the chain.
     #[inline]
-    pub fn deliver(&self, request: &CheckedRequest, reply: &Reply) {
-        self.meter.answered(request, reply);
-        self.send(reply.header(request.version(), request.header().stream), &reply.body);
+    pub fn deliver(&self, request: &CheckedRequest, reply: Reply) {
+        self.meter.borrow().answered(request, &reply);
+        self.send(reply.header(request.version(), request.header().stream), reply.body);
     }
 
     /// Answers a request with a reply that the source made itself, without the chain.
     pub fn answer(&self, request: Header, reply: &Reply) {
         let version = self.state().stage.version().unwrap_or(request.version);
-        self.meter.answered_at_source(reply);
-        self.send(reply.header(version, request.stream), &reply.body);
+        self.meter.borrow().answered_at_source(reply);
+        self.send(reply.header(version, request.stream), Cow::Borrowed(&reply.body));
     }
 
     /// Sends a whole envelope outside any framing.
@@ -241,25 +300,28 @@ impl Client {
         }
     }
 
+    /// A client with no room for the event is closed, so that it reads the cluster afresh when it is back.
     pub fn send_event(&self, event: &Event) {
         let State { stage, registrations, .. } = &*self.state();
-        if let Some(version) = stage.version().filter(|_| registrations.contains(event.kind)) {
-            let reply = event.to_reply(version);
-            self.send(reply.header(version, EVENT_STREAM), &reply.body);
+        let Some(version) = stage.version().filter(|_| registrations.contains(event.kind)) else { return };
+        let reply = event.to_reply(version);
+        if self.is_backed_up() && (self.is_over_unsent_limit() || !self.account.has_room(reply.body.len())) {
+            return self.drain();
         }
+        self.send(reply.header(version, EVENT_STREAM), reply.body);
     }
 
     #[inline]
-    fn send(&self, header: Header, body: &[u8]) {
-        if self.unsent() > WATERMARK {
-            self.close_if_hoarding();
+    fn send(&self, header: Header, body: Cow<[u8]>) {
+        if self.phase() == Phase::Closed {
+            return;
         }
-        if self.phase() != Phase::Closed {
-            let mut out = self.out.borrow_mut();
-            out.push(header, body);
-            self.unsent.set(out.unsent());
-            self.signal.wake();
+        self.unsent.set(self.unsent.bytes() + Header::LENGTH + body.len());
+        match body {
+            Cow::Borrowed(body) => self.out.borrow_mut().push(header, body),
+            Cow::Owned(body) => self.out.borrow_mut().push_owned(header, body),
         }
+        self.signal.wake();
     }
 
     /// Writes as much as `socket` takes, and says whether that was everything.
@@ -276,9 +338,13 @@ impl Client {
         let written = out.written();
         let sent = socket.poll_send(cx, &mut out)?;
         if out.written() != written {
-            self.unsent.set(out.unsent());
             self.timers.note_output();
         }
+        if sent.is_pending() {
+            out.shrink();
+            self.timers.note_full_socket(socket.unacknowledged());
+        }
+        self.unsent.set(out.capacity());
         Ok(sent.is_ready())
     }
 }
@@ -307,6 +373,8 @@ impl Client {
         self.advance_to(Phase::Closed);
         self.out.take();
         self.unsent.set(0);
+        self.slot.take();
+        self.login_check.take().inspect(AbortHandle::abort);
     }
 
     /// Closes the client once it stops sending. A busy client never pauses by itself, so its replies are held back
@@ -328,84 +396,20 @@ impl Client {
 
     /// Applies the client's timeouts. `elapsed` is the time since the previous sweep.
     pub fn sweep(self: &Rc<Self>, elapsed: Duration) {
-        let (settings, client) = (&self.source.active().settings, self.address);
-        let seconds = settings.limits.handshake_timeout.get();
-        let conditions = SweepState {
-            is_ready: matches!(self.state().stage, HandshakeStage::Ready(_)),
-            is_closing: self.phase() >= Phase::Draining,
-            has_requests_in_flight: self.in_flight() > 0,
-            is_memory_tight: self.source.account.is_tight(),
-            handshake_timeout: Duration::from_secs(seconds),
-            idle_timeout: settings.idle_timeout,
-        };
-        match self.timers.advance(elapsed, conditions) {
-            None => {}
-            Some(Timeout::LastRead) => self.close(),
-            Some(Timeout::Handshake) => {
-                Limit::HandshakeTimeout.note_refusal();
-                warn_throttled!(
-                    %client, role = self.role(),
-                    "Closing client {client}: it was not ready within handshake_timeout ({seconds} s)"
-                );
-                self.close();
-            }
-            Some(Timeout::PartialRequest) => {
-                Limit::BufferedBytes.note_refusal();
-                let limit = self.source.account.limit();
-                warn_throttled!(
-                    %client, role = self.role(),
-                    "Closing client {client}: its unfinished request holds part of max_buffered_bytes ({limit})"
-                );
-                self.close();
-            }
-            Some(Timeout::Idle) => {
-                debug!(
-                    %client, role = self.role(),
-                    "Closing client {client}: it was idle for longer than the source's timeout"
-                );
-                self.drain();
-            }
-        }
-        if self.unsent() > WATERMARK {
-            self.close_if_hoarding();
-        }
+        self.apply_timeouts(&self.timers, elapsed);
         let is_dismissed = self.departure.borrow_mut().advance(elapsed);
         if is_dismissed && !self.is_sibling() {
             self.close_at_lull();
         }
-        // Wake the client's task to read a moving client again, or to free the memory that a stalled request holds.
-        if self.is_moving() || self.timers.idle() == 2 * elapsed && self.timers.holds_input() {
+        // The client's task may have reading to take up again, memory to free, or a slow reader's progress to see.
+        if self.is_moving() || self.timers.holds_input() || self.unsent() > 0 {
             self.signal.wake();
         }
     }
 
     fn advance_to(&self, phase: Phase) {
-        if self.phase() < Phase::Draining {
-            self.timers.restart_stall();
-        }
         self.phase.set(self.phase().max(phase));
         self.signal.wake();
-    }
-
-    /// Closes the client if it has left too much unread. Connections to nodes are shared, so none can wait for it.
-    #[cold]
-    fn close_if_hoarding(&self) {
-        let (unsent, limit) = (self.unsent(), self.source.limits().max_unsent_reply_bytes);
-        let excess = if unsent > limit.get() {
-            Limit::UnsentReplyBytes.note_refusal();
-            format!("max_unsent_reply_bytes ({limit})")
-        } else if self.source.account.is_tight() {
-            Limit::BufferedBytes.note_refusal();
-            format!("its share of max_buffered_bytes ({})", self.source.account.limit())
-        } else {
-            return;
-        };
-        let (client, role) = (self.address, self.role());
-        warn_throttled!(
-            %client, role,
-            "Closing client {client}: it has left {unsent} bytes unread, more than {excess}"
-        );
-        self.close();
     }
 }
 
@@ -436,7 +440,7 @@ impl Client {
         ClientSnapshot::of(
             self.address,
             &self.state(),
-            self.meter.introduction(),
+            self.meter.borrow().introduction(),
             input,
             self.out.borrow_mut().copy_unsent(),
         )
@@ -446,10 +450,10 @@ impl Client {
     pub fn restore(&self, snapshot: ClientSnapshot) -> UnhandledInput {
         let Restored { state, introduction, input, unsent } = snapshot.restore(|identity| self.ready_as(identity));
         if let Some(version) = state.stage.version() {
-            self.meter.started(version, introduction);
+            self.meter.borrow().started(version, introduction);
         }
         if let HandshakeStage::Ready(session) = &state.stage {
-            self.meter.ready(&session.identity);
+            self.meter.borrow().ready(&session.identity);
         }
         let mut out = self.out.borrow_mut();
         out.push_raw(&unsent);

@@ -2,11 +2,10 @@
 
 use super::client::Client;
 use super::departure::Departure;
-use super::input::Input;
+use super::input::{Input, SHORT_TURN};
 use super::opening::open;
-use super::snapshot::{MoveOutcome, MovingClient};
 use super::state::Phase;
-use crate::net::{Socket, tls};
+use crate::net::{READ_BUFFER, Socket, tls};
 use crate::seam::DetachedStream;
 use shotover_cql::protocol::decoder::UnhandledInput;
 use std::future::poll_fn;
@@ -14,11 +13,8 @@ use std::io;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::Duration;
-use tokio::sync::oneshot;
 use tracing::debug;
 
-/// How much of a client's input is handled before the worker's other sockets get their turn.
-const TURN: usize = 64 << 10;
 /// The most bytes of unsent replies that a client may take with it to a successor.
 const MAX_CARRIED_BYTES: usize = 16 << 20;
 const LINGER: Duration = Duration::from_secs(1);
@@ -30,8 +26,11 @@ pub(super) async fn run(client: &Rc<Client>, stream: DetachedStream, unhandled: 
         ClientConnection { socket, input: Input::new(client, welcome, unhandled.map(|unhandled| *unhandled)) };
     loop {
         match poll_fn(|cx| connection.poll_turn(cx)).await {
-            Ok(Stop::ReadyToMove) if Box::pin(connection.offer_to_successor()).await != Some(MoveOutcome::Taken) => {}
-            Ok(Stop::ReadyToMove | Stop::CutOff) => return,
+            Ok(Stop::ReadyToMove) => match Box::pin(connection.offer_to_successor()).await {
+                Some(kept) => connection = kept,
+                None => return,
+            },
+            Ok(Stop::CutOff) => return,
             Ok(Stop::Drained) => return Box::pin(connection.linger()).await,
             Err(error) => {
                 return debug!(client = %client.address(), "Lost client {}: {}", client.address(), tls::explain(&error));
@@ -73,6 +72,9 @@ impl ClientConnection<'_> {
         if client.is_idle() {
             self.input.shrink();
         }
+        if client.is_logging_in() {
+            self.watch_for_hang_up(cx)?;
+        }
         let is_answered = client.in_flight() == 0;
 
         let stop = match client.phase() {
@@ -92,10 +94,11 @@ impl ClientConnection<'_> {
     /// Reads and handles requests. Returns `true` if it stopped early, with no wake-up arranged for further input.
     fn read(&mut self, cx: &mut Context) -> io::Result<bool> {
         let Self { socket, input } = self;
-        if input.is_interrupted && input.take_in(&[]).is_break() {
+        if (input.is_interrupted || input.turn() == 0) && input.take_in(&[]).is_break() {
             return Ok(true);
         }
-        match socket.read_a_turn(cx, TURN, |bytes| input.take_in(bytes)) {
+        let turn @ 1.. = input.turn() else { return Ok(false) };
+        match socket.read_a_turn(cx, turn, |bytes| input.take_in(bytes)) {
             Ok(stop) => Ok(stop.is_some()),
             // The client may have closed only its own half, and still be waiting for replies.
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
@@ -106,26 +109,30 @@ impl ClientConnection<'_> {
         }
     }
 
-    /// Offers the client to the successor. Unless it is taken, it is served on as if nothing had happened.
-    async fn offer_to_successor(&mut self) -> Option<MoveOutcome> {
+    /// Fails once a client that waits for its login has left, so that its check holds up no other.
+    #[cold]
+    fn watch_for_hang_up(&mut self, cx: &mut Context) -> io::Result<()> {
+        let Self { socket, input } = self;
+        while input.held() < SHORT_TURN && socket.poll_read(cx, SHORT_TURN, |bytes| input.keep(bytes))?.is_ready() {}
+        Ok(())
+    }
+
+    /// Offers the client to the successor. Unless it is taken, it is returned, to be served as if nothing had happened.
+    async fn offer_to_successor(mut self) -> Option<Self> {
         let client = self.input.client;
-        let Departure::Moving { to, .. } = client.depart(Departure::Stays) else { return None };
-        let (outcome, decided) = oneshot::channel();
-        let socket = self
-            .socket
-            .duplicate()
-            .inspect_err(|error| debug!(client = %client.address(), "Cannot move {}: {error}", client.address()));
-        let (source, snapshot) = (client.source().address, client.snapshot(self.input.unhandled()));
-        to.send(MovingClient { source, snapshot, socket: socket.ok()?, outcome }).ok()?;
-        drop(to);
-        decided.await.ok()
+        let Departure::Moving { to, .. } = client.depart(Departure::Stays) else { return Some(self) };
+        let room = to.room_for(client.unsent() + self.input.held()).await;
+        let snapshot = client.snapshot(self.input.unhandled());
+        let refused = to.offer(client.source().address, snapshot, self.socket.into_descriptor().ok()?).await;
+        drop(room);
+        Some(Self { socket: Socket::from_descriptor(refused?).ok()?, input: self.input })
     }
 
     /// Ends the stream, then discards input: a close with unread input sends a reset, which can lose the last replies.
     async fn linger(&mut self) {
         let discarding = async {
             if self.socket.shut_down().await.is_ok() {
-                while poll_fn(|cx| self.socket.poll_read(cx, TURN, |_| ())).await.is_ok() {}
+                while poll_fn(|cx| self.socket.poll_read(cx, READ_BUFFER, |_| ())).await.is_ok() {}
             }
         };
         let _ = tokio::time::timeout(LINGER, discarding).await;

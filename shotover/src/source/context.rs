@@ -1,7 +1,9 @@
 //! What one source's clients on one worker have in common.
 
 use super::limits::Limits;
+use super::listener::{ClientCounter, Slot};
 use crate::message::{Account, Outage, Sink, SinkFactory};
+use crate::observe::SourceMeter;
 use crate::prepared::{Cache, WorkerCache};
 use shotover_cql::protocol::envelope::Version;
 use shotover_cql::protocol::presence::Presence;
@@ -12,6 +14,9 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio_rustls::TlsAcceptor;
 
+/// How many siblings may keep a connection open to one worker. Further ones must connect for each probe.
+const MAX_SIBLINGS: usize = 128;
+
 /// A source's configuration, from which each worker makes its own `Source`.
 #[derive(Clone)]
 pub(crate) struct SourceSettings {
@@ -21,6 +26,7 @@ pub(crate) struct SourceSettings {
     pub tls: Option<TlsAcceptor>,
     pub sink: SinkFactory,
     pub statements: Arc<Cache>,
+    pub meter: Arc<SourceMeter>,
 }
 
 /// The settings and the chain in force, which a reload replaces together.
@@ -36,6 +42,7 @@ pub(super) struct SourceContext {
     pub account: Rc<Account>,
     /// The answer that siblings get when they probe this proxy.
     pub presence: Cell<Presence>,
+    siblings: ClientCounter,
     active: RefCell<Rc<Active>>,
     /// How many sweeps in a row have found the sink without a node.
     sweeps_in_outage: Cell<u32>,
@@ -49,6 +56,7 @@ impl SourceContext {
             statements,
             account,
             presence: Cell::new(Presence::Serving),
+            siblings: ClientCounter::default(),
             active: Rc::new(active).into(),
             sweeps_in_outage: Cell::new(0),
         }
@@ -68,6 +76,10 @@ impl SourceContext {
     #[inline]
     pub fn outage(&self) -> Option<Outage> {
         (self.sweeps_in_outage.get() > 1).then(|| self.active().sink.outage())?
+    }
+
+    pub fn sibling_slot(&self) -> Option<Slot> {
+        (self.siblings.count() < MAX_SIBLINGS).then(|| self.siblings.slot())
     }
 
     pub fn watch_for_outage(&self) {

@@ -4,16 +4,15 @@
 //! tell whether a request that it lost has run. So a client is moved to a successor if it can be, and else
 //! sent to a sibling if its driver will go. Only the rest are closed, at the safest moment to be had.
 
-use super::snapshot::MovingClient;
+use super::mover::Mover;
 use std::time::Duration;
-use tokio::sync::mpsc;
 
 #[derive(Default)]
 pub(super) enum Departure {
     #[default]
     Stays,
     /// The client moves to a successor once nothing is in flight. `sweeps` counts how long it has waited for that.
-    Moving { to: mpsc::UnboundedSender<MovingClient>, sweeps: u32 },
+    Moving { to: Mover, sweeps: u32 },
     /// The client will be closed when `within` has passed.
     Dismissed { within: Duration },
     /// The client is being closed, and gets its last replies together with the end of the stream.

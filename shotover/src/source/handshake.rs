@@ -35,10 +35,15 @@ impl Client {
             }
             (stage, Ok(body)) if is_in_order => {
                 let outcome = self.shake_hands(header, body, stage, welcome);
-                outcome.unwrap_or_else(|error| self.refuse(header, error))
+                self.unless_backed_up(outcome.unwrap_or_else(|error| self.refuse(header, error)))
             }
-            (stage, body) => self.refuse_envelope(header, body, &stage),
+            (stage, body) => self.unless_backed_up(self.refuse_envelope(header, body, &stage)),
         }
+    }
+
+    /// The proxy's own answers come at once and can be far longer than their requests, so each is followed by a check.
+    pub(super) fn unless_backed_up(&self, flow: Flow) -> Flow {
+        if self.is_backed_up() { Flow::Pause } else { flow }
     }
 
     #[cold]
@@ -76,7 +81,8 @@ impl Client {
                 self.answer(header, &Greeting { highest_version: highest, ..(**greeting).clone() }.supported())
             }
             (HandshakeStage::AwaitingLogin(_, begun), Opcode::AUTH_RESPONSE) => {
-                return Ok(self.log_in(header, begun.followed_by(reader.bytes()?.unwrap_or_default())));
+                let login = begun.followed_by(reader.bytes()?.unwrap_or_default());
+                return Ok(self.log_in(header, login, greeting.authenticator.clone().unwrap_or_default()));
             }
             (HandshakeStage::Ready(_), Opcode::REGISTER) => {
                 let registrations = self.state().registrations.with(reader.rest())?;
@@ -108,7 +114,7 @@ impl Client {
     }
 
     fn answer_sibling(&self, header: Header, welcome: &Welcome) -> Flow {
-        self.become_sibling();
+        let may_stay = self.become_sibling();
         let can_serve = welcome.is_ok() && self.source().active().sink.outage().is_none();
         let presence = match self.source().presence.get() {
             Presence::Serving if !can_serve => Presence::Unready,
@@ -118,7 +124,7 @@ impl Client {
             self.answer(header, &presence.to_reply());
         }
         // Close the connection: a greeting is fetched once for each, so only a new one can see the cluster reached.
-        if header != PROBE || welcome.is_err() {
+        if header != PROBE || welcome.is_err() || !may_stay {
             self.stop_reading();
             return Flow::Pause;
         }
@@ -136,15 +142,16 @@ impl Client {
         Ok(Flow::Pause)
     }
 
-    fn log_in(self: &Rc<Self>, header: Header, login: Login) -> Flow {
-        self.begin_request(true);
+    fn log_in(self: &Rc<Self>, header: Header, login: Login, authenticator: String) -> Flow {
         let (client, verdict) = (self.clone(), self.source().active().sink.check_login(login.clone()));
-        tokio::task::spawn_local(async move {
+        self.begin_login(async move {
             let mut verdict = verdict.await;
             match (verdict.opcode, verdict.message().and_then(|mut message| message.bytes())) {
-                (Opcode::AUTH_SUCCESS, _) => {
-                    client.become_ready(SessionIdentity::new(header.version, Some(login), None))
-                }
+                (Opcode::AUTH_SUCCESS, _) => client.become_ready(SessionIdentity::new(
+                    header.version,
+                    Some(login.normalized_for(&authenticator)),
+                    None,
+                )),
                 (Opcode::AUTH_CHALLENGE, Ok(challenge)) if login.steps() < Login::MAX_STEPS => {
                     client.continue_login(header.version, login.followed_by(challenge.unwrap_or_default()))
                 }
@@ -155,8 +162,7 @@ impl Client {
                 }
                 _ => client.note_failed_login(header.version),
             }
-            client.resume();
-            client.end_request();
+            client.end_login();
             client.answer(header, &verdict);
         });
         Flow::Pause

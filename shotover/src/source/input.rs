@@ -12,8 +12,10 @@ use tokio::time::Instant;
 
 /// The largest request body that a client may send before it has logged in.
 const MAX_HANDSHAKE_BYTES: usize = 128 << 10;
-/// When memory is tight, an unfinished request that has grown past this size is refused before the rest arrives.
-const MAX_PARTIAL_BYTES_WHEN_TIGHT: usize = 256 << 10;
+/// How much of a client's input is handled before the worker's other sockets get their turn.
+const TURN: usize = 64 << 10;
+/// What is read may have to be kept, so less is read when memory is short.
+pub(super) const SHORT_TURN: usize = 4 << 10;
 
 pub(super) struct Input<'a> {
     pub client: &'a Rc<Client>,
@@ -29,31 +31,70 @@ impl<'a> Input<'a> {
         let mut decoder = Decoder::new(MAX_HANDSHAKE_BYTES);
         decoder.set_framing(client.state().framing);
         let is_interrupted = unhandled.map(|unhandled| decoder.restore(&unhandled)).is_some();
-        Self { client, welcome, decoder, is_interrupted, held: client.source().account.charge(0) }
+        Self { client, welcome, decoder, is_interrupted, held: client.account().charge(0) }
+    }
+
+    /// How many bytes to read at most. 0 while there is no room to finish a segment, which cannot be refused in part.
+    #[inline]
+    pub fn turn(&self) -> usize {
+        let account = self.client.account();
+        match account.is_short() {
+            false => TURN,
+            true if account.could_hold(self.held.bytes() + SHORT_TURN) => SHORT_TURN,
+            true => 0,
+        }
     }
 
     /// Decodes and handles `bytes`. Breaks if the caller must check `may_read` before it reads the socket again.
     pub fn take_in(&mut self, bytes: &[u8]) -> ControlFlow<()> {
         self.follow_state();
         let (client, welcome, now) = (self.client, &self.welcome, Instant::now());
+        // These bytes are charged again as requests, and must not count twice.
+        self.held.set(0);
         let flow = self.decoder.feed(bytes, |header, body| client.handle(header, body, welcome, now));
         self.is_interrupted = flow != Ok(Flow::Continue);
         if let Err(error) = flow {
             client.refuse_framing(error, welcome);
-        } else if self.decoder.held() > MAX_PARTIAL_BYTES_WHEN_TIGHT
-            && client.source().account.is_tight()
-            && let Some(header) = self.decoder.abandon()
-        {
-            client.refuse_for_memory(header);
+        } else if self.decoder.held() > 0 {
+            self.make_room_for_the_rest();
         }
-        let held = self.decoder.held();
-        self.held.set(held);
-        client.note_input(held);
+        client.note_input(self.decoder.held());
         if self.is_interrupted || !client.may_read() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
+
+    fn make_room_for_the_rest(&mut self) {
+        let (client, account) = (self.client, self.client.account());
+        // A request counts twice, for its copy in a connection's output.
+        if !self.is_interrupted
+            && let Some((header, length)) = self.decoder.partial()
+            && !account.has_room(2 * length)
+        {
+            self.decoder.abandon();
+            client.answer(header, &client.no_room_for_request(length));
+        }
+        if account.is_short() {
+            self.decoder.shrink();
+        }
+        if self.is_interrupted && client.is_backed_up() && !account.could_hold(self.decoder.capacity()) {
+            client.evict_for_waiting_requests();
+        }
+        self.held.set(self.decoder.capacity());
+    }
+
+    /// Keeps `bytes` for when the client may be read again.
+    pub fn keep(&mut self, bytes: &[u8]) {
+        self.follow_state();
+        self.decoder.keep(bytes);
+        self.shrink();
+    }
+
+    pub fn held(&self) -> usize {
+        self.decoder.held()
     }
 
     pub fn shrink(&mut self) {
         self.decoder.shrink();
+        self.held.set(self.decoder.capacity());
     }
 
     pub fn unhandled(&mut self) -> UnhandledInput {

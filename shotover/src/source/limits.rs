@@ -11,7 +11,7 @@ pub(crate) struct Limits {
     pub max_request_bytes: NonZeroUsize,
     /// The most unanswered requests that one client connection may have.
     pub max_requests_in_flight: NonZeroUsize,
-    /// A client that leaves more than this unread is closed.
+    /// A client that has more than this unread gets errors for further replies, and is closed if it stops reading.
     pub max_unsent_reply_bytes: NonZeroUsize,
     /// Seconds from connecting to being ready, not counting the wait for a node to check the login.
     pub handshake_timeout: NonZeroU64,

@@ -2,7 +2,7 @@
 
 use crate::net::is_out_of_resources;
 use crate::net::ports::{Port, Ports};
-use crate::observe::{Limit, Meters, SourceMeter};
+use crate::observe::{Limit, SourceMeter};
 use crate::seam::{self, DetachedStream};
 use crate::throttle::warn_throttled;
 use crate::watched::Watched;
@@ -23,20 +23,26 @@ pub(crate) struct Listener {
     limit: usize,
     is_hard_limit: bool,
     counter: ClientCounter,
-}
-
-/// Counts a source's clients in and out.
-#[derive(Clone)]
-pub(crate) struct ClientCounter {
-    clients: Arc<Watched<usize>>,
     meter: Arc<SourceMeter>,
 }
 
+/// Counts a source's clients in and out.
+#[derive(Clone, Default)]
+pub(crate) struct ClientCounter(Arc<Watched<usize>>);
+
 impl ClientCounter {
+    pub fn count(&self) -> usize {
+        *self.0.borrow()
+    }
+
     /// Takes a connection slot, even if the limit has been reached.
+    pub(super) fn slot(&self) -> Slot {
+        self.0.modify(|count| *count += 1);
+        Slot(self.0.clone())
+    }
+
     pub fn admit(&self, stream: DetachedStream, address: SocketAddr) -> Accepted {
-        self.clients.modify(|count| *count += 1);
-        Accepted { stream, address, slot: Slot(self.clients.clone()), meter: self.meter.clone() }
+        Accepted { stream, address, slot: self.slot() }
     }
 }
 
@@ -54,23 +60,19 @@ pub(crate) struct Accepted {
     pub(super) stream: DetachedStream,
     pub(super) address: SocketAddr,
     pub(super) slot: Slot,
-    pub(super) meter: Arc<SourceMeter>,
 }
 
 impl Listener {
     pub fn bind(
         ports: &Ports,
-        meters: &Meters,
-        source: &str,
+        meter: Arc<SourceMeter>,
         address: SocketAddr,
         limit: usize,
         is_hard_limit: bool,
     ) -> Result<Self> {
         let port = ports.open(address).with_context(|| format!("cannot listen on {address}"))?;
-        let meter = meters.source(source);
-        meter.connection_limit.set(limit.try_into().unwrap_or(i64::MAX));
-        let counter = ClientCounter { clients: Arc::default(), meter };
-        Ok(Self { address, ports: ports.clone(), port: Some(port), limit, is_hard_limit, counter })
+        let counter = ClientCounter::default();
+        Ok(Self { address, ports: ports.clone(), port: Some(port), limit, is_hard_limit, counter, meter })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -78,16 +80,13 @@ impl Listener {
     }
 
     fn name(&self) -> &str {
-        &self.counter.meter.name
+        &self.meter.name
     }
 
-    /// Takes on the client count of the listener that this one replaces, so that the limit holds across a reload.
-    pub fn inherit_count(&mut self, earlier: &ClientCounter) {
-        self.counter.clients = earlier.clients.clone();
-    }
-
-    pub fn counter(&self) -> ClientCounter {
-        self.counter.clone()
+    /// Puts the limit in force. It applies to the clients of `counter`, so that it can hold across a reload.
+    pub fn begin_counting(&mut self, counter: ClientCounter) {
+        self.meter.connection_limit.set(self.limit.try_into().unwrap_or(i64::MAX));
+        self.counter = counter;
     }
 
     /// Waits for a free slot and then a client. Retries after any failure, running out of descriptors included.
@@ -100,7 +99,7 @@ impl Listener {
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => debug!("A client left early"),
                 Err(error) => {
-                    self.counter.meter.accept_failures.increment();
+                    self.meter.accept_failures.increment();
                     let hint = if is_out_of_resources(&error) { "; out of file descriptors or memory" } else { "" };
                     warn_throttled!(
                         "Source {:?} cannot accept clients on {}: {error}{hint}",
@@ -114,20 +113,21 @@ impl Listener {
     }
 
     async fn until_slot_is_free(&mut self) {
-        if *self.counter.clients.borrow() >= self.limit {
+        if self.counter.count() >= self.limit {
             Limit::Connections.note_refusal();
             let fate = if self.is_hard_limit { "are refused" } else { "wait" };
             self.port.take_if(|_| self.is_hard_limit);
             warn_throttled!("Source {:?} is at its connection_limit ({}); new clients {fate}", self.name(), self.limit);
-            self.counter.clients.wait_for(|&used| used < self.limit).await;
+            self.counter.0.wait_for(|&used| used < self.limit).await;
         }
     }
 
     async fn try_accept(&mut self) -> io::Result<(DetachedStream, SocketAddr)> {
         let port = match &mut self.port {
             Some(port) => port,
-            closed => closed
-                .insert(self.ports.open(self.address).inspect_err(|_| self.counter.meter.listen_failures.increment())?),
+            closed => {
+                closed.insert(self.ports.open(self.address).inspect_err(|_| self.meter.listen_failures.increment())?)
+            }
         };
         let (stream, address) = port.accept().await?;
         Ok((seam::detach(stream)?, address))

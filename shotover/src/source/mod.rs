@@ -4,10 +4,12 @@ mod client;
 mod connection;
 mod context;
 mod departure;
+mod eviction;
 mod handshake;
 mod input;
 mod limits;
 mod listener;
+mod mover;
 mod opening;
 mod requests;
 mod shapes;
@@ -20,10 +22,10 @@ pub(crate) use context::SourceSettings;
 
 pub(crate) use limits::Limits;
 pub(crate) use listener::{Accepted, ClientCounter, Listener};
-pub(crate) use snapshot::{ClientSnapshot, MoveOutcome, MovingClient};
+pub(crate) use mover::{Mover, MovingClient};
+pub(crate) use snapshot::ClientSnapshot;
 
 use crate::message::{Account, Notice, WorkerSinks};
-use crate::observe::ClientMeter;
 use crate::supervisor::Supervisor;
 use crate::throttle::warn_throttled;
 use client::Client;
@@ -90,6 +92,9 @@ impl Source {
     /// Switches to a new chain for each client's next request. Requests in flight hold on to the old one.
     pub fn reconfigure(&self, settings: SourceSettings, sinks: &mut WorkerSinks) {
         let active = Active { sink: (settings.sink)(sinks), settings };
+        if !Arc::ptr_eq(&active.settings.meter, &self.context.active().settings.meter) {
+            self.each_client(|client| client.move_to_meter(active.settings.meter.clone()));
+        }
         drop(self.resubscriptions.send(active.sink.notices()));
         self.context.activate(active);
         self.is_retired.set(false);
@@ -105,9 +110,9 @@ impl Source {
         accepted: Accepted,
         snapshot: Option<Box<ClientSnapshot>>,
     ) -> impl Future<Output = ()> + use<> {
-        let Accepted { stream, address, slot, meter } = accepted;
+        let Accepted { stream, address, slot } = accepted;
         let has_tls = snapshot.is_none() && self.context.active().settings.tls.is_some();
-        let client = Rc::new(Client::new(self.context.clone(), address, has_tls, ClientMeter::new(meter, address)));
+        let client = Rc::new(Client::new(self.context.clone(), address, has_tls, slot));
         let unhandled = snapshot.map(|snapshot| Box::new(client.restore(*snapshot)));
         if unhandled.is_some() {
             let recent = self.recent_events.borrow();
@@ -119,7 +124,7 @@ impl Source {
         let listing = ClientListing { source: self.clone(), key: self.clients.borrow_mut().insert(client.clone()) };
         async move {
             connection::run(&client, stream, unhandled).await;
-            drop((listing, slot));
+            drop(listing);
         }
     }
 

@@ -3,7 +3,7 @@
 use super::client::Client;
 use super::handshake::Welcome;
 use super::state::Phase;
-use crate::net::{Socket, tls};
+use crate::net::{Socket, in_turns, tls};
 use crate::seam::{self, DetachedStream, TcpStream};
 use crate::throttle::warn_throttled;
 use shotover_cql::protocol::envelope::Header;
@@ -24,7 +24,7 @@ pub(super) async fn open(client: &Client, stream: DetachedStream) -> Option<(Soc
                 client.become_sibling();
                 Socket::Plain(stream)
             }
-            Some(acceptor) => Socket::Tls(Box::new(acceptor.accept(stream).await?.into())),
+            Some(acceptor) => Socket::Tls(Box::new(in_turns(acceptor.accept(stream)).await?.into())),
             None => Socket::Plain(stream),
         };
         Ok((socket, active.sink.greeting().await))

@@ -3,14 +3,14 @@
 use super::client::Client;
 use super::limits::Limits;
 use super::state::Phase;
-use crate::message::{Call, CheckedRequest, Recipient, Rejection, Session};
+use crate::message::{Call, CheckedRequest, Recipient, Rejection, SMALL_REPLY, Session};
 use crate::observe::Limit;
 use crate::prepared::PreparedRef;
-use crate::throttle::warn_throttled;
 use shotover_cql::protocol::decoder::Flow;
-use shotover_cql::protocol::envelope::Header;
+use shotover_cql::protocol::envelope::{Header, Opcode};
 use shotover_cql::protocol::error::ErrorCode;
 use shotover_cql::protocol::reply::Reply;
+use shotover_cql::text::StatementKind;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use tokio::time::Instant;
@@ -27,7 +27,7 @@ impl Client {
             Ok(request) => request,
             Err(refusal) => {
                 self.answer(header, &refusal);
-                return Flow::Continue;
+                return self.unless_backed_up(Flow::Continue);
             }
         };
         // On a node, a USE races with the requests around it. The proxy makes later requests wait for its reply.
@@ -60,9 +60,6 @@ impl Client {
             let why = format_args!("This connection has reached the proxy's max_requests_in_flight ({limit})");
             return Err(Reply::error(ErrorCode::OVERLOADED, why));
         }
-        if session.account.is_spent() {
-            return Err(self.out_of_memory());
-        }
         let mut request =
             CheckedRequest::read(header, body, session, now, |id| statements.get(id)).map_err(|why| match why {
                 Rejection::Malformed(why) => {
@@ -70,7 +67,14 @@ impl Client {
                 }
                 Rejection::UnknownId(id) => Reply::unprepared(&id),
             })?;
+        if !self.account().has_room(0) {
+            return Err(self.no_room_for_request(body.len()));
+        }
         for statement in request.statements() {
+            // A node refuses this too. Transforms would read the inner batch's text each time that it is named.
+            if header.opcode == Opcode::BATCH && statement.id().is_some() && statement.kind() == StatementKind::Batch {
+                return Err(Reply::error(ErrorCode::INVALID, "Invalid statement in batch: it is itself a batch"));
+            }
             if statement.outline().nesting() > limits.max_cql_nesting.get() {
                 Limit::CqlNesting.note_refusal();
                 let why =
@@ -101,16 +105,16 @@ impl Client {
     }
 
     #[cold]
-    pub(super) fn refuse_for_memory(&self, header: Header) {
-        self.answer(header, &self.out_of_memory());
+    pub(super) fn no_room_for_request(&self, length: usize) -> Reply<'static> {
+        Reply::error(ErrorCode::OVERLOADED, self.account().refuse(format_args!("a request of {length} bytes")))
     }
 
+    /// Connections to nodes are shared, so none can wait for a client to read.
     #[cold]
-    fn out_of_memory(&self) -> Reply<'static> {
-        Limit::BufferedBytes.note_refusal();
-        let why = format!("The proxy has reached its max_buffered_bytes ({})", self.source().account.limit());
-        warn_throttled!("{why}, and is refusing requests");
-        Reply::error(ErrorCode::OVERLOADED, why)
+    fn too_much_unread(&self, request: &CheckedRequest) -> Reply<'static> {
+        Limit::UnsentReplyBytes.note_refusal();
+        let limit = self.source().limits().max_unsent_reply_bytes;
+        request.reply_dropped(format_args!("This connection has reached the proxy's max_unsent_reply_bytes ({limit})"))
     }
 
     /// Caches a statement that a node has prepared. Returns another reply if the client must get a different id.
@@ -152,6 +156,10 @@ impl Recipient for Client {
         } else {
             self.state().shapes.vet(request, &reply)
         };
-        self.deliver(request, substitute.as_ref().unwrap_or(&reply));
+        let reply = substitute.unwrap_or(reply);
+        if reply.body.len() > SMALL_REPLY && self.is_over_unsent_limit() {
+            return self.deliver(request, self.too_much_unread(request));
+        }
+        self.deliver(request, reply);
     }
 }

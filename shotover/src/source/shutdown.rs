@@ -3,16 +3,15 @@
 use super::Source;
 use super::client::Client;
 use super::departure::Departure;
-use super::snapshot::MovingClient;
+use super::mover::Mover;
 use super::state::Phase;
 use shotover_cql::protocol::presence::Presence;
 use std::rc::Rc;
 use std::time::Duration;
-use tokio::sync::mpsc;
 
 impl Source {
     /// Sends each client to `successor` once it has nothing in flight. TLS clients stay, since their keys cannot move.
-    pub fn move_clients(&self, successor: mpsc::UnboundedSender<MovingClient>) {
+    pub fn move_clients(&self, successor: &Mover) {
         self.each_client(|client| {
             if client.can_move() {
                 client.depart(Departure::Moving { to: successor.clone(), sweeps: 0 });

@@ -9,23 +9,6 @@ use shotover_cql::protocol::decoder::UnhandledInput;
 use shotover_cql::protocol::envelope::{Framing, Version};
 use shotover_cql::protocol::event::Registrations;
 use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
-use tokio::sync::oneshot;
-
-pub(crate) struct MovingClient {
-    /// The address that the client's source listens on.
-    pub source: SocketAddr,
-    pub snapshot: ClientSnapshot,
-    pub socket: OwnedFd,
-    /// This process leaves the client's socket alone until the verdict is sent or dropped.
-    pub outcome: oneshot::Sender<MoveOutcome>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum MoveOutcome {
-    Taken,
-    Refused,
-}
 
 /// A client's state, saved for a successor. It holds the client's password, so it has no `Debug`.
 #[derive(Serialize, Deserialize)]
@@ -91,6 +74,7 @@ impl ClientSnapshot {
             unsent,
         }
     }
+
     /// How many bytes of unhandled requests and unsent replies the snapshot holds.
     pub fn size(&self) -> usize {
         self.input.size() + self.unsent.len()

@@ -10,11 +10,17 @@ mod parse;
 mod tests;
 mod variables;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::de::DeserializeOwned;
 use std::fmt::{self, Display, Write};
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
+
+/// The most text in a file, both as it is and with its aliases and variables filled in.
+const MAX_BYTES: usize = 16 << 20;
+const MAX_MISTAKES_SHOWN: usize = 50;
 
 /// A place in a file. Lines and columns count from 1.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -149,8 +155,7 @@ impl Document {
     }
 
     pub fn open(path: &Path) -> Result<Self> {
-        let text = std::fs::read(path).map_err(Into::into).and_then(decode);
-        Ok(Self::new(path.display(), &text.with_context(|| format!("cannot read {}", path.display()))?))
+        Ok(Self::new(path.display(), &read_text(path)?))
     }
 
     /// Parses the text, with `${NAME}` filled in from the environment.
@@ -175,7 +180,7 @@ impl Document {
             1 => String::new(),
             count => format!("{} has {count} mistakes\n", self.name),
         };
-        for Mistake { message, at } in mistakes {
+        for Mistake { message, at } in mistakes.into_iter().take(MAX_MISTAKES_SHOWN) {
             let Position { line, column } = at.unwrap_or(Position { line: 1, column: 1 });
             // JSON may be one long line.
             let skipped = column.saturating_sub(80);
@@ -189,6 +194,16 @@ impl Document {
         }
         anyhow!("{}", report.trim_end())
     }
+}
+
+pub(crate) fn read_text(path: &Path) -> Result<String> {
+    let read = || {
+        let mut bytes = Vec::new();
+        File::open(path)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() <= MAX_BYTES, "it is larger than {} MiB", MAX_BYTES >> 20);
+        decode(bytes)
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// Decodes a file as UTF-8, unless a byte-order mark says otherwise.

@@ -1,8 +1,8 @@
 //! Builds the tree from the parser's events, following aliases and merge keys.
 
 use super::variables::VariableError;
-use super::{Content, Mistake, Position, YamlNode};
-use crate::seam::HashMap;
+use super::{Content, MAX_BYTES, Mistake, Position, YamlNode};
+use crate::seam::{HashMap, HashSet};
 use saphyr_parser::{Event, Marker, Parser, ScalarStyle, StrInput};
 
 const MAX_DEPTH: usize = 64;
@@ -15,7 +15,8 @@ pub(super) fn tree(
     fill_in: impl Fn(&str) -> Result<String, VariableError>,
 ) -> Result<YamlNode, Vec<Mistake>> {
     let events = Parser::new_from_str(text);
-    let mut reader = Reader { events, fill_in, anchors: HashMap::default(), nodes: 0, mistakes: Vec::new() };
+    let mut reader =
+        Reader { events, fill_in, anchors: HashMap::default(), size: Size::default(), mistakes: Vec::new() };
     match reader.document() {
         Ok(root) if reader.mistakes.is_empty() => Ok(root),
         outcome => Err(reader.mistakes.into_iter().chain(outcome.err()).collect()),
@@ -25,11 +26,19 @@ pub(super) fn tree(
 struct Reader<'t, F> {
     events: Parser<'t, StrInput<'t>>,
     fill_in: F,
-    /// Each anchored value by its anchor's id, with the number of values in it.
-    anchors: HashMap<usize, (YamlNode, usize)>,
-    nodes: usize,
+    /// Each anchored value by its anchor's id.
+    anchors: HashMap<usize, (YamlNode, Size)>,
+    size: Size,
     /// The mistakes found so far that did not stop the parsing.
     mistakes: Vec<Mistake>,
+}
+
+/// The size of a tree with its aliases expanded, which is what each reader of it walks and copies.
+#[derive(Clone, Copy, Default)]
+struct Size {
+    values: usize,
+    bytes: usize,
+    depth: usize,
 }
 
 fn position(marker: &Marker) -> Position {
@@ -65,23 +74,22 @@ impl<'t, F: Fn(&str) -> Result<String, VariableError>> Reader<'t, F> {
     }
 
     fn node(&mut self, event: Event<'t>, at: Position, depth: usize) -> Result<YamlNode, Mistake> {
-        let before = self.nodes;
-        self.nodes += 1;
-        if depth > MAX_DEPTH || self.nodes > MAX_VALUES {
-            return Err(mistake(at, format!("more than {MAX_DEPTH} levels or {MAX_VALUES} values, counting aliases")));
-        }
+        let before = self.size;
+        self.size.depth = depth;
+        self.grow(at, Size { values: 1, bytes: 0, depth })?;
         let (content, anchor, tag) = match event {
             Event::Alias(anchor) => {
                 let (node, size) =
-                    self.anchors.get(&anchor).ok_or(mistake(at, "an alias lies inside its own anchor"))?;
-                self.nodes += size;
-                return Ok(node.clone());
+                    self.anchors.get(&anchor).cloned().ok_or(mistake(at, "an alias lies inside its own anchor"))?;
+                self.grow(at, Size { depth: before.depth.max(depth + size.depth), ..size })?;
+                return Ok(node);
             }
             Event::Scalar(text, style, anchor, tag) => {
                 let text = (self.fill_in)(&text).unwrap_or_else(|why| {
                     self.mistakes.push(mistake(at, why.to_string()));
                     String::new()
                 });
+                self.grow(at, Size { bytes: text.len(), ..Size::default() })?;
                 (Content::Scalar { text: text.into(), is_plain: style == ScalarStyle::Plain }, anchor, tag)
             }
             Event::SequenceStart(anchor, tag) => (self.list(depth + 1)?, anchor, tag),
@@ -93,9 +101,24 @@ impl<'t, F: Fn(&str) -> Result<String, VariableError>> Reader<'t, F> {
         }
         let node = YamlNode { at, content };
         if anchor != 0 {
-            self.anchors.insert(anchor, (node.clone(), self.nodes - before));
+            let Size { values, bytes, depth: deepest } = self.size;
+            let size = Size { values: values - before.values, bytes: bytes - before.bytes, depth: deepest - depth };
+            self.anchors.insert(anchor, (node.clone(), size));
         }
+        self.size.depth = self.size.depth.max(before.depth);
         Ok(node)
+    }
+
+    fn grow(&mut self, at: Position, by: Size) -> Result<(), Mistake> {
+        let Size { values, bytes, depth } = &mut self.size;
+        (*values, *bytes, *depth) = (*values + by.values, *bytes + by.bytes, by.depth.max(*depth));
+        if *depth > MAX_DEPTH || *values > MAX_VALUES {
+            return Err(mistake(at, format!("more than {MAX_DEPTH} levels or {MAX_VALUES} values, counting aliases")));
+        }
+        if *bytes > MAX_BYTES {
+            return Err(mistake(at, format!("more than {} MiB of text, counting aliases", MAX_BYTES >> 20)));
+        }
+        Ok(())
     }
 
     fn list(&mut self, depth: usize) -> Result<Content, Mistake> {
@@ -110,13 +133,13 @@ impl<'t, F: Fn(&str) -> Result<String, VariableError>> Reader<'t, F> {
 
     fn map(&mut self, depth: usize) -> Result<Content, Mistake> {
         let (mut entries, mut merged) = (Vec::<(YamlNode, YamlNode)>::new(), Vec::new());
-        let has = |entries: &[(YamlNode, YamlNode)], key: &YamlNode| {
-            entries.iter().any(|(other, _)| other.text() == key.text())
-        };
+        let mut names = HashSet::default();
+        let mut is_new = |key: &YamlNode| names.insert(key.text().map(String::from));
         loop {
             let key = match self.next()? {
                 (Event::MappingEnd, _) => break,
                 (Event::Scalar(text, ..), at) => {
+                    self.grow(at, Size { bytes: text.len(), ..Size::default() })?;
                     YamlNode { at, content: Content::Scalar { text: text.into(), is_plain: false } }
                 }
                 (_, at) => return Err(mistake(at, "a key must be a name")),
@@ -133,15 +156,11 @@ impl<'t, F: Fn(&str) -> Result<String, VariableError>> Reader<'t, F> {
                     }
                     merged.extend(maps.iter().flat_map(YamlNode::entries).cloned());
                 }
-                name if has(&entries, &key) => self.mistakes.push(key.mistake(format_args!("`{name}` is given twice"))),
+                name if !is_new(&key) => self.mistakes.push(key.mistake(format_args!("`{name}` is given twice"))),
                 _ => entries.push((key, value)),
             }
         }
-        for (key, value) in merged {
-            if !has(&entries, &key) {
-                entries.push((key, value));
-            }
-        }
+        entries.extend(merged.into_iter().filter(|(key, _)| is_new(key)));
         Ok(Content::Map(entries.into()))
     }
 }

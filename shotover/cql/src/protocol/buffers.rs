@@ -21,6 +21,19 @@ pub(super) struct Buffer(Vec<u8>);
 
 impl Buffer {
     #[inline]
+    pub fn capacity(&self) -> usize {
+        self.0.capacity()
+    }
+
+    /// Gives up the spare capacity, if that is most of the buffer.
+    pub fn shrink(&mut self) {
+        if self.0.len() < self.0.capacity() / 2 {
+            let mut roomy = std::mem::replace(self, Self(self.0.clone()));
+            roomy.release();
+        }
+    }
+
+    #[inline]
     pub fn writable(&mut self) -> &mut Vec<u8> {
         if self.0.capacity() == 0 {
             self.0 = SPARES.with_borrow_mut(|spares| {
@@ -46,6 +59,12 @@ impl Buffer {
                 spares.buffers.push(buffer);
             }
         });
+    }
+}
+
+impl From<Vec<u8>> for Buffer {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self(bytes)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Finds the envelopes in the bytes of one socket.
 //!
 //! Whole envelopes are lent straight out of the caller's buffer. Only one that a read cut in two is
-//! copied, and memory for it grows as its bytes arrive, never from the length it declares.
+//! copied, and memory for it grows as its bytes arrive. Only the owner can have the length that it declares believed.
 
 use super::buffers::Buffer;
 use super::compression::Compression;
@@ -52,7 +52,7 @@ impl UnhandledInput {
 
 impl Decoder {
     pub fn new(max_body: usize) -> Self {
-        let envelopes = Envelopes { remainder: Remainder::default(), max_body, to_skip: 0 };
+        let envelopes = Envelopes { remainder: Remainder::default(), max_body, to_skip: 0, collected: None };
         Self { framing: Framing::Bare, segments: Remainder::default(), envelopes }
     }
 
@@ -74,6 +74,25 @@ impl Decoder {
         self.segments.0.len() + self.envelopes.remainder.0.len()
     }
 
+    /// The memory that the held bytes keep alive.
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.segments.0.capacity() + self.envelopes.remainder.0.capacity()
+    }
+
+    /// Whether the bytes so far end in the middle of a segment or an envelope.
+    pub fn is_midway(&self) -> bool {
+        self.envelopes.is_midway() || !self.segments.0.is_empty()
+    }
+
+    /// Keeps `input` for the next `feed`.
+    pub fn keep(&mut self, input: &[u8]) {
+        match self.framing {
+            Framing::Segments { .. } => self.segments.keep(input),
+            Framing::Bare | Framing::Compressed(_) => self.envelopes.remainder.keep(input),
+        }
+    }
+
     pub fn unhandled(&self) -> UnhandledInput {
         let Envelopes { remainder, to_skip, .. } = &self.envelopes;
         UnhandledInput { segments: self.segments.0.to_vec(), envelopes: remainder.0.to_vec(), to_skip: *to_skip }
@@ -87,20 +106,38 @@ impl Decoder {
 
     /// Frees spare capacity. A stalled sender's few bytes may be holding a large reused buffer.
     pub fn shrink(&mut self) {
-        for remainder in [&mut self.segments, &mut self.envelopes.remainder] {
-            if !remainder.0.is_empty() {
-                remainder.0.writable().shrink_to_fit();
-            }
-        }
+        self.segments.0.shrink();
+        self.envelopes.remainder.0.shrink();
     }
 
-    /// Gives up on the envelope that is partly here, if there is one: the rest of it will be skipped.
-    pub fn abandon(&mut self) -> Option<Header> {
-        let held = &mut self.envelopes.remainder.0;
-        let (header, length) = Header::read(held).ok()??;
-        self.envelopes.to_skip = (Header::LENGTH + length).checked_sub(held.len())?;
-        held.release();
-        Some(header)
+    /// The header and the body's length of the envelope that is partly here, unless it is abandoned or collected.
+    #[inline]
+    pub fn partial(&self) -> Option<(Header, usize)> {
+        let Envelopes { remainder, to_skip, .. } = &self.envelopes;
+        let (header, length) =
+            (*to_skip == 0 && !remainder.0.is_empty()).then(|| Header::read(&remainder.0))?.ok()??;
+        (Header::LENGTH + length > remainder.0.len()).then_some((header, length))
+    }
+
+    /// Gives up on the `partial` envelope: the rest of it will be skipped.
+    pub fn abandon(&mut self) {
+        let Some((_, length)) = self.partial() else { return };
+        self.envelopes.to_skip = Header::LENGTH + length - self.envelopes.remainder.0.len();
+        self.envelopes.remainder.0.release();
+    }
+
+    /// Gives the `partial` envelope, which must not be compressed, a buffer of its own. Once it is whole, `feed`
+    /// pauses without showing it, and `take_collected` gives it away.
+    pub fn collect(&mut self) {
+        let Some((header, length)) = self.partial() else { return };
+        let mut body = Vec::with_capacity(length);
+        body.extend_from_slice(&self.envelopes.remainder.0[Header::LENGTH..]);
+        self.envelopes.collected = Some((header, body));
+        self.abandon();
+    }
+
+    pub fn take_collected(&mut self) -> Option<(Header, Vec<u8>)> {
+        self.envelopes.collected.take_if(|_| self.envelopes.to_skip == 0)
     }
 
     pub fn feed(
@@ -151,8 +188,9 @@ impl Decoder {
 struct Envelopes {
     remainder: Remainder,
     max_body: usize,
-    /// How many bytes of a refused body are still to come.
+    /// How many bytes of a refused or collected body are still to come.
     to_skip: usize,
+    collected: Option<(Header, Vec<u8>)>,
 }
 
 impl Envelopes {
@@ -166,12 +204,14 @@ impl Envelopes {
         compression: Option<Compression>,
         handle: &mut impl FnMut(Header, Body<'_>) -> Flow,
     ) -> Result<Flow, FramingError> {
-        let Self { remainder, max_body, to_skip } = self;
+        let Self { remainder, max_body, to_skip, collected } = self;
         remainder.feed(input, |bytes| {
             if *to_skip > 0 {
                 let skipped = bytes.len().min(*to_skip);
                 *to_skip -= skipped;
-                return Ok(Step::Took(skipped, Flow::Continue));
+                let Some((_, body)) = collected else { return Ok(Step::Took(skipped, Flow::Continue)) };
+                body.extend_from_slice(&bytes[..skipped]);
+                return Ok(Step::Took(skipped, if *to_skip == 0 { Flow::Pause } else { Flow::Continue }));
             }
             let Some((header, length)) = Header::read(bytes)? else { return Ok(Step::Needs(Header::LENGTH)) };
             if length > *max_body {

@@ -19,7 +19,7 @@ impl<'a> Reply<'a> {
         Self { flags: 0, opcode, body: body.into(), is_unrun: false }
     }
 
-    pub fn received(header: Header, body: &'a [u8]) -> Self {
+    pub fn received(header: Header, body: impl Into<Cow<'a, [u8]>>) -> Self {
         Self { flags: header.flags, opcode: header.opcode, body: body.into(), is_unrun: false }
     }
 

@@ -37,6 +37,10 @@ impl Entry {
         Ok(values)
     }
 
+    pub fn value_count(&self, body: &[u8]) -> usize {
+        self.values_at.and_then(|start| Reader::new(&body[start..]).short().ok()).map_or(0, usize::from)
+    }
+
     /// The value bound to a marker. `None` if it is null, unset or missing.
     pub fn value<'a>(&self, body: &'a [u8], position: usize, name: &str) -> Option<&'a [u8]> {
         let mut reader = Reader::new(body.get(self.values_at?..)?);
@@ -183,14 +187,13 @@ impl Layout {
 
 /// The body of an unpaged QUERY with no values.
 pub fn query_body(version: Version, text: &str) -> Vec<u8> {
+    query_body_with(version, text, Options::default())
+}
+
+pub fn query_body_with(version: Version, text: &str, options: Options) -> Vec<u8> {
     let mut out = Writer::default();
-    let plain = Parameters {
-        consistency: ConsistencyCode::ONE,
-        values: &[],
-        skips_metadata: false,
-        options: Options::default(),
-    };
-    plain.write(out.long_string(text), version);
+    Parameters { consistency: ConsistencyCode::ONE, values: &[], skips_metadata: false, options }
+        .write(out.long_string(text), version);
     out.finish()
 }
 

@@ -53,6 +53,13 @@ impl Reply<'_> {
         read_shape(&mut self.result_of_kind(ROWS).ok()?, |_| {}).ok()
     }
 
+    /// Where this page of rows ends, unless it is the last.
+    pub fn paging_state(&self) -> Option<&[u8]> {
+        let mut reader = self.result_of_kind(ROWS).ok()?;
+        let (flags, _column_count) = (reader.int().ok()?, reader.count().ok()?);
+        (flags & MORE_PAGES != 0).then(|| reader.bytes().ok())??
+    }
+
     pub fn as_prepared(&self, version: Version) -> Result<PreparedResult> {
         let reader = &mut self.result_of_kind(PREPARED)?;
         let id = reader.short_bytes()?.to_vec();

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::query::{Allowed, Function, Query, Relation, Selector};
+use super::query::{Allowed, Function, MAX_LIST_LENGTH, Query, Relation, Selector};
 use super::{json, wire};
 use shotover_cql::protocol::table::{Cell, Column, Table};
 use shotover_cql::text::{Bound, KeyType, Term};
@@ -139,7 +139,13 @@ fn matching_rows<'a>(query: &Query, table: &'a Table, values: &impl Bound) -> Re
             }
             Allowed::List(marker) => {
                 let list = value(marker, &format!("in({column})"))?;
-                rows.retain(|row| wire::elements(&list).any(|value| row[index].as_deref() == Some(value)));
+                let allowed = Vec::from_iter(wire::elements(&list).take(MAX_LIST_LENGTH + 1));
+                if allowed.len() > MAX_LIST_LENGTH {
+                    let why =
+                        format!("The proxy evaluates lists of at most {MAX_LIST_LENGTH} items for column {column}");
+                    return Err(InvalidQuery(why));
+                }
+                rows.retain(|row| allowed.iter().any(|value| row[index].as_deref() == Some(value)));
             }
         }
     }

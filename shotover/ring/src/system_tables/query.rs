@@ -3,7 +3,7 @@
 use shotover_cql::text::{Class, Cursor, Term};
 
 /// Bounds the work and memory of one query. The widest of the tables has 20 columns.
-const MAX_LIST_LENGTH: usize = 256;
+pub(super) const MAX_LIST_LENGTH: usize = 256;
 
 pub(super) struct Query<'t> {
     pub text: &'t str,

@@ -36,7 +36,7 @@ impl Nodes {
 
     pub fn status(&self, overview: &Overview, span: f64) -> Vec<Value> {
         let mut clusters = overview.clusters();
-        clusters.sort_by(|a, b| a.chain().cmp(b.chain()));
+        clusters.sort_by_cached_key(|cluster| cluster.chain());
         clusters.iter().map(|cluster| self.cluster_status(cluster, span)).collect()
     }
 

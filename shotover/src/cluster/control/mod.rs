@@ -7,6 +7,7 @@ use super::backoff::Backoff;
 use super::link::{Link, LinkError};
 use super::place::UnknownDataCenter;
 use super::schema::Schema;
+use super::schema_reader::{self, Outdated};
 use super::settings::{ProxyLocation, Scope};
 use super::snapshot::{Discovery, ProxyList};
 use super::survey::{PeersColumns, Topology};
@@ -35,10 +36,19 @@ const SCHEMA_WAIT: Duration = Duration::from_secs(3);
 /// When this many nodes cannot give the schema, the control connection stays where it is and asks again now and then.
 const MAX_SCHEMALESS: usize = 3;
 const SCHEMA_RETRY: Duration = Duration::from_secs(5);
+/// A node can announce a new schema version this long after the event. With no event, all the schema is read again.
+const EVENT_EXPLAINS_FOR: Duration = Duration::from_secs(10);
 
 pub(super) async fn run(cluster: &Arc<Cluster>) {
-    let mut control =
-        Control { cluster, publisher: Publisher::new(cluster), placement: None, schemaless: HashSet::default() };
+    let mut control = Control {
+        cluster,
+        publisher: Publisher::new(cluster),
+        placement: None,
+        schemaless: HashSet::default(),
+        outdated: Outdated::Everything,
+        has_missed_events: true,
+        last_schema_event: None,
+    };
     let mut backoff = Backoff::up_to(Backoff::MAX_PAUSE);
     loop {
         let login_changed = cluster.borrowed_login.changed();
@@ -64,6 +74,10 @@ struct Control<'a> {
     placement: Option<ProxyList>,
     /// The nodes whose last read of the schema failed.
     schemaless: HashSet<Address>,
+    outdated: Outdated,
+    /// Whether the next read of the schema may find changes that clients have not been told of.
+    has_missed_events: bool,
+    last_schema_event: Option<Instant>,
 }
 
 /// Why a control connection ended.
@@ -102,15 +116,17 @@ impl Control<'_> {
         let placement = self.settle(location, address, &discovery.topology).await.map_err(ControlEnd::Unplaced)?;
         *worked = true;
         self.publisher.note_connected();
-        let (mut has_missed_events, mut settling) = (true, false);
+        self.note_missed_events();
+        let mut settling = false;
         loop {
             if (!discovery.has_current_schema || discovery.schema.is_worth_rereading)
                 && let Some(schema) = self.read_schema(&mut link, address, &placement, &discovery).await?
             {
-                if std::mem::take(&mut has_missed_events) {
+                if std::mem::take(&mut self.has_missed_events) {
                     self.publisher.announce_missed_changes(&schema);
                 }
                 (discovery.schema, discovery.has_current_schema) = (Arc::new(schema), true);
+                self.outdated = Outdated::default();
             }
             self.publisher.publish(&placement, &discovery).await;
             if self.knows_of_nearer_node(&discovery.topology.addresses[0]) {
@@ -128,7 +144,16 @@ impl Control<'_> {
             settling = change.nodes;
             discovery.has_current_schema &= !change.schema;
             discovery = self.survey(&mut link, address, discovery.peers_columns.clone(), Some(&discovery)).await?;
+            let is_explained = self.last_schema_event.is_some_and(|at| at.elapsed() < EVENT_EXPLAINS_FOR);
+            if !discovery.has_current_schema && self.outdated.is_nothing() && !is_explained {
+                self.outdated = Outdated::Everything;
+            }
         }
+    }
+
+    fn note_missed_events(&mut self) {
+        (self.outdated, self.has_missed_events) = (Outdated::Everything, true);
+        self.cluster.widely_prepared.clear();
     }
 
     async fn settle(
@@ -183,7 +208,7 @@ impl Control<'_> {
         placement: &ProxyList,
         discovery: &Discovery,
     ) -> Result<Option<Schema>, ControlEnd> {
-        let mut reading = pin!(Schema::read(link));
+        let mut reading = pin!(schema_reader::read(link, discovery.schema.clone(), &self.outdated));
         let outcome = match timeout(SCHEMA_WAIT, &mut reading).await {
             Ok(Ok(schema)) => Ok(schema),
             early => {
@@ -200,7 +225,7 @@ impl Control<'_> {
         };
         warn_throttled!(node = %address, "Cannot read the schema from node {address}: {error}");
         self.schemaless.insert(address.clone());
-        let nodes = self.cluster.current_snapshot().map(|snapshot| snapshot.nodes_in_use()).unwrap_or_default();
+        let nodes = self.cluster.nodes_in_use();
         let (failed, untried): (Vec<_>, Vec<_>) =
             nodes.iter().filter(|node| !node.is_lost()).partition(|node| self.schemaless.contains(&node.address));
         match error {
@@ -210,7 +235,7 @@ impl Control<'_> {
     }
 
     fn knows_of_nearer_node(&self, address: &Address) -> bool {
-        let nearby = self.cluster.current_snapshot().map(|snapshot| snapshot.nodes_in_use()).unwrap_or_default();
+        let nearby = self.cluster.nodes_in_use();
         let too_far = nearby.iter().all(|node| node.address != *address) && nearby.iter().any(|node| !node.is_lost());
         if too_far {
             info!(node = %address, "Node {address} is in another data center; moving the control connection");
@@ -219,7 +244,7 @@ impl Control<'_> {
     }
 
     /// Returns after an event, a request to look again, or a heartbeat's time.
-    async fn wait_for_change(&self, link: &mut Link) -> Result<Change, LinkError> {
+    async fn wait_for_change(&mut self, link: &mut Link) -> Result<Change, LinkError> {
         let mut change = Change::default();
         let mut until = Instant::now() + HEARTBEAT;
         loop {
@@ -237,7 +262,14 @@ impl Control<'_> {
         Ok(change)
     }
 
-    fn pass_events_on(&self, link: &mut Link, change: &mut Change) {
+    fn pass_events_on(&mut self, link: &mut Link, change: &mut Change) {
+        if std::mem::take(&mut link.has_dropped_events) {
+            warn_throttled!(
+                "The control node sent an event over 8 KiB, or too many at once; reading the cluster again"
+            );
+            (change.schema, change.nodes) = (true, true);
+            self.note_missed_events();
+        }
         let hides_nodes = matches!(self.cluster.settings.scope, Scope::Cluster { .. });
         self.cluster.services.statements.forget_forms(
             self.cluster.id,
@@ -247,6 +279,11 @@ impl Control<'_> {
             let is_schema = event.kind == EventKind::Schema;
             change.schema |= is_schema;
             change.nodes |= !is_schema;
+            if is_schema {
+                self.outdated.add(event.changed_table());
+                self.last_schema_event = Some(Instant::now());
+                self.cluster.widely_prepared.clear();
+            }
             if let (Some(("DOWN" | "UP", address)), Some(snapshot)) =
                 (event.changed_node(), self.cluster.current_snapshot())
             {

@@ -34,7 +34,7 @@ impl Control<'_> {
     pub(super) async fn try_each_node(&mut self) {
         let mut round = Round::new(self.cluster);
         let mut known = self.cluster.current_snapshot().map(|snapshot| snapshot.nodes_to_ask()).unwrap_or_default();
-        let in_use = self.cluster.current_snapshot().map(|snapshot| snapshot.nodes_in_use()).unwrap_or_default();
+        let in_use = self.cluster.nodes_in_use();
         known.sort_by_cached_key(|node| {
             (node.is_lost(), in_use.iter().all(|it| it.id != node.id), self.schemaless.contains(&node.address))
         });
@@ -171,7 +171,7 @@ fn report_failure(cluster: &Cluster, causes: &[String]) {
     let failure = causes[..causes.len().min(3)].join("; ");
     let is_news = cluster.state.modify(|state| {
         state.failures += 1;
-        state.failure.replace(failure.clone()).as_ref() != Some(&failure)
+        state.failure.replace(failure.clone()).as_ref() != Some(&failure) && !state.is_on_trial
     });
     if is_news {
         warn!("Cannot reach the cluster, and will keep trying: {failure}");

@@ -73,7 +73,7 @@ impl Dispatcher {
         let view = self.view()?;
         let (route, chosen) = self.second_replica(attempt, slow, &view, now)?;
         self.hedges.charge(PRICE);
-        self.cluster.meter.hedges.increment();
+        self.meter().hedges.increment();
         let (budget, slow_node) = (self.hedges.clone(), slow.clone());
         let on_win = move |winner| match winner {
             Runner::Original => budget.charge(PENALTY),
@@ -92,7 +92,7 @@ impl Dispatcher {
         if !self.is_resendable(&attempt.call.request) {
             return None;
         }
-        self.cluster.meter.rescues.increment();
+        self.meter().rescues.increment();
         let (budget, quiet_node, is_trial) = (self.hedges.clone(), quiet.clone(), !quiet.standing.is_outrun());
         let on_win = move |winner| match winner {
             Runner::Original if is_trial => budget.last_futile_rescue.set(Some(Instant::now())),
@@ -137,15 +137,15 @@ impl Dispatcher {
         view: &'a View,
         now: Instant,
     ) -> Option<(Route<'a>, u16)> {
-        let (settings, request) = (&self.cluster.settings, &attempt.call.request);
-        let is_allowed = settings.hedge_reads && self.hedges.has_room() && request.is_plain_read();
+        let (policy, request) = (self.policy(), &attempt.call.request);
+        let is_allowed = policy.hedge_reads && self.hedges.has_room() && request.is_plain_read();
         let route = (is_allowed && wants_copy(attempt)).then(|| self.route(request, view))??;
         let (RoutePreference::Replica(replicas), true) = (route.preference, route.is_one_partition) else {
             return None;
         };
         let accepts = |index, state: &NodeState| {
             let is_another = replicas.contains(&index) && view.node_view(index).node.id != first.node.id;
-            is_another && !state.is_in_doubt && (state.in_rack || settings.leave_slow_rack)
+            is_another && !state.is_in_doubt && (state.in_rack || policy.leave_slow_rack)
         };
         Some((route, self.pick(attempt, route.preference, view, now, accepts)?))
     }

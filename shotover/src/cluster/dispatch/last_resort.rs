@@ -18,7 +18,7 @@ impl Dispatcher {
             return self.give_up(attempt);
         };
         if !attempt.tried().is_empty() {
-            self.cluster.meter.retries.increment();
+            self.meter().retries.increment();
         }
         self.send(attempt, &self.note_choice(route.preference, view, chosen), route.ids_differ);
     }

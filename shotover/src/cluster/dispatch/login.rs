@@ -8,27 +8,33 @@ use crate::cluster::Notice;
 use crate::message::{CheckedRequest, Login};
 use crate::seam::HashMap;
 use crate::throttle::warn_throttled;
-use futures_util::future::{FutureExt, LocalBoxFuture, Shared};
+use futures_util::future::{FutureExt, LocalBoxFuture, WeakShared};
 use shotover_cql::protocol::reply::Reply;
 use std::cell::RefCell;
 use std::rc::Rc;
 
-pub(super) type Checks = RefCell<HashMap<Login, Shared<LocalBoxFuture<'static, Reply<'static>>>>>;
+/// Held weakly, so that a check ends when the last client that waits for it has left.
+pub(super) type Checks = RefCell<HashMap<Login, WeakShared<LocalBoxFuture<'static, Reply<'static>>>>>;
+
+/// Takes a check off the list, whether it is finished or dropped.
+struct Listed(Rc<Dispatcher>, Login);
+
+impl Drop for Listed {
+    fn drop(&mut self) {
+        self.0.login_checks.borrow_mut().remove(&self.1);
+    }
+}
 
 impl Dispatcher {
     /// Checks `login` on the nodes.
     pub fn check_login(self: &Rc<Self>, login: Login) -> LocalBoxFuture<'static, Reply<'static>> {
-        let mut checks = self.login_checks.borrow_mut();
-        let check = checks.entry(login.clone()).or_insert_with(|| {
-            let dispatcher = self.clone();
-            let check = async move {
-                let verdict = dispatcher.cluster.check_login(&login).await;
-                dispatcher.login_checks.borrow_mut().remove(&login);
-                verdict
-            };
-            check.boxed_local().shared()
-        });
-        check.clone().boxed_local()
+        if let Some(check) = self.login_checks.borrow().get(&login).and_then(WeakShared::upgrade) {
+            return check.boxed_local();
+        }
+        let (listed, check) = (Listed(self.clone(), login.clone()), self.cluster.clone().check_login(login.clone()));
+        let check = check.inspect(|_| drop(listed)).boxed_local().shared();
+        self.login_checks.borrow_mut().extend(check.downgrade().map(|weak| (login, weak)));
+        check.boxed_local()
     }
 
     /// Closes the clients with the login of `request`, which no node took, if that login is why.

@@ -24,14 +24,14 @@ mod view;
 
 pub(crate) use explain::{Explanation, RouteKind};
 
-use super::Cluster;
-use crate::message::{Call, SessionIdentity};
+use super::{Cluster, Policy};
+use crate::message::Call;
+use crate::observe::SinkMeter;
 use crate::prepared::NodeId;
-use crate::seam::HashMap;
 use shotover_cql::protocol::reply::Reply;
 use shotover_ring::routing::Chooser;
 use smallvec::SmallVec;
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use tokio::time::Instant;
@@ -39,11 +39,15 @@ use view::{NodeView, View};
 
 pub(crate) struct Dispatcher {
     pub cluster: Arc<Cluster>,
+    /// A copy of the cluster's policy, and the meter under its name. They are renewed with the view.
+    policy: RefCell<Policy>,
+    meter: RefCell<SinkMeter>,
     view: RefCell<Option<Rc<View>>>,
     chooser: RefCell<Chooser>,
     /// A reused buffer in which partition keys are put together.
     key: RefCell<Vec<u8>>,
-    pools: RefCell<HashMap<SessionIdentity, pool::Pool>>,
+    pools: RefCell<pool::Pools>,
+    introductions: prepare::Introductions,
     login_checks: login::Checks,
     hedges: Rc<hedge::Budget>,
     is_closed: Cell<bool>,
@@ -113,16 +117,41 @@ impl Attempt {
 
 impl Dispatcher {
     pub fn new(cluster: Arc<Cluster>) -> Rc<Self> {
+        let policy = cluster.policy.lock().clone();
         Rc::new(Self {
-            chooser: RefCell::new(Chooser::new(fastrand::Rng::new(), cluster.settings.leave_slow_rack)),
+            chooser: RefCell::new(Chooser::new(fastrand::Rng::new(), policy.leave_slow_rack)),
+            meter: SinkMeter::new(&policy.chain, cluster.sink_name()).into(),
+            policy: policy.into(),
             cluster,
             view: RefCell::default(),
             key: RefCell::default(),
             pools: RefCell::default(),
+            introductions: RefCell::default(),
             login_checks: login::Checks::default(),
             hedges: Rc::default(),
             is_closed: Cell::new(false),
         })
+    }
+
+    #[inline]
+    fn policy(&self) -> Ref<'_, Policy> {
+        self.policy.borrow()
+    }
+
+    #[inline]
+    fn meter(&self) -> Ref<'_, SinkMeter> {
+        self.meter.borrow()
+    }
+
+    fn renew_policy(&self) {
+        let policy = self.cluster.policy.lock().clone();
+        if policy != *self.policy() {
+            let (meter, pools) = (SinkMeter::new(&policy.chain, self.cluster.sink_name()), self.pools.borrow().len());
+            meter.pools.add(pools as i64);
+            self.meter.replace(meter).pools.add(-(pools as i64));
+            self.chooser.replace(Chooser::new(fastrand::Rng::new(), policy.leave_slow_rack));
+            self.policy.replace(policy);
+        }
     }
 
     /// Lets each connection close once what is in flight on it has been answered.
@@ -155,7 +184,7 @@ impl Dispatcher {
     }
 
     fn is_overdue(&self, attempt: &Attempt, now: Instant) -> bool {
-        now.duration_since(attempt.call.request.received) >= self.cluster.settings.read_timeout
+        now.duration_since(attempt.call.request.received) >= self.policy().read_timeout
     }
 
     #[inline]

@@ -80,7 +80,7 @@ impl Dispatcher {
     /// Whether running `request` twice provably leaves the same data as running it once.
     pub(super) fn is_resendable(&self, request: &CheckedRequest) -> bool {
         request.is_plain_read()
-            || self.cluster.settings.resend_idempotent_writes
+            || self.policy().resend_idempotent_writes
                 && self.view().is_some_and(|view| view.snapshot.is_idempotent(request))
     }
 
@@ -93,7 +93,7 @@ impl Dispatcher {
             return self.refused(attempt, node_view, failure);
         }
         attempt.history().reprepares += 1;
-        self.cluster.meter.reprepares.increment();
+        self.meter().reprepares.increment();
         tokio::task::spawn_local(self.clone().reprepare(attempt, node_view.clone()));
     }
 
@@ -146,7 +146,7 @@ impl Dispatcher {
     }
 
     pub(super) fn time_out(&self, attempt: Attempt) {
-        let limit = self.cluster.settings.read_timeout.as_secs();
+        let limit = self.policy().read_timeout.as_secs();
         let message = format_args!("No node answered within the proxy's read_timeout ({limit} s)");
         let reply = attempt.call.request.outcome_unknown(message);
         attempt.call.answer(reply);
@@ -154,10 +154,10 @@ impl Dispatcher {
 
     pub(super) fn drop_unsent(&self, attempt: Attempt) {
         if attempt.call.is_abandoned() {
-            let consistency = attempt.call.request.consistency();
-            return attempt.fail(Reply::unavailable(consistency, "The client left before the request was sent"));
+            let reply = attempt.call.request.abandoned();
+            return attempt.fail(reply);
         }
-        let limit = self.cluster.settings.read_timeout.as_secs();
+        let limit = self.policy().read_timeout.as_secs();
         let message = format_args!("No node took the request within the proxy's read_timeout ({limit} s)");
         let reply = attempt.call.request.outcome_unknown(message).unrun();
         attempt.fail(reply);

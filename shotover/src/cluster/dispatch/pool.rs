@@ -6,17 +6,57 @@ use super::connection::SharedConnection;
 use super::lane::Lane;
 use super::view::NodeView;
 use super::{Attempt, Dispatcher};
-use crate::message::SessionIdentity;
+use crate::message::{Login, SessionIdentity};
 use crate::observe::Limit;
 use crate::prepared::NodeId;
 use crate::seam::HashMap;
 use crate::throttle::warn_throttled;
 use shotover_cql::protocol::error::ErrorCode;
 use shotover_cql::protocol::reply::Reply;
+use std::collections::VecDeque;
 use std::rc::Rc;
 
 /// One identity's connections that take new requests, by node and lane. An empty pool is removed.
-pub(super) type Pool = HashMap<NodeId, [Option<Rc<SharedConnection>>; Lane::COUNT]>;
+type Pool = HashMap<NodeId, [Option<Rc<SharedConnection>>; Lane::COUNT]>;
+
+#[derive(Default)]
+pub(super) struct Pools {
+    by_identity: HashMap<SessionIdentity, Pool>,
+    /// Each role's pools, oldest first.
+    by_role: HashMap<String, VecDeque<SessionIdentity>>,
+}
+
+fn role_of(identity: &SessionIdentity) -> &str {
+    identity.login().and_then(Login::role).unwrap_or_default()
+}
+
+impl Pools {
+    pub fn len(&self) -> usize {
+        self.by_identity.len()
+    }
+
+    fn add(&mut self, identity: &SessionIdentity) {
+        self.by_identity.insert(identity.clone(), Pool::default());
+        self.by_role.entry(role_of(identity).into()).or_default().push_back(identity.clone());
+    }
+
+    fn remove(&mut self, identity: &SessionIdentity) {
+        self.by_identity.remove(identity);
+        let Some(of_role) = self.by_role.get_mut(role_of(identity)) else { return };
+        of_role.retain(|it| it != identity);
+        if of_role.is_empty() {
+            self.by_role.remove(role_of(identity));
+        }
+    }
+
+    /// The connections of the pool that must make way for `identity`: the newest of the role that has the most, if
+    /// that role would still have as many as the other.
+    fn making_way_for(&self, identity: &SessionIdentity) -> Option<Vec<Rc<SharedConnection>>> {
+        let own = self.by_role.get(role_of(identity)).map_or(0, VecDeque::len);
+        let most = self.by_role.values().max_by_key(|pools| pools.len()).filter(|pools| pools.len() > own + 1)?;
+        Some(self.by_identity.get(most.back()?)?.values().flatten().flatten().cloned().collect())
+    }
+}
 
 impl Dispatcher {
     #[inline]
@@ -30,11 +70,15 @@ impl Dispatcher {
             lane => lane,
         };
         let identity = lane.identity_of(request);
-        let existing =
-            self.pools.borrow().get(&*identity).and_then(|pool| pool.get(&node_view.node.id)?[lane as usize].clone());
+        let existing = self
+            .pools
+            .borrow()
+            .by_identity
+            .get(&*identity)
+            .and_then(|pool| pool.get(&node_view.node.id)?[lane as usize].clone());
         let Some(connection) = existing.or_else(|| self.open(node_view, &identity, lane)) else {
             Limit::Pools.note_refusal();
-            let limit = self.cluster.settings.max_pools;
+            let limit = self.policy().max_pools;
             let message = format!("The proxy already serves max_pools ({limit}) distinct logins and keyspaces");
             warn_throttled!("{message}");
             return attempt.fail(Reply::error(ErrorCode::OVERLOADED, message));
@@ -49,7 +93,7 @@ impl Dispatcher {
         connection.push(attempt, rewritten);
     }
 
-    /// Opens a connection, which queues requests until its handshake is done. `None` if that would exceed `max_pools`.
+    /// Opens a connection, which queues requests until its handshake is done. `None` if `max_pools` has no room.
     #[cold]
     fn open(
         self: &Rc<Self>,
@@ -57,14 +101,17 @@ impl Dispatcher {
         identity: &SessionIdentity,
         lane: Lane,
     ) -> Option<Rc<SharedConnection>> {
-        let mut pools = self.pools.borrow_mut();
-        if pools.len() >= self.cluster.settings.max_pools && !pools.contains_key(identity) {
-            return None;
+        if !self.pools.borrow().by_identity.contains_key(identity) {
+            if self.pools.borrow().len() >= self.policy().max_pools {
+                let displaced = self.pools.borrow().making_way_for(identity)?;
+                displaced.iter().for_each(|connection| self.retire(connection));
+            }
+            self.pools.borrow_mut().add(identity);
+            self.meter().pools.add(1);
         }
-        self.cluster.meter.pools.add((!pools.contains_key(identity)).into());
-
+        let mut pools = self.pools.borrow_mut();
         let connection = Rc::new(SharedConnection::new(self.clone(), node_view.clone(), identity.clone(), lane));
-        let lanes = pools.entry(identity.clone()).or_default().entry(node_view.node.id).or_default();
+        let lanes = pools.by_identity.get_mut(identity)?.entry(node_view.node.id).or_default();
         lanes[lane as usize] = Some(connection.clone());
         tokio::task::spawn_local(connection.clone().run());
         Some(connection)
@@ -77,7 +124,7 @@ impl Dispatcher {
             return;
         }
         let mut pools = self.pools.borrow_mut();
-        let Some(pool) = pools.get_mut(identity) else { return };
+        let Some(pool) = pools.by_identity.get_mut(identity) else { return };
         if let Some(lanes) = pool.get_mut(&node_view.node.id) {
             lanes[*lane as usize] = None;
             if lanes.iter().all(Option::is_none) {
@@ -86,7 +133,7 @@ impl Dispatcher {
         }
         if pool.is_empty() {
             pools.remove(identity);
-            self.cluster.meter.pools.add(-1);
+            self.meter().pools.add(-1);
         }
     }
 }

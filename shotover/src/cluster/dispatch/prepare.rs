@@ -1,73 +1,90 @@
 //! Keeps prepared statements working on every node.
 //!
-//! A client's PREPARE goes to many nodes at once. If a node turns out not to know a statement, it is reprepared there
+//! A new statement is prepared on many nodes at once. If a node turns out not to know a statement, it is reprepared there
 //! without the client noticing, so no client has to guess where its EXECUTE will go.
 
 use super::outcome::not_run;
-use super::view::NodeView;
+use super::view::{NodeView, View};
 use super::{Attempt, Dispatcher, History};
 use crate::cluster::node::Health;
-use crate::message::{Call, CheckedRequest};
-use crate::prepared::{Prepared, PreparedRef};
+use crate::message::{Call, CheckedRequest, SessionIdentity};
+use crate::prepared::{Definition, Prepared, PreparedRef};
 
-use crate::seam::HashSet;
-use futures_util::StreamExt;
-use futures_util::future::try_join_all;
-use futures_util::stream::FuturesUnordered;
+use crate::seam::{HashMap, HashSet};
+use futures_util::stream::{self, FuturesUnordered};
+use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt};
 use shotover_cql::protocol::error::ErrorCode;
 use shotover_cql::protocol::reply::Reply;
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::time::Instant;
+use tokio::sync::Mutex;
+use tokio::time::{Instant, timeout};
 
 /// After one node rejects a statement, how long the others get to accept it. Its table may be new.
 const SECOND_OPINION: Duration = Duration::from_millis(250);
 /// A larger PREPARE goes to one node only, to save memory. The others prepare it when it is first executed on them.
 const MAX_BROADCAST_BYTES: usize = 64 << 10;
+/// What each node's copy of a PREPARE costs, apart from its body.
+const BYTES_PER_COPY: usize = 2 << 10;
+/// How many statements of one batch are prepared at once.
+const MAX_CONCURRENT_PREPARES: usize = 16;
+
+/// The statements that are being prepared for a pool, by their address. Whoever holds the lock is preparing one now.
+pub(super) type Introductions = RefCell<HashMap<(*const Prepared, SessionIdentity), Rc<Mutex<()>>>>;
 
 impl Dispatcher {
     pub(super) async fn prepare_for_client(self: Rc<Self>, call: Call) {
         let request = &call.request;
         let Some(prepared) = request.being_prepared() else { return };
-        let reply = self.prepare_widely(request).await;
+        let reply = match self.cluster.snapshot(request.session.identity.login()).await {
+            Ok(_) => self.prepare_on_nodes(request, &prepared.definition).await,
+            Err(cause) => Reply::unavailable(request.consistency(), cause),
+        };
         // An error reply has nothing to learn from, and goes to the client as it is.
         let _ = prepared.learn_from((self.cluster.id, None), &reply, request.version());
         call.answer(reply);
     }
 
-    /// Prepares on many nodes and returns the first success, so a slow or dead node delays nobody. The rest carry on.
-    async fn prepare_widely(self: &Rc<Self>, request: &CheckedRequest) -> Reply<'static> {
-        if let Err(cause) = self.cluster.snapshot(request.session.identity.login()).await {
-            return Reply::unavailable(request.consistency(), cause);
+    /// A known statement goes to one node, which still judges the client's rights and gives today's columns.
+    async fn prepare_on_nodes(self: &Rc<Self>, request: &CheckedRequest, statement: &Definition) -> Reply<'static> {
+        if let Some(reply) = self.prepare_widely(request, statement).await {
+            return reply;
         }
-        let mut replies = FuturesUnordered::new();
-        if let Some(view) =
-            self.view().filter(|_| request.body().len() <= MAX_BROADCAST_BYTES && !request.session.account.is_tight())
+        let reply = self.ask(request.clone(), None).await;
+        // Schema is changed on the control node, so only that one is sure to know a new table.
+        if reply.as_error().is_some_and(|error| error.is_invalid())
+            && let Some(view) = self.view().filter(|view| view.node_views.len() > 1)
+            && let Some(control) = usable(&view, &view.snapshot.control_first, request).next()
+            && let Ok(second) = timeout(SECOND_OPINION, self.ask(request.clone(), Some(control))).await
+            && second.as_error().is_none()
         {
-            let node_views =
-                self.cluster.settings.prepare_on.nodes(&view.snapshot.eligible).iter().map(|&it| view.node_view(it));
-            replies.extend(
-                node_views
-                    .filter(|it| it.node.health() == Health::Well && !it.setbacks.block(request, request.received))
-                    .map(|node_view| self.ask(request.clone(), Some(node_view))),
-            );
+            return second;
         }
-        while let Some(reply) = replies.next().await {
-            match reply.as_error() {
-                None => return reply,
-                Some(error) if error.blames_statement() => {
-                    let mut successes = replies.filter(|reply| std::future::ready(reply.as_error().is_none()));
-                    return tokio::time::timeout(SECOND_OPINION, successes.next())
-                        .await
-                        .ok()
-                        .flatten()
-                        .unwrap_or(reply);
-                }
-                Some(_) => {}
-            }
+        reply
+    }
+
+    /// Prepares a new statement on many nodes and returns the first success, so a slow or dead node delays nobody.
+    /// The rest carry on. `None` if the statement is known, there is no memory to spare, or no node would judge it.
+    async fn prepare_widely(
+        self: &Rc<Self>,
+        request: &CheckedRequest,
+        statement: &Definition,
+    ) -> Option<Reply<'static>> {
+        let (view, account, length) = (self.view()?, &request.session.account, request.body().len());
+        let nodes = self.policy().prepare_on.nodes(&view.snapshot.eligible);
+        let bytes = nodes.len() * (length + BYTES_PER_COPY);
+        if length > MAX_BROADCAST_BYTES || !account.can_spare(bytes) || !self.cluster.widely_prepared.insert(statement)
+        {
+            return None;
         }
-        self.ask(request.clone(), None).await
+        let copies = account.another().charge(bytes);
+        let mut replies =
+            FuturesUnordered::from_iter(usable(&view, nodes, request).map(|it| self.ask(request.clone(), Some(it))));
+        let verdict = first_verdict(&mut replies).await;
+        tokio::task::spawn_local(replies.count().map(|_| drop(copies)));
+        verdict
     }
 
     /// Sends a request of the dispatcher's own to `node_view`, or with `None`, to any node that will take it.
@@ -106,12 +123,25 @@ impl Dispatcher {
     pub(super) async fn dispatch_once_prepared(self: Rc<Self>, attempt: Attempt) {
         let request = &attempt.call.request;
         let unknown = executed_statements(request).into_iter().filter(|it| self.fits(it) != Some(true));
-        let outcome = try_join_all(unknown.map(|prepared| self.introduce(prepared, request))).await;
-        match outcome.map(|_| self.retyped(request)) {
+        let outcome = a_few_at_a_time(unknown.map(|prepared| self.introduce_in_turn(prepared, request))).await;
+        match outcome.map(|()| self.retyped(request)) {
             _ if self.is_unwanted(&attempt, Instant::now()) => self.drop_unsent(attempt),
             Ok(None) => self.redispatch(attempt),
             Ok(Some(failure)) | Err(failure) => attempt.fail(failure),
         }
+    }
+
+    /// One PREPARE serves all the requests of a pool that are waiting for it.
+    async fn introduce_in_turn(
+        self: &Rc<Self>,
+        prepared: &Prepared,
+        request: &CheckedRequest,
+    ) -> Result<(), Reply<'static>> {
+        let key = (std::ptr::from_ref(prepared), request.session.identity.clone());
+        let turn =
+            Turn { lock: self.introductions.borrow_mut().entry(key.clone()).or_default().clone(), key, of: self };
+        let _preparing = turn.lock.lock().await;
+        if self.fits(prepared) == Some(true) { Ok(()) } else { self.introduce(prepared, request).await }
     }
 
     async fn introduce(self: &Rc<Self>, prepared: &Prepared, request: &CheckedRequest) -> Result<(), Reply<'static>> {
@@ -145,7 +175,7 @@ impl Dispatcher {
         let request = &attempt.call.request;
         let statements = executed_statements(request);
         let reprepares = statements.iter().map(|it| self.reprepare_statement(it, &attempt, &node_view));
-        let (outcome, now) = (try_join_all(reprepares).await, Instant::now());
+        let (outcome, now) = (a_few_at_a_time(reprepares).await, Instant::now());
         if let Some(reply) = self.retyped(request) {
             return attempt.fail(reply);
         }
@@ -184,6 +214,45 @@ impl Dispatcher {
         *reprepared_at = Some(Instant::now());
         Ok(())
     }
+}
+
+/// A request's place in the queue of one of the `Introductions`. The last to leave removes the queue.
+struct Turn<'a> {
+    of: &'a Dispatcher,
+    key: (*const Prepared, SessionIdentity),
+    lock: Rc<Mutex<()>>,
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        if Rc::strong_count(&self.lock) == 2 {
+            self.of.introductions.borrow_mut().remove(&self.key);
+        }
+    }
+}
+
+fn usable<'a>(view: &'a View, nodes: &'a [u16], request: &CheckedRequest) -> impl Iterator<Item = &'a Rc<NodeView>> {
+    let node_views = nodes.iter().map(|&index| view.node_view(index));
+    node_views.filter(|it| it.node.health() == Health::Well && !it.setbacks.block(request, request.received))
+}
+
+/// The first success, or an error that blames the statement and that no other node soon contradicts.
+async fn first_verdict(replies: &mut (impl Stream<Item = Reply<'static>> + Unpin)) -> Option<Reply<'static>> {
+    while let Some(reply) = replies.next().await {
+        match reply.as_error() {
+            None => return Some(reply),
+            Some(error) if error.blames_statement() => {
+                let mut successes = replies.filter(|reply| std::future::ready(reply.as_error().is_none()));
+                return timeout(SECOND_OPINION, successes.next()).await.ok().flatten().or(Some(reply));
+            }
+            Some(_) => {}
+        }
+    }
+    None
+}
+
+async fn a_few_at_a_time<E>(steps: impl Iterator<Item = impl Future<Output = Result<(), E>>>) -> Result<(), E> {
+    stream::iter(steps).buffer_unordered(MAX_CONCURRENT_PREPARES).try_collect().await
 }
 
 /// The prepared statements that `request` executes, each once however often a batch repeats it.

@@ -137,7 +137,7 @@ impl Dispatcher {
         // After two nodes have failed it, the trouble may be the whole rack's.
         let chosen = pick(attempt.tried().len() >= 2).or_else(|| pick(false))?;
         if attempt.history.as_ref()?.last_failure.is_some() {
-            self.cluster.meter.retries.increment();
+            self.meter().retries.increment();
         }
         Some(self.note_choice(preference, view, chosen))
     }
@@ -186,7 +186,7 @@ impl Dispatcher {
     #[inline(always)]
     pub(super) fn note_choice(&self, preference: RoutePreference, view: &View, chosen: u16) -> Rc<NodeView> {
         let (node_view, in_rack) = &view.node_views[usize::from(chosen)];
-        self.cluster.meter.routed(preference, chosen, *in_rack);
+        self.meter().routed(preference, chosen, *in_rack);
         node_view.clone()
     }
 }

@@ -51,6 +51,7 @@ impl Dispatcher {
 
     #[cold]
     fn renew_view(&self, generation: u64) -> Option<Rc<View>> {
+        self.renew_policy();
         let snapshot = self.cluster.current_snapshot()?;
         let (before, meters) = (self.view.take(), &self.cluster.services.meters);
         let known: HashMap<_, _> =
@@ -62,7 +63,7 @@ impl Dispatcher {
                 load: Load::default(),
                 standing: Standing::default(),
                 setbacks: Setbacks::default(),
-                meter: self.cluster.meter.node_view(meters.node(&node.address), meters.samples.clone()),
+                meter: self.meter().node_view(meters.node(&node.address), meters.samples.clone()),
             }),
         };
         let mut node_views: Vec<_> = snapshot.nodes.iter().map(|node| (node_view(node), false)).collect();

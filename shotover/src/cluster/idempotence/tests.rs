@@ -1,4 +1,5 @@
 use super::*;
+use crate::cluster::schema::ColumnRow;
 use crate::message::{Session, SessionIdentity};
 use crate::prepared::{Definition, Prepared};
 use shotover_cql::protocol::envelope::Header;
@@ -12,12 +13,15 @@ fn schema() -> Schema {
         functions: Some(["todate".into()].into_iter().collect()),
         ..Schema::default()
     };
+    let mut add = |keyspace, table, name, cql_type| {
+        schema.add_column(ColumnRow { keyspace, table, name, kind: "regular", position: -1, cql_type })
+    };
     let plain = [("k", "int"), ("v", "text"), ("s", "set<int>"), ("m", "map<int, int>"), ("f", "frozen<list<int>>")];
     for (keyspace, table) in [("ks", "t"), ("ks", "lists"), ("ks", "audited"), ("other", "t"), ("system", "t")] {
-        plain.iter().for_each(|(name, cql_type)| schema.add_column(keyspace, table, name, "regular", cql_type));
+        plain.iter().for_each(|(name, cql_type)| add(keyspace, table, name, cql_type));
     }
-    schema.add_column("ks", "lists", "l", "regular", "list<int>");
-    schema.add_column("ks", "counts", "n", "regular", "counter");
+    add("ks", "lists", "l", "list<int>");
+    add("ks", "counts", "n", "counter");
     schema
 }
 

@@ -4,7 +4,7 @@ use super::LinkError;
 use crate::cluster::Settings;
 use crate::cluster::liveness::SILENCE_TIMEOUT;
 pub(super) use crate::net::tls::Certificate;
-use crate::net::{Address, Socket};
+use crate::net::{Address, Socket, in_turns};
 use crate::seam::{self, TcpStream};
 use std::io;
 use std::time::Duration;
@@ -14,7 +14,7 @@ pub(super) async fn socket(address: &Address, settings: &Settings, own: Certific
     let stream = dial(address, settings.connect_timeout).await?;
     let Some(connector) = &settings.tls else { return Ok(Socket::Plain(stream)) };
     let limit = settings.connect_timeout.max(SILENCE_TIMEOUT);
-    match timeout(limit, connector.secure(stream, &address.host, own)).await {
+    match timeout(limit, in_turns(connector.secure(stream, &address.host, own))).await {
         Ok(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {
             Err(LinkError::Broken("it closed the connection during the TLS handshake".into()))
         }

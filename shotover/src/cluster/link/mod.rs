@@ -11,15 +11,16 @@ pub(super) use dial::dial;
 pub(super) use error::LinkError;
 
 use super::Settings;
-use super::liveness::{SILENCE_TIMEOUT, Silence};
+use super::liveness::{Progress, SILENCE_TIMEOUT, Silence};
 use crate::net::{READ_BUFFER, Socket};
 use shotover_cql::protocol::decoder::{Decoder, Flow};
 use shotover_cql::protocol::encoder::Encoder;
 use shotover_cql::protocol::envelope::{EVENT_STREAM, Header, Opcode, Version};
 use shotover_cql::protocol::event::Event;
+use shotover_cql::protocol::parameters::Options;
 use shotover_cql::protocol::presence::{PROBE, Presence};
 use shotover_cql::protocol::reply::Reply;
-use shotover_cql::protocol::request::query_body;
+use shotover_cql::protocol::request::{query_body, query_body_with};
 use shotover_cql::protocol::table::Table;
 use std::future::poll_fn;
 use std::net::SocketAddr;
@@ -35,6 +36,10 @@ const CHECK_EVERY: Duration = Duration::from_millis(250);
 const HEARTBEAT_AFTER: Duration = Duration::from_secs(1);
 /// The protocol's own limit on a body.
 const MAX_REPLY_BYTES: usize = 256 << 20;
+/// An event holds a few names, and is copied for every client that is registered.
+const MAX_EVENT_BYTES: usize = 8 << 10;
+const MAX_WAITING_EVENTS: usize = 4096;
+const PAGE_SIZE: i32 = 5000;
 
 pub(super) struct Link {
     socket: Socket,
@@ -55,6 +60,10 @@ pub(super) struct Link {
 
     /// The events that have arrived. The owner of a registered link takes them after each call.
     pub events: Vec<Event>,
+    /// Whether an event was dropped, because it was too large or too many were waiting.
+    pub has_dropped_events: bool,
+    progress: Progress,
+    has_progressed: bool,
 }
 
 impl Link {
@@ -77,6 +86,9 @@ impl Link {
             is_ready: false,
             authenticator: None,
             events: Vec::new(),
+            has_dropped_events: false,
+            progress: Progress::default(),
+            has_progressed: false,
         }
     }
 
@@ -91,6 +103,12 @@ impl Link {
         rows.to_table().map_err(LinkError::garbage)
     }
 
+    /// One page of rows, undecoded. `after` is the page before it.
+    pub async fn select_page(&mut self, text: &str, after: Option<&[u8]>) -> Result<Reply<'static>, LinkError> {
+        let options = Options { page_size: Some(PAGE_SIZE), paging_state: after, ..Options::default() };
+        self.expect(Opcode::QUERY, &query_body_with(self.version, text, options), Opcode::RESULT).await
+    }
+
     pub async fn schema_version(&mut self) -> Result<Option<Vec<u8>>, LinkError> {
         let table = self.select("SELECT schema_version FROM system.local").await?;
         Ok(table.records().next().and_then(|local| local.bytes("schema_version").map(Vec::from)))
@@ -101,9 +119,9 @@ impl Link {
         if reply.opcode == wanted { Ok(reply) } else { Err(LinkError::unexpected(reply)) }
     }
 
-    /// Waits until `events` is not empty. Cancel safe.
+    /// Waits until an event has arrived, or been dropped. Cancel safe.
     pub async fn until_event(&mut self) -> Result<(), LinkError> {
-        while self.events.is_empty() {
+        while self.events.is_empty() && !self.has_dropped_events {
             if self.exchange_bytes().await?.is_some() {
                 return Err(LinkError::garbage("a reply to nothing"));
             }
@@ -127,11 +145,14 @@ impl Link {
         self.request = Some(self.push(opcode, body));
         let (started, mut silence, mut reply) = (Instant::now(), Silence::default(), None);
         while started.elapsed() < REQUEST_TIMEOUT {
-            match timeout(CHECK_EVERY, self.exchange_bytes()).await {
-                Ok(received) => (silence, reply) = (Silence::default(), reply.or(received?)),
+            if let Ok(received) = timeout(CHECK_EVERY, self.exchange_bytes()).await {
+                reply = reply.or(received?);
+            }
+            match std::mem::take(&mut self.has_progressed) {
+                true => silence = Silence::default(),
                 // Hashing a password is slow by design, so silence over one proves nothing.
-                Err(_) if opcode == Opcode::AUTH_RESPONSE => {}
-                Err(_) => match silence.extend(CHECK_EVERY, Instant::now()) {
+                false if opcode == Opcode::AUTH_RESPONSE => {}
+                false => match silence.extend(CHECK_EVERY, Instant::now()) {
                     length if length > SILENCE_TIMEOUT => return Err(LinkError::Silent),
                     length if length >= HEARTBEAT_AFTER && self.is_ready && self.heartbeat.is_none() => {
                         self.heartbeat = Some(self.push(Opcode::OPTIONS, &[]));
@@ -149,13 +170,18 @@ impl Link {
 
     /// Sends what is waiting and reads once. Returns the reply to the request, if that completed it.
     async fn exchange_bytes(&mut self) -> Result<Option<Reply<'static>>, LinkError> {
-        let Self { socket, decoder, out, request, heartbeat, events, .. } = self;
-        let mut outcome = Ok(None);
+        let Self { socket, decoder, out, request, heartbeat, events, has_dropped_events, .. } = self;
+        let (mut outcome, mut length, mut has_envelope) = (Ok(None), 0, false);
         let mut take_in = |bytes: &[u8]| {
+            length = bytes.len();
             decoder.feed(bytes, |header, body| {
+                has_envelope = true;
                 match (header.stream, body.map(|body| Reply::received(header, body))) {
                     (_, Err(error)) => outcome = Err(LinkError::garbage(error)),
                     (id, _) if Some(id) == *heartbeat => *heartbeat = None,
+                    (EVENT_STREAM, Ok(it)) if it.body.len() > MAX_EVENT_BYTES || events.len() >= MAX_WAITING_EVENTS => {
+                        *has_dropped_events = true
+                    }
                     // An event of an unknown kind is dropped.
                     (EVENT_STREAM, Ok(event)) => events.extend(Event::read(&event)),
                     // 4.1 puts some errors on stream 0. Here they can only be about our one request.
@@ -176,6 +202,11 @@ impl Link {
             _ => socket.poll_read(cx, READ_BUFFER, &mut take_in),
         });
         framed.await?.map_err(LinkError::garbage)?;
+        self.has_progressed = self.progress.is_made_by(length, has_envelope);
+        if self.decoder.partial().is_some_and(|(it, length)| it.stream == EVENT_STREAM && length > MAX_EVENT_BYTES) {
+            self.decoder.abandon();
+            self.has_dropped_events = true;
+        }
         outcome
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! The password comes from a file of its own, because a mistake in the topology is reported with the text of its line.
 
+use crate::yaml::read_text;
 use anyhow::{Context, Result, anyhow, ensure};
 use openssl::error::ErrorStack;
 use openssl::pkcs12::{ParsedPkcs12_2, Pkcs12};
@@ -66,10 +67,8 @@ fn open(path: &Path, password_file: Option<&Path>) -> Result<ParsedPkcs12_2> {
 
 /// The file's first line, as `keytool` and `openssl` read one.
 fn read_password(path: &Path) -> Result<String> {
-    let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    // The `openssl` crate panics on a NUL.
-    ensure!(!text.contains('\0'), "{} is not UTF-8 text", path.display());
-    Ok(text.lines().next().unwrap_or_default().into())
+    // The `openssl` crate panics on a NUL, which `read_text` refuses.
+    Ok(read_text(path)?.lines().next().unwrap_or_default().into())
 }
 
 fn encode(certificates: impl IntoIterator<Item = X509>) -> Result<Vec<CertificateDer<'static>>> {

@@ -1,7 +1,7 @@
 //! `shotover-proxy check`
 
 use super::{Cli, Plan, say};
-use crate::cluster::{ConnectError, ExpectedNode, ProxyLocation, Scope, Settings, Survey};
+use crate::cluster::{ConnectError, ExpectedNode, ProxyLocation, Scope, Settings, SinkSettings, Survey};
 use crate::config::Bypass;
 use crate::net::tls::CertificateFile;
 use crate::server::cli::CheckArguments;
@@ -29,7 +29,7 @@ pub(super) async fn run(cli: &Cli, arguments: &CheckArguments) -> Result<()> {
         if let Some(tls) = &source.keys.tls {
             files.extend(tls.certificate_files()?);
         }
-        for sink in source.sink_settings()? {
+        for SinkSettings { cluster: sink, .. } in source.sink_settings()? {
             files.extend(sink.tls.iter().flat_map(|tls| tls.certificate_files().cloned()));
             if arguments.connect {
                 try_sink(&sink, report).await;
@@ -114,7 +114,7 @@ async fn try_sink(settings: &Settings, report: &mut Report) {
             Err(cause) => return report.problem(cause, "Until then the proxy serves no client."),
         };
         try_nodes(settings, &survey, &own, report).await;
-        compare_racks(&survey, location, &own, report);
+        compare_racks(&survey, location, &own, &settings.fallback_data_centers, report);
         if !survey.partitioner().ends_with("Murmur3Partitioner") {
             let finding = format_args!("the partitioner is {:?}", survey.partitioner());
             report.warning(finding, "Only Murmur3Partitioner is routed by token. Requests will go to any node.");
@@ -146,18 +146,18 @@ fn how(settings: &Settings) -> String {
     settings.credentials.as_ref().map_or(tls.into(), |login| format!("{tls} as role {login:?}"))
 }
 
-fn compare_racks(survey: &Survey, location: &ProxyLocation, own: &Proxy, report: &mut Report) {
+fn compare_racks(survey: &Survey, location: &ProxyLocation, own: &Proxy, fallbacks: &[String], report: &mut Report) {
     let proxies = match location {
         ProxyLocation::Listed { proxies, .. } => proxies.clone(),
         ProxyLocation::Discovered { .. } => vec![own.clone()],
     };
     for proxy in &proxies {
         let Proxy { address, data_center, rack, .. } = proxy;
-        match survey.misplacement(proxy) {
+        match survey.misplacement(proxy, if *address == own.address { fallbacks } else { &[] }) {
             None => report.ok(format_args!("proxy {address} stands for rack {rack:?} of {data_center:?}")),
             Some(fault) => report.problem(
                 format_args!("proxy {address} is misplaced: {fault}"),
-                "Give it the data center and rack that `nodetool status` shows. Letter case matters.",
+                "Give the data centers and the rack that `nodetool status` shows. Letter case matters.",
             ),
         }
     }

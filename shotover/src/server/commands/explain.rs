@@ -16,8 +16,8 @@ use tokio::time::Instant;
 
 pub(super) async fn run(cli: &Cli, arguments: &ExplainArguments) -> Result<()> {
     let settings = primary_settings(cli, arguments.source.as_deref()).await?;
-    let survey = survey(&settings).await?;
-    let own = match &settings.scope {
+    let survey = survey(&settings.cluster).await?;
+    let own = match &settings.cluster.scope {
         Scope::Cluster { location, .. } => Some(survey.placement(location)?),
         Scope::Single(_) => None,
     };

@@ -6,7 +6,7 @@ mod init;
 
 use super::cli::{Cli, Command};
 use super::plan::Plan;
-use crate::cluster::{ProxyLocation, Scope, Settings, Survey};
+use crate::cluster::{ProxyLocation, Scope, Settings, SinkSettings, Survey};
 use crate::config::credentials;
 use anyhow::{Context, Result, bail};
 use std::io::Write;
@@ -48,9 +48,9 @@ fn settings_from_flags(cli: &Cli) -> Result<Settings> {
 }
 
 /// The settings of the sink that the flags describe, or else of the named source's sink, or else the first source's.
-async fn primary_settings(cli: &Cli, source: Option<&str>) -> Result<Settings> {
+async fn primary_settings(cli: &Cli, source: Option<&str>) -> Result<SinkSettings> {
     if !cli.direct.contact_points.is_empty() {
-        return settings_from_flags(cli);
+        return Ok(settings_from_flags(cli)?.into());
     }
     let plan = Plan::load(cli).await?;
     let names: Vec<_> = plan.sources.iter().map(|source| &source.name).collect();
@@ -59,7 +59,7 @@ async fn primary_settings(cli: &Cli, source: Option<&str>) -> Result<Settings> {
         found.with_context(|| format!("there is no source {:?}; there are {names:?}", source.unwrap_or_default()))?;
     let sinks = found.sink_settings()?.into_iter();
     sinks
-        .min_by_key(|sink| sink.chain != found.name)
+        .min_by_key(|sink| sink.policy.chain != found.name)
         .with_context(|| format!("source {:?} has no Cassandra sink", found.name))
 }
 

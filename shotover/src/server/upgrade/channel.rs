@@ -3,7 +3,7 @@
 //! A message is one packet, as Shotover 0.7 expects, unless it is too long for one: a packet of exactly
 //! `PACKET` bytes is continued by the next.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use rustix::fs::{Mode, fchmod};
 use rustix::io::Errno;
 use rustix::net::sockopt::socket_peercred;
@@ -22,14 +22,39 @@ use std::time::Duration;
 use tokio::io::Interest;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
+use tracing::debug;
 
 /// The most file descriptors that the kernel lets one packet carry.
 const MAX_DESCRIPTORS: usize = 253;
 const PACKET: usize = 64 << 10;
 const CONTROL_SPACE: usize = rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS));
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
-/// How long the other process may keep a step waiting.
-pub(super) const STEP_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long the other process may keep a step waiting. Kept short, since clients that are moving wait too.
+pub(super) const STEP_TIMEOUT: Duration = Duration::from_secs(5);
+/// The same before any client moves, when the other process may be warming a configuration up.
+pub(super) const START_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ChannelError {
+    #[error("the other process has hung up")]
+    Closed,
+    #[error("the other process has not answered for {} s", .0.as_secs())]
+    Silent(Duration),
+    /// It has no detail, since the parser's own message could quote a login.
+    #[error("a message is not understood")]
+    NotUnderstood,
+    #[error(transparent)]
+    Io(io::Error),
+}
+
+impl From<io::Error> for ChannelError {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => Self::Closed,
+            _ => Self::Io(error),
+        }
+    }
+}
 
 fn new_socket() -> io::Result<OwnedFd> {
     Ok(rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?)
@@ -92,8 +117,12 @@ impl Channel {
         Ok(Self(socket))
     }
 
-    pub(super) async fn send(&self, message: &impl Serialize, descriptors: &[impl AsFd]) -> Result<()> {
-        let mut text = serde_json::to_vec(message)?;
+    pub(super) fn other_process(&self) -> io::Result<u32> {
+        Ok(socket_peercred(&self.0)?.pid.as_raw_nonzero().get().unsigned_abs())
+    }
+
+    pub(super) async fn send(&self, message: &impl Serialize, descriptors: &[impl AsFd]) -> Result<(), ChannelError> {
+        let mut text = serde_json::to_vec(message).map_err(io::Error::from)?;
         if text.len().is_multiple_of(PACKET) {
             text.push(b' ');
         }
@@ -109,17 +138,21 @@ impl Channel {
             };
             timeout(STEP_TIMEOUT, self.0.async_io(Interest::WRITABLE, send))
                 .await
-                .context("the other process is stuck")??;
+                .map_err(|_| ChannelError::Silent(STEP_TIMEOUT))??;
             descriptors.clear();
         }
+        debug!("Sent a message of {} bytes to the other process", text.len());
         Ok(())
     }
 
-    pub(super) async fn say(&self, message: &impl Serialize) -> Result<()> {
+    pub(super) async fn say(&self, message: &impl Serialize) -> Result<(), ChannelError> {
         self.send(message, &[] as &[OwnedFd]).await
     }
 
-    pub(super) async fn receive<T: DeserializeOwned>(&self, max_wait: Duration) -> Result<(T, Vec<OwnedFd>)> {
+    pub(super) async fn receive<T: DeserializeOwned>(
+        &self,
+        max_wait: Duration,
+    ) -> Result<(T, Vec<OwnedFd>), ChannelError> {
         let (mut text, mut descriptors) = (Vec::new(), Vec::new());
         loop {
             let start = text.len();
@@ -129,21 +162,16 @@ impl Channel {
                 Ok(length) => length?,
                 // Make the other process's sends fail from now on, so that none succeeds without being read.
                 Err(_) => {
-                    rustix::net::shutdown(&self.0, Shutdown::Read)?;
-                    receive_packet(&self.0, &mut text[start..], &mut descriptors).unwrap_or(0)
+                    rustix::net::shutdown(&self.0, Shutdown::Read).map_err(io::Error::from)?;
+                    let last = receive_packet(&self.0, &mut text[start..], &mut descriptors);
+                    last.ok().filter(|&length| length > 0).ok_or(ChannelError::Silent(max_wait))?
                 }
             };
             text.truncate(start + length);
             match length {
-                0 => bail!("the other process stopped answering"),
+                0 => return Err(ChannelError::Closed),
                 PACKET => {}
-                // The parser's own message could quote a login.
-                _ => {
-                    return Ok((
-                        serde_json::from_slice(&text).ok().context("a message is not understood")?,
-                        descriptors,
-                    ));
-                }
+                _ => return Ok((serde_json::from_slice(&text).map_err(|_| ChannelError::NotUnderstood)?, descriptors)),
             }
         }
     }

@@ -2,24 +2,39 @@
 //!
 //! ```text
 //! successor                       predecessor
+//! takes the lock file
 //! SendListeningSockets       ->   the ports. It keeps accepting, so a failed start changes nothing
 //! Upgrade { format }         ->   Offer: what it knows of each cluster, and Tee's switches
-//! Commit, once it hears events    stops accepting, and waits for each client's requests in flight
+//! builds and warms up
+//! Begin, and accepts         ->   stops accepting, and waits for each client's requests in flight
 //!                            <-   Batch of statements and clients
-//! Receipt                    ->   lets go of those clients; and so on, until Done
+//! Receipt                    ->   lets go of those clients; and so on, until it has none left
+//!                            <-   Done
+//! Receipt: the commit        ->   exits
 //! ```
 //!
-//! A client belongs to the predecessor until a receipt accepts it, so it is still served if the successor dies.
+//! The last receipt is the one commit point. Both sides agree on whether it was sent, because a process that gives up
+//! on a message first makes the other's sends fail. A client, too, belongs to the sender until a receipt accepts it.
+//!
+//! After any failure before the commit, the predecessor accepts again, and the successor sends `Withdraw`. If that is
+//! answered, it sends its clients back in the same way, and exits. If nobody listens, the predecessor is gone, and the
+//! successor serves.
+//!
 //! If `Upgrade` is refused or not understood, the successor sends `GradualShutdown`. Shotover 0.7 knows only
 //! `GradualShutdown` and `SendListeningSockets`.
 
 mod channel;
+mod launch;
+mod lock;
+mod moving;
 mod predecessor;
 mod successor;
 
 pub(super) use channel::{Channel, UpgradeListener};
+pub(super) use launch::{launch, tell_systemd};
+pub(super) use lock::UpgradeLock;
 pub(super) use predecessor::answer;
-pub(super) use successor::Predecessor;
+pub(super) use successor::{Predecessor, Verdict};
 
 use crate::cluster::ClusterMemory;
 use crate::source::ClientSnapshot;
@@ -30,7 +45,7 @@ use std::num::NonZeroU16;
 use std::time::Duration;
 
 /// The upgrade's format. Raise it with any change to the messages after `Upgrade`, [`ClientSnapshot`] included.
-const FORMAT: u32 = 3;
+const FORMAT: u32 = 4;
 
 /// The first message on each connection.
 #[derive(Serialize, Deserialize)]
@@ -44,19 +59,21 @@ enum UpgradeRequest {
     Upgrade {
         format: u32,
     },
+    Withdraw,
 }
 
 #[derive(Serialize, Deserialize)]
 enum UpgradeResponse {
     SendListeningSockets,
     GradualShutdown,
-    Offer { clusters: Vec<ClusterMemory>, flipped_switches: Vec<(NonZeroU16, bool)> },
+    Offer { clusters: Vec<ClusterMemory>, flipped_switches: Vec<(NonZeroU16, bool)>, clients: usize },
+    StillServing,
     Error(String),
 }
 
 /// Tells the predecessor to send its clients. `duration` is how long they may take to move, or else to be closed.
 #[derive(Serialize, Deserialize)]
-struct Commit {
+struct Begin {
     duration: Duration,
 }
 

@@ -1,39 +1,37 @@
 //! The new process's side of an upgrade.
 
-use super::channel::{Channel, STEP_TIMEOUT, UpgradeListener};
-use super::{Commit, FORMAT, Receipt, SavedStatement, UpgradeMessage, UpgradeRequest, UpgradeResponse};
-use crate::cluster::{ClusterMemory, RunningCluster};
+use super::channel::{Channel, ChannelError, START_TIMEOUT};
+use super::moving::{receive_clients, send_clients};
+use super::{Begin, FORMAT, UpgradeRequest, UpgradeResponse};
+use crate::cluster::ClusterMemory;
 use crate::migrate::Side;
 use crate::net::ports::Ports;
-use crate::prepared::{Cache, Definition, Prepared};
-
 use crate::server::Server;
+use crate::server::stop::Stop;
 use anyhow::{Context, Result, bail, ensure};
-use futures_util::future::try_join_all;
+use rustix::process::{Resource, getrlimit};
+use std::future::pending;
 use std::num::NonZeroU16;
-use std::path::Path;
-use std::sync::Arc;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
-/// How long to wait for a control connection to a cluster that the predecessor is connected to.
-const WARM_UP_TIMEOUT: Duration = Duration::from_secs(10);
+/// A process that is dying can hang up a moment before it stops listening.
+const MAX_TRIES: usize = 3;
+const RETRY_AFTER: Duration = Duration::from_millis(100);
+/// How long clients have to move back to the predecessor, or else to be closed.
+const RETURN_TIME: Duration = Duration::from_secs(5);
+/// The least that a process needs besides its clients' sockets.
+const SPARE_DESCRIPTORS: u64 = 24;
 
 /// The process that this one is to replace. It serves on until `replace` is called.
-pub(crate) struct Predecessor<'a> {
-    path: &'a Path,
+pub(crate) struct Predecessor {
+    path: PathBuf,
     duration: Duration,
     /// The predecessor's offer to move its clients, or the reason that it made none.
-    offer: Result<Offer, NoOffer>,
-}
-
-#[derive(Debug, thiserror::Error)]
-enum NoOffer {
-    #[error("{0}")]
-    Refused(String),
-    #[error("it cannot move them")]
-    NotUnderstood,
+    offer: Result<Offer, String>,
 }
 
 struct Offer {
@@ -42,38 +40,41 @@ struct Offer {
     flipped_switches: Vec<(NonZeroU16, bool)>,
 }
 
-/// An upgrade in which the predecessor has stopped accepting, and is about to send its clients.
-pub(crate) struct Upgrade {
-    channel: Channel,
-    duration: Duration,
+/// Which process an upgrade has left serving.
+pub(crate) enum Verdict {
+    /// This one. The predecessor exits when the channel is dropped.
+    Serving(Option<Channel>),
+    /// The predecessor, with the failure unless this process was asked to stop.
+    Withdrawn(Result<()>),
 }
 
-impl<'a> Predecessor<'a> {
+impl Predecessor {
     /// Finds the process that listens at `path`, if any, and inherits its ports and what it knows of its clusters.
-    /// That process may still be finishing its own upgrade, which can take `duration`.
-    pub async fn find(path: &'a Path, duration: Duration, ports: &Ports) -> Result<Option<Self>> {
-        UpgradeListener::check(path)?;
-        let Some(channel) = Channel::connect(path)? else { return Ok(None) };
-        channel.say(&UpgradeRequest::SendListeningSockets).await?;
-        match channel.receive(STEP_TIMEOUT.saturating_add(duration)).await? {
-            (UpgradeResponse::SendListeningSockets, sockets) => ports.inherit(sockets),
-            (UpgradeResponse::Error(why), _) => bail!("the running process refused: {why}"),
-            _ => bail!("the running process answered something else"),
+    pub async fn find(path: &Path, duration: Duration, ports: &Ports) -> Result<Option<Self>> {
+        match ask(path, &UpgradeRequest::SendListeningSockets).await? {
+            None => return Ok(None),
+            Some((_, UpgradeResponse::SendListeningSockets, sockets)) => ports.inherit(sockets),
+            Some((_, UpgradeResponse::Error(why), _)) => bail!("the running process refused: {why}"),
+            Some(_) => bail!("the running process answered something else"),
         }
-        ports.set_accepting(false);
-        let Some(channel) = Channel::connect(path)? else {
-            ports.set_accepting(true);
-            return Ok(None);
-        };
-        channel.say(&UpgradeRequest::Upgrade { format: FORMAT }).await?;
-        let offer = match channel.receive(STEP_TIMEOUT).await {
-            Ok((UpgradeResponse::Offer { clusters, flipped_switches }, _)) => {
+        let offer = match ask(path, &UpgradeRequest::Upgrade { format: FORMAT }).await {
+            Ok(None) => return Ok(None),
+            Ok(Some((channel, UpgradeResponse::Offer { clusters, flipped_switches, clients }, _))) => {
+                let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+                ensure!(
+                    clients as u64 + SPARE_DESCRIPTORS <= limit,
+                    "the running process has {clients} clients, too many for this one's limit of {limit} open files"
+                );
                 Ok(Offer { channel, clusters, flipped_switches })
             }
-            Ok((UpgradeResponse::Error(why), _)) => Err(NoOffer::Refused(why)),
-            _ => Err(NoOffer::NotUnderstood),
+            Ok(Some((_, UpgradeResponse::Error(why), _))) => Err(why),
+            Err(error) if !matches!(error.downcast_ref(), Some(ChannelError::Closed | ChannelError::NotUnderstood)) => {
+                return Err(error);
+            }
+            _ => Err("it cannot move them".into()),
         };
-        Ok(Some(Self { path, duration, offer }))
+        ports.set_accepting(false);
+        Ok(Some(Self { path: path.into(), duration, offer }))
     }
 
     /// What the predecessor knows of its clusters.
@@ -81,88 +82,84 @@ impl<'a> Predecessor<'a> {
         self.offer.as_ref().map_or(&[], |offer| &offer.clusters)
     }
 
-    /// Tells the predecessor to stop accepting, so call it only when ready to serve. Returns `None` if the
-    /// predecessor keeps its clients, to close them gradually.
-    pub async fn replace(self, server: &Server) -> Result<Option<Upgrade>> {
+    /// Takes the predecessor's place, so call it only when ready to serve. `on_accepting` is called when this process
+    /// begins to accept clients. An error means that nothing has changed.
+    pub(in crate::server) async fn replace(
+        self,
+        server: &Server,
+        stop: &Stop,
+        on_accepting: impl FnOnce(),
+    ) -> Result<Verdict> {
         let Self { path, duration, offer } = self;
-
-        let Offer { channel, clusters, flipped_switches } = match offer {
+        let Offer { channel, flipped_switches, .. } = match offer {
             Ok(offer) => offer,
             Err(why) => {
                 warn!("Taking over the ports but not the clients of the running process: {why}");
-                return request_gradual_shutdown(path, duration).await.map(|()| None);
+                let answer = ask(&path, &UpgradeRequest::GradualShutdown { duration }).await;
+                if let Some((_, UpgradeResponse::Error(why), _)) =
+                    answer.context("the running process did not agree to shut down")?
+                {
+                    bail!("the running process refused to shut down: {why}");
+                }
+                server.ports.set_accepting(true);
+                on_accepting();
+                return Ok(Verdict::Serving(None));
             }
         };
         for (port, tee_leads) in flipped_switches {
             let switch = server.launched.switches.iter().find(|switch| switch.port() == Some(port));
             switch.inspect(|switch| switch.set_leader(if tee_leads { Side::Tee } else { Side::Regular }));
         }
-        warm_up(&server.launched.clusters, &clusters).await?;
-        channel.say(&Commit { duration }).await?;
-        let (UpgradeMessage::Batch { statements: first, .. }, _) = channel.receive(STEP_TIMEOUT).await? else {
-            bail!("the running process sent no statements");
+        server.ports.set_accepting(true);
+        on_accepting();
+        let upgrading = async {
+            channel.say(&Begin { duration }).await?;
+            // Only the predecessor may call the upgrade off. If it has stalled, this process serves meanwhile.
+            receive_clients(&channel, server, Duration::MAX).await
         };
-        first.into_iter().for_each(|statement| remember(statement, &server.services.statements));
-        channel.say(&Receipt(Vec::new())).await?;
-        Ok(Some(Upgrade { channel, duration }))
-    }
-}
-
-impl Upgrade {
-    /// Serves the predecessor's clients as they arrive, and returns after the last batch.
-    pub async fn adopt_clients(self, server: &Server) -> Result<()> {
-        let (sources, statements) = (&server.sources, &server.services.statements);
-        let mut adopted = 0;
-        loop {
-            let (message, sockets) = self.channel.receive(STEP_TIMEOUT.saturating_add(self.duration)).await?;
-            let UpgradeMessage::Batch { statements: new, clients } = message else { break };
-            ensure!(clients.len() == sockets.len(), "a batch lacks some of its sockets");
-            new.into_iter().for_each(|statement| remember(statement, statements));
-            // No socket is touched before the receipt is sent, since until then the predecessor may take it back.
-            self.channel.say(&Receipt(clients.iter().map(|(source, _)| sources.can_adopt(*source)).collect())).await?;
-            for ((source, snapshot), socket) in clients.into_iter().zip(sockets) {
-                adopted += usize::from(sources.adopt(source, socket, snapshot));
-            }
+        let outcome = match stop.or(upgrading).await {
+            Some(Ok(())) => return Ok(Verdict::Serving(Some(channel))),
+            outcome => outcome.unwrap_or(Ok(())),
+        };
+        drop(channel);
+        if withdraw(&path, server, stop).await {
+            return Ok(Verdict::Withdrawn(outcome));
         }
-        info!("Took over {adopted} clients from the old process");
-        Ok(())
+        info!("The old process has gone, so this one serves");
+        server.ports.set_accepting(true);
+        Ok(Verdict::Serving(None))
     }
 }
 
-async fn request_gradual_shutdown(path: &Path, duration: Duration) -> Result<()> {
-    let Some(channel) = Channel::connect(path)? else { return Ok(()) };
-    channel.say(&UpgradeRequest::GradualShutdown { duration }).await?;
-    match channel.receive(STEP_TIMEOUT).await.context("the running process did not agree to shut down")? {
-        (UpgradeResponse::Error(why), _) => bail!("the running process refused to shut down: {why}"),
-        _ => Ok(()),
+/// Gives the clients back, and returns `true`, unless the predecessor is gone.
+async fn withdraw(path: &Path, server: &Server, stop: &Stop) -> bool {
+    server.ports.set_accepting(false);
+    let channel = loop {
+        match ask(path, &UpgradeRequest::Withdraw).await {
+            Ok(Some((channel, ..))) => break channel,
+            Ok(None) => return false,
+            Err(_) if stop.is_asked() => return true,
+            Err(_) => sleep(RETRY_AFTER).await,
+        }
+    };
+    if let Err(failure) = send_clients(&channel, server, Instant::now() + RETURN_TIME, pending()).await {
+        warn!("Could not give every client back to the old process: {failure:#}");
     }
+    true
 }
 
-/// Waits for control connections, so that no client misses an event by moving. Fails if a cluster that the
-/// predecessor reaches is out of reach, since the upgrade would turn a mistake in the files into an outage.
-async fn warm_up(own: &[Arc<RunningCluster>], followed: &[ClusterMemory]) -> Result<()> {
-    let warming = own.iter().map(async |running| {
-        let (cluster, name) = (&running.cluster, running.cluster.name());
-        let Some(before) = followed.iter().find(|followed| followed.name == name) else { return Ok(()) };
-
-        let is_connected = !before.is_connected || timeout(WARM_UP_TIMEOUT, cluster.until_connected()).await.is_ok();
-        // A borrowed login may have gone stale under the predecessor's open connection.
-        ensure!(is_connected || cluster.awaits_login(), "cannot reach {name}, although the running process can");
-        Ok(())
-    });
-    try_join_all(warming).await.map(drop)
-}
-
-/// Caches a statement of the predecessor's. Each cluster is asked to prepare it when it is first executed.
-fn remember(statement: SavedStatement, statements: &Cache) {
-    let prepared = Prepared::new(Definition::new(&statement.text, statement.prepared_in.as_deref()));
-    prepared.set_shape(statement.shape);
-    prepared.settle_markers(statement.markers);
-    if statement.is_retyped {
-        prepared.mark_retyped();
+/// Makes one request on a new connection. `None` if no process listens at `path`.
+async fn ask(path: &Path, request: &UpgradeRequest) -> Result<Option<(Channel, UpgradeResponse, Vec<OwnedFd>)>> {
+    for _ in 0..MAX_TRIES {
+        let Some(channel) = Channel::connect(path)? else { return Ok(None) };
+        let answer = async {
+            channel.say(request).await?;
+            channel.receive(START_TIMEOUT).await
+        };
+        match answer.await {
+            Err(ChannelError::Closed) => sleep(RETRY_AFTER).await,
+            answer => return Ok(Some(answer.map(|(response, sockets)| (channel, response, sockets))?)),
+        }
     }
-    if statement.is_reshaped {
-        prepared.mark_reshaped();
-    }
-    statements.insert(&statement.id, &Arc::new(prepared));
+    Err(ChannelError::Closed.into())
 }

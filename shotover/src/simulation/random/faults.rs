@@ -34,7 +34,10 @@ pub(super) async fn inject_until(end: Instant, rig: &Rig, mirror: &ScriptedClust
             reload(rig, mirror).await?;
         }
         sleep_until(end).await;
-        rig.proxy.reload(|same| same).await
+        while rig.proxy.reload(|same| same).await.is_err() {
+            sleep(Duration::from_secs(1)).await;
+        }
+        Ok(())
     };
     tokio::join!(nodes, reloads).1
 }
@@ -117,6 +120,11 @@ pub(super) async fn trouble_node(cluster: &ScriptedCluster, index: usize, networ
     }
 }
 
+/// A new sink is refused if its first try of the cluster fails.
+fn met_a_fault(outcome: &Result<()>) -> bool {
+    outcome.as_ref().is_err_and(|refusal| refusal.to_string().starts_with("cannot use the cluster"))
+}
+
 /// Each is a change from the files that the proxy started with, and so also undoes the last one.
 async fn reload(rig: &Rig, mirror: &ScriptedCluster) -> Result<()> {
     type Edit<'a> = &'a dyn Fn(ProxyBuilder) -> ProxyBuilder;
@@ -133,6 +141,6 @@ async fn reload(rig: &Rig, mirror: &ScriptedCluster) -> Result<()> {
     let (what, edit) = fastrand::choice(edits).unwrap();
     info!("the proxy reloads, with {what}");
     let outcome = rig.proxy.reload(edit).await;
-    ensure!(outcome.is_err() == (what == "a mistake"), "a reload with {what} gave {outcome:?}");
+    ensure!(outcome.is_ok() == (what != "a mistake") || met_a_fault(&outcome), "a reload with {what} gave {outcome:?}");
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! A connection to a node that many clients share, and the one task that drives its socket.
 
 mod opening;
+mod replies;
 mod streams;
 mod watch;
 
@@ -13,19 +14,15 @@ use crate::cluster::link::LinkError;
 use crate::cluster::liveness::Silence;
 use crate::message::SessionIdentity;
 use crate::net::{READ_BUFFER, Signal, Socket};
-use crate::observe::SharedNow;
 use crate::throttle::warn_throttled;
 use futures_util::FutureExt;
-use shotover_cql::protocol::decoder::{Body, Decoder, Flow, Unreadable};
+use replies::Incoming;
 use shotover_cql::protocol::encoder::Encoder;
-use shotover_cql::protocol::envelope::{Framing, Header, Opcode, Version};
-use shotover_cql::protocol::error::ErrorCode;
-use shotover_cql::protocol::reply::Reply;
+use shotover_cql::protocol::envelope::{Framing, Header, Version};
 use shotover_cql::protocol::translate;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::ops::ControlFlow;
 use std::panic::AssertUnwindSafe;
 use std::rc::Rc;
 use std::task::{Context, Poll};
@@ -59,6 +56,8 @@ pub(super) struct SharedConnection {
     streams: RefCell<Streams>,
     signal: Signal,
     silence: RefCell<Silence>,
+    /// How long one envelope has been arriving. `None` between envelopes.
+    unfinished: Cell<Option<Silence>>,
     /// How long the connection has had no request.
     idleness: Cell<Duration>,
 }
@@ -79,6 +78,7 @@ impl SharedConnection {
             streams: RefCell::default(),
             signal: Signal::default(),
             silence: RefCell::default(),
+            unfinished: Cell::new(None),
             idleness: Cell::default(),
         }
     }
@@ -234,13 +234,14 @@ impl SharedConnection {
         // Boxed, so that an open connection does not carry the handshake's state around.
         let link = Box::pin(self.open()).await?;
         let _working = self.node_view.node.count_connection();
-        let mut timers = Timers::new(self.dispatcher.cluster.settings.quiet_after, link.round_trip);
+        let mut timers = Timers::new(link.round_trip);
         self.version.set(link.version);
         self.out.borrow_mut().set_framing(Framing::after_startup(link.version, None));
-        let (mut socket, mut decoder, last_stream) = link.into_parts();
+        let (mut socket, decoder, last_stream) = link.into_parts();
+        let mut incoming = Incoming::new(decoder);
         self.streams.replace(Streams::after(last_stream));
         self.is_opening.set(false);
-        poll_fn(|cx| self.poll_turn(cx, &mut socket, &mut decoder, &mut timers)).await
+        poll_fn(|cx| self.poll_turn(cx, &mut socket, &mut incoming, &mut timers)).await
     }
 
     /// Reads, looks at the timers and writes. Ready when the connection is over.
@@ -248,11 +249,11 @@ impl SharedConnection {
         &self,
         cx: &mut Context,
         socket: &mut Socket,
-        decoder: &mut Decoder,
+        incoming: &mut Incoming,
         timers: &mut Timers,
     ) -> Poll<Result<(), LinkError>> {
         self.signal.clear();
-        if let Some(fault) = socket.read_a_turn(cx, READ_BUFFER, |bytes| self.take_in(decoder, bytes))? {
+        if let Some(fault) = socket.read_a_turn(cx, READ_BUFFER, |bytes| self.take_in(incoming, bytes))? {
             return Poll::Ready(Err(fault));
         }
         self.poll_timers(cx, timers)?;
@@ -269,69 +270,5 @@ impl SharedConnection {
         }
         self.signal.register(cx);
         Poll::Pending
-    }
-
-    fn take_in(&self, decoder: &mut Decoder, bytes: &[u8]) -> ControlFlow<LinkError> {
-        let (now, mut fault) = (Instant::now(), None);
-        let _shared_now = SharedNow::of(now);
-        self.silence.take();
-        self.node_view.node.mark_heard();
-        let framed = decoder.feed(bytes, |header, body| {
-            fault = self.take_reply(header, body, now).err();
-            if fault.is_some() { Flow::Pause } else { Flow::Continue }
-        });
-        fault.or(framed.err().map(LinkError::garbage)).map_or(ControlFlow::Continue(()), ControlFlow::Break)
-    }
-
-    #[inline]
-    fn take_reply(&self, header: Header, body: Body, now: Instant) -> Result<(), LinkError> {
-        let reply = match body {
-            // An oversized result is the statement's fault, not the node's. The decoder skips it, and would skip later
-            // replies too if the length is garbage, so the connection is retired.
-            Err(Unreadable::TooLarge(length)) if header.opcode == Opcode::RESULT => {
-                self.dispatcher.retire(self);
-                let why =
-                    format_args!("The result has {length} bytes, more than the protocol allows; use smaller pages");
-                Reply::error(ErrorCode::INVALID, why)
-            }
-            Ok(body) if self.translates() => {
-                translate::reply_to_v5(Reply::received(header, body)).map_err(LinkError::garbage)?
-            }
-            body => Reply::received(header, body.map_err(LinkError::garbage)?),
-        };
-        let is_readable = matches!(reply.opcode, Opcode::RESULT | Opcode::SUPPORTED) || reply.as_error().is_some();
-        if !header.is_response || header.version != self.version.get() || !is_readable {
-            return Err(LinkError::garbage(format_args!("an unexpected envelope with {}", header.opcode)));
-        }
-        let stream = self.streams.borrow_mut().remove(header.stream);
-        let switched_keyspace = self.lane != Lane::Use && reply.as_set_keyspace().is_some();
-        match stream {
-            Some(Stream::Awaited { attempt, .. }) => {
-                self.node_view.load.end();
-                let took = now.duration_since(attempt.sent_at);
-                self.node_view.meter.answered(&reply, took);
-                if reply.opcode == Opcode::SUPPORTED {
-                    let error = LinkError::garbage("SUPPORTED, to a statement");
-                    self.dispatcher.lost(attempt, &self.node_view, &error, true);
-                    return Err(error);
-                }
-                self.dispatcher.answered(attempt, &self.node_view, reply, took, now);
-            }
-            Some(Stream::Orphan | Stream::Heartbeat) => {}
-            // An error on stream 0 does not say which request it is about, so that request is left to time out.
-            None if header.stream == 0 && reply.opcode == Opcode::ERROR => {
-                warn_throttled!(
-                    node = %self.node_view.node.address,
-                    "Node {} sent {} about no request",
-                    self.node_view.node.address, reply.summary()
-                );
-            }
-            None => return Err(LinkError::garbage("a reply to nothing")),
-        }
-        // A backstop: the lexer should have sent every USE down its own lane.
-        if switched_keyspace {
-            return Err(LinkError::Inconclusive("a statement changed a shared connection's keyspace".into()));
-        }
-        Ok(())
     }
 }

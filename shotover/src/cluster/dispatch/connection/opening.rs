@@ -4,6 +4,7 @@ use super::SharedConnection;
 use super::watch::TICK;
 use crate::cluster::link::{Link, LinkError};
 use crate::cluster::liveness::{DEAD_AFTER, Silence};
+use futures_util::future::OptionFuture;
 use shotover_cql::protocol::envelope::Version;
 use std::cell::Cell;
 use std::pin::pin;
@@ -69,14 +70,16 @@ impl SharedConnection {
     async fn handshake(&self, step: &Cell<Option<Step>>) -> Result<Link, LinkError> {
         let (cluster, node, login) = (&self.dispatcher.cluster, &self.node_view.node, self.identity.login());
         let begin_step = |extra| {
-            step.set(Some(Step { allowed: cluster.settings.quiet_after + extra, silence: Silence::default() }));
+            step.set(Some(Step { allowed: self.dispatcher.policy().quiet_after + extra, silence: Silence::default() }));
         };
         let version = self.identity.version();
         let lower: &[_] = if version == Version::V5 { &[Version::V4] } else { &[] };
         begin_step(Duration::ZERO);
         let mut link = Link::start_in(version, lower, &node.address, &cluster.settings).await?;
         begin_step(LOGIN_ALLOWANCE);
+        let turn = OptionFuture::from(link.authenticator.is_some().then(|| node.logins.acquire())).await;
         cluster.log_in(&mut link, login).await?;
+        drop(turn);
         begin_step(4 * link.round_trip);
         cluster.prove(&mut link, &node.expected).await?;
         cluster.borrow_login_if_needed(login);

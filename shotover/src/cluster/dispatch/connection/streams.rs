@@ -118,6 +118,14 @@ impl Streams {
         Some(stream)
     }
 
+    /// The attempt that waits for the reply on `id`.
+    pub fn attempt(&mut self, id: i16) -> Option<&Attempt> {
+        match (self.used > 0).then(|| self.slot(id))? {
+            Some((held, Stream::Awaited { attempt, .. })) if *held == id => Some(attempt),
+            _ => None,
+        }
+    }
+
     /// Visits each attempt that was sent by `cutoff`, and that no earlier call has visited. Ids are taken in turn, so
     /// this needs no search.
     pub fn visit_due(&mut self, cutoff: Instant, mut visit: impl FnMut(&mut Attempt)) {
@@ -140,18 +148,18 @@ impl Streams {
         })
     }
 
-    /// Makes orphans of the streams whose attempts are overdue, and returns those attempts.
-    pub fn orphan(&mut self, is_overdue: impl Fn(&Attempt) -> bool) -> Vec<Attempt> {
-        let mut overdue = Vec::new();
+    /// Makes orphans of the streams whose attempts are given up, and returns those attempts.
+    pub fn orphan(&mut self, is_given_up: impl Fn(&Attempt) -> bool) -> Vec<Attempt> {
+        let mut given_up = Vec::new();
         for (_, stream) in self.slots.iter_mut().flatten() {
-            if matches!(stream, Stream::Awaited { attempt, .. } if is_overdue(attempt))
+            if matches!(stream, Stream::Awaited { attempt, .. } if is_given_up(attempt))
                 && let Stream::Awaited { attempt, .. } = std::mem::replace(stream, Stream::Orphan)
             {
-                overdue.push(attempt);
+                given_up.push(attempt);
             }
         }
-        self.orphans += overdue.len();
-        overdue
+        self.orphans += given_up.len();
+        given_up
     }
 
     /// The attempts with their positions, in the order in which they were sent.

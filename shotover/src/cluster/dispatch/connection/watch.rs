@@ -5,8 +5,9 @@
 use super::SharedConnection;
 use crate::cluster::dispatch::Attempt;
 use crate::cluster::link::LinkError;
-use crate::cluster::liveness::DEAD_AFTER;
+use crate::cluster::liveness::{DEAD_AFTER, Silence};
 use crate::cluster::node::Health;
+use crate::message::Call;
 use shotover_cql::protocol::envelope::{Header, Opcode};
 use std::mem::replace;
 use std::pin::Pin;
@@ -32,7 +33,9 @@ pub(super) struct Timers {
     alarm: Pin<Box<Sleep>>,
     is_ticking: bool,
     next_sweep: Instant,
-    quiet_after: Duration,
+    round_trip: Duration,
+    /// How long the connection has been stuck in the middle of an envelope.
+    torn: Silence,
     /// Whether the connection was quiet at the last tick.
     was_quiet: bool,
     /// Whether it was also known by then that others are quicker.
@@ -40,15 +43,14 @@ pub(super) struct Timers {
 }
 
 impl Timers {
-    pub fn new(quiet_after: Duration, round_trip: Duration) -> Self {
+    pub fn new(round_trip: Duration) -> Self {
         let alarm = Box::pin(sleep(SWEEP));
-        // A distant node needs longer to answer the heartbeat that tells a slow query from a pause.
-        let quiet_after = quiet_after + 2 * round_trip;
         Self {
             next_sweep: alarm.deadline(),
             alarm,
             is_ticking: false,
-            quiet_after,
+            round_trip,
+            torn: Silence::default(),
             was_quiet: false,
             was_outrun: false,
         }
@@ -101,10 +103,15 @@ impl SharedConnection {
         if silence > DEAD_AFTER {
             return Err(LinkError::Broken(format!("it has answered nothing for {} s", DEAD_AFTER.as_secs())));
         }
-        if silence >= timers.quiet_after / 3 {
+        // A distant node needs longer to answer the heartbeat that tells a slow query from a pause.
+        let quiet_after = self.dispatcher.policy().quiet_after + 2 * timers.round_trip;
+        let stuck_after = quiet_after + STUCK_AFTER.max(node_view.hedge_delay());
+        let is_stuck = silence > stuck_after && node_view.node.health() == Health::Well;
+        self.watch_unfinished_reply(timers, is_stuck, now)?;
+        if silence >= quiet_after / 3 {
             self.send_heartbeat();
         }
-        if silence <= timers.quiet_after {
+        if silence <= quiet_after {
             (timers.was_quiet, timers.was_outrun) = (false, false);
             self.watch_backlog(silence, now);
             self.hedge_slow_reads(now);
@@ -115,8 +122,6 @@ impl SharedConnection {
         if has_gone_quiet {
             node_view.node.mark_quiet();
         }
-        let stuck_after = timers.quiet_after + STUCK_AFTER.max(node_view.hedge_delay());
-        let is_stuck = silence > stuck_after && node_view.node.health() == Health::Well;
         if is_stuck {
             self.dispatcher.retire(self);
         }
@@ -130,12 +135,28 @@ impl SharedConnection {
         Ok(())
     }
 
+    /// A reply whose length is corrupt swallows those behind it, and looks alive for as long as they come. So a
+    /// connection that is long at one reply gets no more requests. If the reply then stops, it will never end.
+    fn watch_unfinished_reply(&self, timers: &mut Timers, is_stuck: bool, now: Instant) -> Result<(), LinkError> {
+        let mut unfinished = self.unfinished.get();
+        if unfinished.as_mut().is_some_and(|unfinished| unfinished.extend(TICK, now) > STUCK_AFTER) {
+            self.dispatcher.retire(self);
+        }
+        self.unfinished.set(unfinished);
+        if !is_stuck || unfinished.is_none() {
+            timers.torn = Silence::default();
+        } else if timers.torn.extend(TICK, now) > STUCK_AFTER {
+            return Err(LinkError::Inconclusive("it sent part of a reply, and never the rest".into()));
+        }
+        Ok(())
+    }
+
     /// Long before it is quiet, a node with a backlog gets a heartbeat, and is avoided while that goes unanswered.
     /// This spares the writes that could not be rescued.
     fn watch_backlog(&self, silence: Duration, now: Instant) {
         let has_backlog = self.streams.borrow().awaited() >= BACKLOG;
         let Some(overdue_by) = silence.checked_sub(self.node_view.hedge_delay()) else { return };
-        if has_backlog && self.dispatcher.cluster.settings.leave_slow_rack {
+        if has_backlog && self.dispatcher.policy().leave_slow_rack {
             self.send_heartbeat();
             if overdue_by >= TICK {
                 self.node_view.standing.avoid_until(now + 2 * TICK);
@@ -195,8 +216,17 @@ impl SharedConnection {
         self.waiting.replace(wanted);
         unwanted.into_iter().for_each(|(attempt, _)| self.drop_unsent(attempt, now));
 
-        let overdue = self.streams.borrow_mut().orphan(|attempt| self.dispatcher.is_overdue(attempt, now));
-        for attempt in overdue {
+        // A request is kept so that it can be sent again, which one whose client has gone never is.
+        let is_in_the_way = |call: &Call| call.request.session.account.is_short() && call.is_abandoned();
+        let is_given_up = |attempt: &Attempt| self.dispatcher.is_overdue(attempt, now) || is_in_the_way(&attempt.call);
+        let given_up = self.streams.borrow_mut().orphan(is_given_up);
+        for attempt in given_up {
+            if !self.dispatcher.is_overdue(&attempt, now) {
+                self.withdraw();
+                let reply = attempt.call.request.outcome_unknown("The client left before its reply came");
+                attempt.call.answer(reply);
+                continue;
+            }
             self.node_view.load.end();
             self.node_view.load.record(now.duration_since(attempt.sent_at), now.into_std());
             self.node_view.meter.timed_out(now.duration_since(attempt.sent_at));
