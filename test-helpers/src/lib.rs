@@ -6,6 +6,7 @@ pub mod cluster;
 #[cfg(feature = "real")]
 pub mod drivers;
 #[cfg(feature = "http")]
+pub mod greed;
 pub mod http;
 pub mod janitor;
 pub mod loopback;

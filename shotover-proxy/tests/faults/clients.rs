@@ -80,6 +80,32 @@ async fn a_tls_handshake_that_is_never_finished_is_closed() -> Result<()> {
     Ok(())
 }
 
+#[tokio::test]
+async fn sockets_that_repeat_the_sibling_probe_keep_no_client_out() -> Result<()> {
+    let authority = Authority::new("clients");
+    let identity = authority.issue(&[]);
+    let rig = Rig::start_with(one_node(), |proxy| {
+        let own = authority.issue(&[proxy.address().ip()]);
+        let tls = json!({
+            "certificate_path": own.certificate_path,
+            "private_key_path": own.private_key_path,
+            "certificate_authority_path": authority.certificate_path(),
+        });
+        proxy.source_key("tls", tls).source_key("connection_limit", json!(4)).allow("connection_limit")
+    })
+    .await;
+    let (probe, mut probers) = (Request::options().encode(Version::V4, 0x5350), Vec::new());
+    for _ in 0..200 {
+        let prober = probers.push_mut(rig.connector().open().await?);
+        prober.queue_envelope(&probe);
+        prober.flush().await?;
+        prober.receive().await?.supported()?;
+    }
+    served(&mut rig.connector().tls(authority.client_config(Some(&identity))).connect().await?).await?;
+    assert_eq!(probers[199].until_closed().await?, [], "only a few may stay");
+    Ok(())
+}
+
 /// A node, too, answers both on that stream.
 #[tokio::test]
 async fn reusing_a_live_stream_confuses_only_that_client() -> Result<()> {

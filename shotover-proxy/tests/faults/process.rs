@@ -106,3 +106,20 @@ async fn the_json_log_has_fields_for_the_node_the_client_and_the_role() -> Resul
     assert_eq!(rig.proxy.wait_for_complaint("is down").await.fields["node"], rig.cluster.node(0).address.to_string());
     Ok(())
 }
+
+#[tokio::test]
+async fn a_second_signal_ends_the_process_at_once() -> Result<()> {
+    for signal in [Signal::TERM, Signal::INT] {
+        let mut rig = Rig::start(one_node()).await;
+        rig.cluster.inject(Fault::NeverAnswer.on_key("held"));
+        let mut client = rig.client().await?;
+        rig.send_reads(&mut client, "held", 1).await?;
+        rig.proxy.signal(Signal::TERM);
+        rig.proxy.wait_for_log("received SIGTERM").await;
+        rig.proxy.signal(signal);
+        rig.proxy.wait_for_complaint("Exiting at once").await;
+        assert_eq!(rig.proxy.wait_for_exit().await.code(), Some(1));
+        assert_eq!(client.until_closed().await?, []);
+    }
+    Ok(())
+}

@@ -8,6 +8,7 @@ use serde_json::json;
 use std::fs;
 use std::os::unix::fs::symlink;
 use test_helpers::certificates::Authority;
+use test_helpers::janitor::Janitor;
 use test_helpers::proxy::ProxyBuilder;
 use test_helpers::scripted::{Gate, READ, Received, WRITE};
 use test_helpers::wire::{Client, Request, code};
@@ -201,6 +202,65 @@ async fn watch_follows_the_symlink_swap_of_a_config_map() -> Result<()> {
             Ok(())
         })
         .await;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_reload_or_an_upgrade_with_a_mistyped_contact_point_authority_or_password_is_refused() -> Result<()> {
+    let (right, wrong, janitor) = (Authority::new("right"), Authority::new("wrong"), Janitor::new());
+    let credentials = |password: &str| {
+        let path = janitor.folder().join(password);
+        fs::write(&path, format!("username: ann\npassword: {password}\n")).map(|()| json!(path))
+    };
+    let trusting = |authority: &Authority| json!({"certificate_authority_path": authority.certificate_path(), "verify_hostname": true});
+    let (secret, nowhere) = (credentials("secret")?, loopback::cql_address());
+    let mut rig = Rig::start_with(one_node().role("ann", "secret").tls(&right), |proxy| {
+        proxy.upgradable().sink_key("tls", trusting(&right)).sink_key("credentials_file", secret)
+    })
+    .await;
+    let (connector, mut good) = (rig.connector().login("ann", "secret"), None);
+    let mut client = connector.connect().await?;
+    rig.proxy.rewrite(|files| good.insert(files).clone());
+    rig.proxy.allow("The upgrade failed");
+
+    for (key, value, cause) in [
+        ("first_contact_points", json!([nowhere]), "refused"),
+        ("tls", trusting(&wrong), "certificate"),
+        ("credentials_file", credentials("sceret")?, "rejected the login"),
+    ] {
+        rig.proxy.rewrite(|_| good.clone().unwrap().sink_key(key, value));
+        let refusal = rig.proxy.try_reload().await.expect_err(key);
+        assert!(refusal.contains(cause) && !refusal.contains("sceret"), "{refusal}");
+        let mut successor = rig.proxy.spawn_successor(|same| same);
+        assert!(successor.wait_for_complaint("Failed to start").await.message.contains(cause));
+        assert_eq!(successor.wait_for_exit().await.code(), Some(1));
+        served(&mut client).await?;
+        served(&mut connector.connect().await?).await?;
+    }
+
+    rig.proxy.allow("");
+    rig.cluster.stop(0).await;
+    rig.proxy.try_reload().await.expect("the old cluster is out of reach too");
+    rig.proxy.upgrade().await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn after_a_rename_open_connections_count_under_the_new_name() -> Result<()> {
+    let mut rig = Rig::start_with(one_node(), with_http).await;
+    let mut client = rig.client().await?;
+    rig.proxy.reload(|files| files.source_key("name", json!("renamed"))).await;
+    served(&mut client).await?;
+    let (_, metrics) = http::get(rig.proxy.address(), "/metrics").await?;
+    for series in [
+        "shotover_client_connections{source=\"renamed\"} 1",
+        "shotover_client_connections{source=\"cassandra\"} 0",
+        "shotover_chain_total_count{chain=\"renamed\"} 1",
+        "shotover_pools{chain=\"renamed\"} 1",
+        "shotover_pools{chain=\"cassandra\"} 0",
+    ] {
+        assert!(metrics.lines().any(|line| line == series), "no {series}");
     }
     Ok(())
 }

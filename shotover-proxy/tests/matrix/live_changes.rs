@@ -65,7 +65,9 @@ async fn no_driver_notices_twenty_reloads_and_five_upgrades() {
         for reload in 0..20 {
             // Every reload changes the chain, and every fifth replaces the sink too.
             let counter = json!({"QueryCounter": {"name": format!("counter{reload}")}});
-            proxy.reload(|files| files.transform(counter).sink_key("connect_timeout_ms", json!(9000 + reload / 5))).await;
+            proxy
+                .reload(|files| files.transform(counter).sink_key("connect_timeout_ms", json!(9000 + reload / 5)))
+                .await;
             finish_round(writers).await;
         }
         for _ in 0..5 {

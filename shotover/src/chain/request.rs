@@ -14,7 +14,6 @@ use std::rc::Weak;
 /// A draft has a copy of each statement's text.
 const MAX_EDITED_BYTES: usize = 32 << 20;
 /// The `Debug` form goes into the log, where a line must stay short.
-const MAX_SHOWN_STATEMENTS: usize = 16;
 const MAX_SHOWN_BYTES: usize = 2 << 10;
 
 #[derive(Debug, thiserror::Error)]
@@ -154,10 +153,13 @@ impl fmt::Debug for Request {
             _ => "QUERY",
         };
         f.write_str(name)?;
-        let mut statements = self.inner.statements();
-        for statement in statements.by_ref().take(MAX_SHOWN_STATEMENTS) {
+        let (mut statements, mut room) = (self.inner.statements(), MAX_SHOWN_BYTES);
+        while room > 0
+            && let Some(statement) = statements.next()
+        {
             let text = without_values(statement.text(), statement.kind());
-            let shown = &text[..text.floor_char_boundary(MAX_SHOWN_BYTES)];
+            let shown = &text[..text.floor_char_boundary(room)];
+            room = room.saturating_sub(statement.text().len() + 1);
             write!(f, " {shown:?}{}", if shown.len() < text.len() { "…" } else { "" })?;
         }
         if let more @ 1.. = statements.count() {

@@ -76,6 +76,10 @@ impl Cluster {
             }
             None => Vec::new(),
         };
+        self.any_answers(&addresses).await
+    }
+
+    pub(super) async fn any_answers(&self, addresses: &[Address]) -> bool {
         // One node is usually enough, so the probes are staggered over the first half of the timeout.
         let stagger = PROBE_TIMEOUT / 2 / addresses.len().max(1) as u32;
         let probe = async |(address, turn): (&Address, u32)| {

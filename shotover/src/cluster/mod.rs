@@ -111,6 +111,8 @@ pub(crate) struct Cluster {
     agreement: agreement::Agreement,
     siblings: siblings::Siblings,
     notices: broadcast::Sender<Notice>,
+    /// What was heard during the warm-up. The cluster that this one replaces may not get to pass it on.
+    early_notices: Mutex<Option<Vec<Notice>>>,
     login_checks: Arc<Semaphore>,
     widely_prepared: widely_prepared::WidelyPrepared,
 }
@@ -131,6 +133,7 @@ impl Cluster {
             agreement: agreement::Agreement::default(),
             siblings: siblings::Siblings::default(),
             notices: broadcast::Sender::new(NOTICE_BACKLOG),
+            early_notices: Some(Vec::new()).into(),
             login_checks: Arc::new(Semaphore::new(MAX_CONCURRENT_LOGINS)),
             widely_prepared: Default::default(),
         })
@@ -208,8 +211,18 @@ impl Cluster {
     }
 
     fn notify(&self, notice: Notice) {
-        // An error only means that no worker is listening yet.
-        let _ = self.notices.send(notice);
+        match &mut *self.early_notices.lock() {
+            Some(early) if early.len() < NOTICE_BACKLOG / 2 => early.push(notice),
+            Some(_) => {}
+            // An error only means that no worker is listening.
+            None => drop(self.notices.send(notice)),
+        }
+    }
+
+    /// Call it once the workers are listening.
+    pub fn begin_notifying(&self) {
+        let early = self.early_notices.lock().take();
+        early.into_iter().flatten().for_each(|notice| self.notify(notice));
     }
 
     /// The proxy's own login, configured or borrowed, for discovery and probes. No client's request ever runs under it.

@@ -92,9 +92,12 @@ impl Cluster {
     }
 
     pub async fn probed_memory(&self) -> ClusterMemory {
+        let probe = async || match self.current_snapshot() {
+            Some(_) => self.is_reachable().await,
+            None => self.any_answers(&self.settings.resolve_contact_points().await.0).await,
+        };
         // On a busy machine one probe can be late.
-        let is_connected = self.state.borrow().is_connected;
-        let is_reachable = self.is_reachable().await || is_connected && self.is_reachable().await;
+        let is_reachable = probe().await || probe().await;
         ClusterMemory { is_reachable, ..self.memory() }
     }
 

@@ -116,6 +116,7 @@ async fn evaluate(cluster: &Cluster, request: &CheckedRequest) -> Option<Reply<'
         Err(cause) => return Some(Reply::unavailable(request.consistency(), cause)),
     };
     // A short query can have a result of megabytes, and a client can send many at once.
+    let _place = request.session.costly_work.lock().await;
     in_turns(async {
         match snapshot.facade.as_ref()?.select(table, statement.text(), &statement.indexed_values(request.version())) {
             Answer::Rows(rows) => Some(Reply::rows(&rows, request.layout().omits_metadata(request.body()))),

@@ -24,6 +24,10 @@ impl Login {
         Self(self.0.iter().cloned().chain([message.into()]).collect())
     }
 
+    pub fn size(&self) -> usize {
+        self.0.iter().map(Vec::len).sum()
+    }
+
     pub fn steps(&self) -> usize {
         self.0.len().div_ceil(2)
     }

@@ -7,6 +7,7 @@ use std::cell::Cell;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
+use tokio::sync::Mutex;
 
 /// Clients with equal identities share a pool of connections.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -57,11 +58,13 @@ pub(crate) struct Session {
     pub account: Rc<Account>,
     /// How many more replies must be light before the client counts as light again.
     heavy_for: Cell<u8>,
+    /// Held while a request of the client queues for costly work, so that the client has one place in that queue.
+    pub costly_work: Mutex<()>,
 }
 
 impl Session {
     pub fn new(identity: SessionIdentity, account: Rc<Account>) -> Rc<Self> {
-        Rc::new(Self { identity, account, heavy_for: Cell::new(0) })
+        Rc::new(Self { identity, account, heavy_for: Cell::new(0), costly_work: Mutex::new(()) })
     }
 
     pub fn with_identity(&self, identity: SessionIdentity) -> Rc<Self> {

@@ -223,13 +223,19 @@ impl WorkerCache {
         Self { shared, by_id: RefCell::default(), generation: Cell::new(0) }
     }
 
+    /// Lets go of what the shared cache has dropped or replaced.
     #[inline]
-    pub fn get(&self, id: &[u8]) -> Option<PreparedRef> {
-        let mut by_id = self.by_id.borrow_mut();
+    pub fn catch_up(&self) {
         let generation = self.shared.generation.load(Relaxed);
         if self.generation.replace(generation) != generation {
-            by_id.clear();
+            self.by_id.borrow_mut().clear();
         }
+    }
+
+    #[inline]
+    pub fn get(&self, id: &[u8]) -> Option<PreparedRef> {
+        self.catch_up();
+        let mut by_id = self.by_id.borrow_mut();
         let statement = by_id.get(id).cloned().or_else(|| {
             let entries = self.shared.entries.read();
             let statement = PreparedRef::from(entries.by_id.get(id)?.clone());

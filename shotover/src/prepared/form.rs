@@ -80,6 +80,13 @@ impl Form {
     }
 
     pub fn reprepare_turn(&self, node: NodeId) -> ReprepareTurn {
-        self.reprepares.lock().entry(node).or_default().clone()
+        /// Forgetting a turn that nobody waits for costs one needless PREPARE at most.
+        const MAX_IDLE_TURNS: usize = 4;
+        let mut turns = self.reprepares.lock();
+        if turns.len() >= MAX_IDLE_TURNS && !turns.contains_key(&node) {
+            turns.retain(|_, turn| Arc::strong_count(turn) > 1);
+            turns.shrink_to_fit();
+        }
+        turns.entry(node).or_default().clone()
     }
 }

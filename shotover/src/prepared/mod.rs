@@ -103,6 +103,11 @@ impl Prepared {
         self.with_form(cluster, Arc::clone)
     }
 
+    #[cfg(test)]
+    pub fn form_count(&self) -> usize {
+        self.forms.load().len()
+    }
+
     /// Takes in the answer to a PREPARE, from `node` if that is known. Returns the digest of the markers' types.
     pub fn learn_from(
         &self,

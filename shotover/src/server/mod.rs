@@ -149,6 +149,7 @@ impl Server {
         self.budget.set_limit(config.limits.max_buffered_bytes.get());
         self.services.meters.samples.configure(config.observability);
         self.sources.replace(sources).await;
+        launched.clusters.iter().for_each(|running| running.cluster.begin_notifying());
         self.overview.set_clusters(launched.clusters.iter().map(|running| running.cluster.clone()).collect());
         self.launched = launched;
         self.serve_admin(config.observability_interface);
@@ -205,6 +206,10 @@ impl Server {
     pub async fn buffered_bytes(&self) -> isize {
         self.workers.report_use().await;
         self.budget.used()
+    }
+
+    pub fn statements(&self) -> &Cache {
+        &self.services.statements
     }
 
     /// Makes one worker panic, as a bug would.

@@ -61,6 +61,7 @@ pub(super) struct Client {
     timers: Timers,
     failed_logins: Cell<u8>,
     login_check: Cell<Option<AbortHandle>>,
+    login: Charge,
 }
 
 /// Construction and accessors.
@@ -69,6 +70,7 @@ impl Client {
         let account = source.account.another();
         Self {
             unsent: account.charge(0),
+            login: account.charge(0),
             account,
             slot: Some(slot).into(),
             meter: ClientMeter::new(source.active().settings.meter.clone(), address).into(),
@@ -199,6 +201,14 @@ impl Client {
     /// Makes the client's next AUTH_RESPONSE the step that follows `begun`.
     pub fn continue_login(&self, version: Version, begun: Login) {
         self.state.borrow_mut().stage = HandshakeStage::AwaitingLogin(version, begun);
+    }
+
+    /// Charges for `login` in place of the one before it, if there is room.
+    pub fn make_room_for_login(&self, login: &Login) -> bool {
+        self.login.set(0);
+        let has_room = self.account.has_room(login.size());
+        self.login.set(if has_room { login.size() } else { 0 });
+        has_room
     }
 
     /// Pauses the client for `check`, which is cancelled if the client is closed first.
@@ -373,6 +383,7 @@ impl Client {
         self.advance_to(Phase::Closed);
         self.out.take();
         self.unsent.set(0);
+        self.login.set(0);
         self.slot.take();
         self.login_check.take().inspect(AbortHandle::abort);
     }

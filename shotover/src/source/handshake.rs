@@ -143,6 +143,9 @@ impl Client {
     }
 
     fn log_in(self: &Rc<Self>, header: Header, login: Login, authenticator: String) -> Flow {
+        if !self.make_room_for_login(&login) {
+            return self.turn_away(header, self.account().refuse(format_args!("a login of {} bytes", login.size())));
+        }
         let (client, verdict) = (self.clone(), self.source().active().sink.check_login(login.clone()));
         self.begin_login(async move {
             let mut verdict = verdict.await;

@@ -51,7 +51,8 @@ pub struct ProxyBuilder {
     workers: usize,
     args: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
-    descriptor_limit: Option<u64>,
+    /// Arguments for the shell's `ulimit`.
+    limits: Vec<String>,
     pub(super) upgradable: bool,
     pub(super) allowed: Vec<String>,
 }
@@ -69,7 +70,7 @@ impl ProxyBuilder {
             workers: 1,
             args: Vec::new(),
             env: Vec::new(),
-            descriptor_limit: None,
+            limits: Vec::new(),
             upgradable: false,
             allowed: Vec::new(),
         }
@@ -156,7 +157,13 @@ impl ProxyBuilder {
 
     /// Sets both the soft and the hard limit on open files.
     pub fn descriptor_limit(mut self, limit: u64) -> Self {
-        self.descriptor_limit = Some(limit);
+        self.limits.push(format!("-n {limit}"));
+        self
+    }
+
+    /// Makes allocations fail once the process has this many bytes of heap and stacks.
+    pub fn memory_limit(mut self, bytes: usize) -> Self {
+        self.limits.push(format!("-d {}", bytes >> 10));
         self
     }
 
@@ -187,16 +194,13 @@ impl ProxyBuilder {
         Exit { code, output: lines.join("\n") }
     }
 
-    pub(super) fn command(&self, janitor: &Janitor) -> Command {
-        let mut command = match self.descriptor_limit {
-            Some(limit) => {
-                let mut shell = Command::new("sh");
-                shell.args(["-c", r#"ulimit -n "$0" && exec "$@""#, &limit.to_string()]);
-                shell.arg(&self.binary);
-                shell
-            }
-            None => Command::new(&self.binary),
-        };
+    pub fn command(&self, janitor: &Janitor) -> Command {
+        let mut command = Command::new(&self.binary);
+        if !self.limits.is_empty() {
+            let limits = String::from_iter(self.limits.iter().map(|limit| format!("ulimit {limit} && ")));
+            command = Command::new("sh");
+            command.args(["-c", &format!(r#"{limits}exec "$0" "$@""#)]).arg(&self.binary);
+        }
         command.args(["--log-format", "json", "--core-threads", &self.workers.to_string()]);
         match self.sink_kind {
             Some(_) => {

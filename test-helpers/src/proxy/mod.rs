@@ -152,12 +152,12 @@ impl Proxy {
         kibibytes.parse::<u64>().unwrap() * 1024
     }
 
-    async fn wait_until_ready(&self) {
+    pub async fn wait_until_ready(&self) {
         self.wait_for_log(READY).await;
     }
 
     /// Leaves the child unreaped, so that its pid cannot pass to another process.
-    fn has_exited(&self) -> bool {
+    pub fn has_exited(&self) -> bool {
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         let child = WaitId::Pid(Pid::from_child(&self.child));
         self.exit.is_some() || waitid(child, options).unwrap().is_some()

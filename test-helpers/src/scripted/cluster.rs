@@ -17,6 +17,7 @@ type Shortcut = dyn Fn(&Envelope<&[u8]>, &mut Encoder) -> bool + Send + Sync;
 pub struct ScriptedSpec {
     nodes: Vec<ScriptedNode>,
     pub(super) keyspaces: BTreeMap<String, usize>,
+    pub(super) columns_per_table: usize,
     pub(super) tls: Option<Arc<ServerConfig>>,
     pub(super) edit_peers: fn(&ScriptedNode, &mut Vec<Row>),
     pub(super) shortcut: Option<Box<Shortcut>>,
@@ -28,6 +29,12 @@ impl ScriptedSpec {
     pub fn keyspace(mut self, name: &str, replication_factor: usize) -> ScriptedSpec {
         self.keyspaces.insert(name.to_owned(), replication_factor);
         self
+    }
+
+    /// Adds `keyspaces` keyspaces, and lists this many columns for the table of each.
+    pub fn large_schema(mut self, keyspaces: usize, columns_per_table: usize) -> ScriptedSpec {
+        self.keyspaces.extend((0..keyspaces).map(|number| (format!("tenant{number}"), 1)));
+        ScriptedSpec { columns_per_table, ..self }
     }
 
     /// With any role, the nodes ask for a login.
@@ -101,6 +108,7 @@ impl ScriptedCluster {
         ScriptedSpec {
             nodes: racks.iter().enumerate().map(|(i, rack)| ScriptedNode::new(i, rack)).collect(),
             keyspaces: BTreeMap::from([(KEYSPACE.to_owned(), racks.len())]),
+            columns_per_table: 2,
             tls: None,
             edit_peers: |_, _| {},
             shortcut: None,

@@ -6,6 +6,7 @@ use super::session::Session;
 use crate::wire::{Decoder, Encoder, Envelope, Event, Header, Socket, opcode};
 use anyhow::Result;
 use std::sync::Arc;
+use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
@@ -18,7 +19,8 @@ const REQUESTS_PER_TURN: usize = 512;
 /// What reaches a connection from outside the flow of its requests.
 pub(super) enum Output {
     Reply(Envelope),
-    Event(Event),
+    /// With this many bytes of padding.
+    Event(Event, usize),
     Close,
 }
 
@@ -40,6 +42,7 @@ pub(super) async fn serve(
         decoder: Decoder::default(),
         encoder: Encoder::default(),
         later,
+        pause_per_byte: None,
     };
     connection.run(socket, outputs).await
 }
@@ -51,6 +54,7 @@ struct Connection {
     decoder: Decoder,
     encoder: Encoder,
     later: UnboundedSender<Output>,
+    pause_per_byte: Option<Duration>,
 }
 
 #[derive(PartialEq)]
@@ -73,7 +77,7 @@ impl Connection {
                     biased;
                     Some(output) = outputs.recv() => match output {
                         Output::Reply(reply) => self.encoder.push(reply.header, &reply.body),
-                        Output::Event(event) => self.push_event(&event),
+                        Output::Event(event, padding) => self.push_event(&event, padding),
                         Output::Close => break,
                     },
                     read = socket.read_buf(self.decoder.input()) => if read? == 0 { break },
@@ -86,6 +90,12 @@ impl Connection {
                 self.cluster.script().undecodable.push(format!("node {}: {error:#}", self.node));
                 Next::Close
             });
+            if let Some(pause) = self.pause_per_byte.take() {
+                for byte in self.encoder.output().drain(..) {
+                    tokio::time::sleep(pause).await;
+                    socket.write_all(&[byte]).await?;
+                }
+            }
             socket.write_all(self.encoder.output()).await?;
             socket.flush().await?;
             self.encoder.output().clear();
@@ -93,11 +103,12 @@ impl Connection {
         Ok(())
     }
 
-    fn push_event(&mut self, event: &Event) {
+    fn push_event(&mut self, event: &Event, padding: usize) {
         if let Some((version, _)) = self.session.agreed
             && self.session.registered.iter().any(|kind| kind == event.kind())
         {
-            self.encoder.push(Header::response(version, -1, opcode::EVENT), &event.encode());
+            let body = [event.encode(), vec![0; padding]].concat();
+            self.encoder.push(Header::response(version, -1, opcode::EVENT), &body);
         }
     }
 
@@ -144,6 +155,11 @@ impl Connection {
             }
             Some(Fault::ShedOnStreamZero) => {
                 self.encoder.push(Header { stream: 0, ..*header }, body);
+            }
+            Some(Fault::Overstate(more)) => self.encoder.push_declaring(*header, body.len() as i32 + more, body),
+            Some(Fault::Trickle(pause)) => {
+                self.pause_per_byte = Some(pause);
+                self.encoder.push(*header, body);
             }
             Some(Fault::Garbage(bytes)) => self.encoder.output().extend(bytes),
             _ => self.encoder.push(*header, body),

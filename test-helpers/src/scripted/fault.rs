@@ -21,6 +21,10 @@ pub enum Fault {
     AnswerOnStream(i16),
     /// A read's row has a value of this many bytes.
     LargeRow(usize),
+    /// The reply's header declares this many bytes more than its body has.
+    Overstate(i32),
+    /// The reply is written a byte at a time, with this pause before each. Later replies wait behind it.
+    Trickle(Duration),
     HangUp,
     /// These bytes take the place of the reply, outside any framing.
     Garbage(Vec<u8>),

@@ -105,7 +105,11 @@ impl ScriptedNode {
     }
 
     pub fn announce(&self, event: &Event) {
-        self.broadcast(|| Output::Event(event.clone()));
+        self.announce_padded(event, 0);
+    }
+
+    pub fn announce_padded(&self, event: &Event, padding: usize) {
+        self.broadcast(|| Output::Event(event.clone(), padding));
     }
 
     pub fn open_connections(&self) -> usize {

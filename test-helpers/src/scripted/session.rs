@@ -160,7 +160,7 @@ impl Session {
             }
             Message::Prepare(text) => {
                 let statement = self.parse(text, request)?;
-                let rows = self.rows(&statement, &[], 0)?;
+                let rows = self.rows(&statement, &[], request, 0)?;
                 let mut prepared = statement.prepared(rows.map(|it| it.metadata).unwrap_or_default());
                 prepared.id.extend(self.node().state().quirks.has_own_ids.then_some(self.node as u8));
                 self.node().state().statements.insert(prepared.id.clone(), statement);
@@ -209,7 +209,7 @@ impl Session {
             self.keyspace = Some(statement.keyspace);
             return Ok(body);
         }
-        let Some(mut rows) = self.rows(&statement, values, value_size)? else {
+        let Some(mut rows) = self.rows(&statement, values, request, value_size)? else {
             return Ok(VOID.to_vec());
         };
         if request.parameters.skip_metadata {
@@ -218,7 +218,13 @@ impl Session {
         Ok(rows.encode())
     }
 
-    fn rows(&self, statement: &Statement, values: &[Value], value_size: usize) -> Result<Option<Rows>, ServerError> {
+    fn rows(
+        &self,
+        statement: &Statement,
+        values: &[Value],
+        request: &Request,
+        value_size: usize,
+    ) -> Result<Option<Rows>, ServerError> {
         let keyspace = statement.keyspace.as_str();
         match &statement.kind {
             Kind::Use | Kind::WriteItem => Ok(None),
@@ -227,7 +233,8 @@ impl Session {
                 Ok(read.map(|read| item_row(keyspace, &read.key, &vec![0; value_size])))
             }
             Kind::ReadSystem { table, selectors } => {
-                tables::select(&self.cluster, self.node(), (keyspace, table), selectors).map(Some)
+                let filter = tables::Filter::of(&statement.text, &request.parameters);
+                tables::select(&self.cluster, self.node(), (keyspace, table), selectors, filter).map(Some)
             }
         }
     }

@@ -21,7 +21,7 @@ pub(super) enum Kind {
     Use,
     ReadItem,
     WriteItem,
-    /// No selectors means `*`. WHERE is ignored.
+    /// No selectors means `*`. WHERE can only name keyspaces.
     ReadSystem {
         table: String,
         selectors: Vec<String>,

@@ -3,8 +3,9 @@
 use super::ScriptedNode;
 use super::cluster::Shared;
 use super::statement::invalid;
-use crate::wire::{Column, Metadata, Rows, ServerError, Type, Value};
+use crate::wire::{Column, Metadata, Parameters, Rows, ServerError, Type, Value};
 use std::collections::BTreeMap;
+use std::ops::Range;
 use uuid::Uuid;
 
 /// Cells by column name. A missing one is null.
@@ -38,19 +39,45 @@ fn type_of(column: &str) -> &'static [u8] {
     }
 }
 
+/// Which rows of the schema are wanted. Only those of `system_schema.columns` come in pages.
+pub(super) struct Filter<'a> {
+    /// The string literals of the query. With none, every keyspace is wanted.
+    names: Vec<&'a str>,
+    page: Range<usize>,
+}
+
+impl<'a> Filter<'a> {
+    pub fn of(text: &'a str, parameters: &Parameters) -> Self {
+        let start =
+            parameters.paging_state.as_deref().and_then(|it| it.try_into().ok()).map_or(0, usize::from_be_bytes);
+        let end = parameters.page_size.map_or(usize::MAX, |size| start + size as usize);
+        Self { names: text.split('\'').skip(1).step_by(2).collect(), page: start..end }
+    }
+}
+
 pub(super) fn select(
     cluster: &Shared,
     node: &ScriptedNode,
     (keyspace, table): (&str, &str),
     selectors: &[String],
+    Filter { names, page }: Filter,
 ) -> Result<Rows, ServerError> {
-    let keyspaces = cluster.spec.keyspaces.iter();
+    let keyspaces =
+        cluster.spec.keyspaces.iter().filter(|(name, _)| names.is_empty() || names.contains(&name.as_str()));
+    let mut paging_state = None;
     let (columns, rows) = match (keyspace, table) {
         ("system", "local") => (LOCAL, vec![node.row()]),
         ("system", "peers") => (PEERS, peers(cluster, node)),
         ("system", "peers_v2") => (PEERS_V2, peers(cluster, node)),
         ("system_schema", "keyspaces") => (KEYSPACES, keyspaces.map(|it| keyspace_row(cluster, it)).collect()),
-        ("system_schema", "columns") => (COLUMNS, keyspaces.flat_map(|(name, _)| column_rows(name)).collect()),
+        ("system_schema", "columns") => {
+            let all =
+                keyspaces.flat_map(|(name, _)| (0..cluster.spec.columns_per_table).map(move |index| (name, index)));
+            let rows =
+                Vec::from_iter(all.skip(page.start).take(page.len()).map(|(name, index)| column_row(name, index)));
+            paging_state = (rows.len() == page.len()).then(|| page.end.to_be_bytes().into());
+            (COLUMNS, rows)
+        }
         ("system_schema", "triggers") => (TRIGGERS, Vec::new()),
         ("system_schema", "functions") => (FUNCTIONS, Vec::new()),
         _ => return Err(invalid(format!("table {table} does not exist"))),
@@ -65,7 +92,7 @@ pub(super) fn select(
     let cell = |row: &Row, name| row.get(name).cloned().unwrap_or(Value::Null);
     let columns = names.iter().map(|name| Column::new(keyspace, table, name, type_of(name)));
     Ok(Rows {
-        metadata: Metadata::of(columns.collect()),
+        metadata: Metadata { paging_state, ..Metadata::of(columns.collect()) },
         rows: rows.iter().map(|row| names.iter().map(|&name| cell(row, name)).collect()).collect(),
     })
 }
@@ -118,16 +145,19 @@ fn keyspace_row(cluster: &Shared, (name, factor): (&String, &usize)) -> Row {
     ])
 }
 
-fn column_rows(keyspace: &str) -> [Row; 2] {
-    [("key", "partition_key", 0), ("value", "regular", -1)].map(|(name, kind, position)| {
-        Row::from([
-            ("keyspace_name", keyspace.into()),
-            ("table_name", "items".into()),
-            ("column_name", name.into()),
-            ("clustering_order", "none".into()),
-            ("kind", kind.into()),
-            ("position", position.into()),
-            ("type", "blob".into()),
-        ])
-    })
+fn column_row(keyspace: &str, index: usize) -> Row {
+    let (name, kind, position) = match index {
+        0 => ("key".into(), "partition_key", 0),
+        1 => ("value".into(), "regular", -1),
+        _ => (format!("column{index}"), "regular", -1),
+    };
+    Row::from([
+        ("keyspace_name", keyspace.into()),
+        ("table_name", "items".into()),
+        ("column_name", Value::from(name.as_str())),
+        ("clustering_order", "none".into()),
+        ("kind", kind.into()),
+        ("position", position.into()),
+        ("type", "blob".into()),
+    ])
 }

@@ -12,7 +12,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::net::TcpSocket;
 use tokio::time::timeout;
 
 /// A TCP or TLS stream.
@@ -30,6 +30,7 @@ pub struct Connector {
     driver_name: Option<&'static str>,
     tls: Option<Arc<ClientConfig>>,
     resets: bool,
+    has_small_window: bool,
     max_wait: Duration,
 }
 
@@ -70,6 +71,11 @@ impl Connector {
         Connector { max_wait, ..self }
     }
 
+    /// Keeps the kernel from taking megabytes that the client has not read, as it otherwise does on loopback.
+    pub fn small_window(self) -> Connector {
+        Connector { has_small_window: true, ..self }
+    }
+
     /// Connects and completes the handshake.
     pub async fn connect(&self) -> Result<Client> {
         let mut client = self.open().await?;
@@ -107,7 +113,12 @@ impl Connector {
             }
             return Ok(Box::new(stream));
         }
-        let tcp = TcpStream::connect(self.address).await?;
+        let socket = if self.address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        if self.has_small_window {
+            socket.set_recv_buffer_size(4 << 10)?;
+            socket2::SockRef::from(&socket).set_tcp_mss(1460)?;
+        }
+        let tcp = socket.connect(self.address).await?;
         tcp.set_nodelay(true)?;
         if self.resets {
             tcp.set_zero_linger()?;
@@ -142,6 +153,7 @@ impl Client {
             driver_name: None,
             tls: None,
             resets: false,
+            has_small_window: false,
             max_wait: Duration::from_secs(60),
         }
     }

@@ -2,12 +2,15 @@
 
 mod agreement;
 mod discovery;
+mod greed;
 mod logins;
 mod lost_data_center;
 mod nodes;
 mod pauses;
+mod reloads;
 mod resending;
 mod retries;
+mod stalls;
 mod supervision;
 mod timeouts;
 mod uneven;

@@ -59,7 +59,9 @@ fn a_write_whose_statement_cannot_be_prepared_gets_no_read_timeout() {
             let rig = Rig::start(three_racks()).await.expecting_trouble();
             let mut client = rig.client().await?;
             let statement = client.prepare(WRITE).await?;
-            rig.proxy.reload(|proxy| proxy.sink_key("read_timeout", json!(3)).sink_key("connect_timeout_ms", json!(900))).await?;
+            rig.proxy
+                .reload(|proxy| proxy.sink_key("read_timeout", json!(3)).sink_key("connect_timeout_ms", json!(900)))
+                .await?;
             rig.cluster.inject(fault.when(Received::is_prepare));
 
             is_error(&client.call(statement.execute().value("key").value("value")).await?, expected, "")?;

@@ -13,6 +13,7 @@ use tokio::time::Instant;
 /// One id is kept back, so that there is always room for a heartbeat.
 pub(super) const MAX_REQUESTS: usize = i16::MAX as usize - 1;
 const MAX_SLOTS: usize = 1 << 15;
+const MAX_IDLE_SLOTS: usize = 1 << 10;
 
 pub(super) enum Stream {
     /// A request whose reply is awaited. `position` is how many bytes the connection had queued or written before it.
@@ -95,6 +96,13 @@ impl Streams {
         let larger = std::iter::repeat_with(|| None).take((self.slots.len() * 2).max(4)).collect();
         for (id, stream) in std::mem::replace(&mut self.slots, larger).into_iter().flatten() {
             *self.slot(id) = Some((id, stream));
+        }
+    }
+
+    /// Frees the table that a burst has left behind, once it is empty.
+    pub fn shrink(&mut self) {
+        if self.used == 0 && self.slots.len() > MAX_IDLE_SLOTS {
+            self.slots = Vec::new();
         }
     }
 

@@ -181,6 +181,7 @@ impl SharedConnection {
 
     fn sweep(&self, now: Instant) {
         self.expire_overdue(now);
+        self.streams.borrow_mut().shrink();
         self.idleness.set(if self.is_idle() { self.idleness.get() + SWEEP } else { Duration::ZERO });
         let (idleness, node) = (self.idleness.get(), &self.node_view.node);
         let idle_beat = !idleness.is_zero() && idleness.as_millis().is_multiple_of(IDLE_HEARTBEAT.as_millis());
