@@ -42,6 +42,8 @@ async fn check_names_a_dead_node_a_wrong_rack_and_a_rack_without_a_proxy() {
         let proxies: Vec<_> = racks.iter().map(|rack| ShotoverNode::new(DATA_CENTER, rack)).collect();
         ProxyBuilder::new(BINARY).cluster_sink(&cluster.addresses()[..1], DATA_CENTER, "rack1").among(&proxies, 0)
     };
+    let misspelt = builder(&["rack1"]).sink_key("fallback_data_centers", json!(["cd2"]));
+    expect(&check(misspelt).await, 1, &["no data center \"cd2\""]);
     expect(&check(builder(&["rack1", "rack2"])).await, 0, &["warning  rack \"rack3\"", "Nothing to fix"]);
 
     cluster.stop(2).await;

@@ -182,3 +182,31 @@ async fn routing_follows_a_keyspace_that_is_created_altered_and_dropped_under_lo
     load.finish(&cluster).await?.assert_nothing_failed();
     Ok(())
 }
+
+/// The schema is read in pages of 5,000 columns, in order of name. After an event, only its table is read.
+#[tokio::test]
+async fn routing_knows_a_table_past_the_first_page_of_the_schema_and_follows_its_key() -> Result<()> {
+    let cluster = exclusive().await;
+    let rf1 = Ring::of(&cluster, "rf1").await;
+    let keys = &keys_with_tokens(&cluster).await?[..30];
+    let owners: Vec<usize> = keys.iter().map(|&(_, token)| rf1.owner(token)).collect();
+    let columns = String::from_iter((0..5200).map(|number| format!("c{number} int, ")));
+    define(&cluster, [format!("CREATE TABLE rf1.wide ({columns} z int PRIMARY KEY)")]).await?;
+    let proxy = proxy_in(&cluster, "rack3").start().await;
+    let mut client = Client::connect(proxy.address()).await?;
+    let mut routes_by = async |table: &str, column: &str| {
+        wait::until_ok("reads to reach their owners", async || {
+            let reads = keys.iter().map(|(key, _)| format!("SELECT {column} FROM rf1.{table} WHERE {column} = {key}"));
+            let nodes = route(&cluster, &mut client, reads).await?;
+            ensure!(nodes == owners, "{nodes:?}, not {owners:?}");
+            Ok(())
+        })
+        .await
+    };
+    routes_by("wide", "z").await;
+
+    define(&cluster, ["DROP TABLE rf1.wide", "CREATE TABLE rf1.wide (a int PRIMARY KEY, z int)"]).await?;
+    routes_by("wide", "a").await;
+    routes_by("kv", "k").await;
+    define(&cluster, ["DROP TABLE rf1.wide"]).await
+}

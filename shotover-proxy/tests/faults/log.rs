@@ -17,6 +17,7 @@ async fn has_dropped_lines(proxy: SocketAddr) -> Result<bool> {
 }
 
 #[tokio::test]
+#[expect(clippy::zombie_processes, reason = "after a failure, the janitor ends it")]
 async fn with_nobody_reading_the_log_clients_are_served_and_sigterm_is_obeyed() -> Result<()> {
     let (cluster, janitor) = (one_node().start(), Janitor::new());
     let proxy = with_http(proxy_for(&cluster)).transform(json!("DebugPrinter"));

@@ -176,6 +176,9 @@ async fn both_sides_present_such_certificates_from_pem_and_pkcs12() {
     folder.run(&format!("{keytool} -genkeypair -keyalg EC -dname CN=db.test -keystore java.p12"));
     folder.run(&format!("{keytool} -importcert -noprompt -file root.crt -keystore java-root.p12"));
 
+    // As Notepad saves it.
+    folder.write("password", format!("\u{feff}{PASSWORD}\r\n"));
+
     for tls in [
         pem(v1, "root.crt"),
         pem(own, "own.crt"),
@@ -208,7 +211,7 @@ async fn an_unusable_store_is_named_with_the_cause_and_without_its_password() {
     for (key, value, cause) in [
         ("keystore_password_file", file("wrong", format!("{PASSWORD}!").as_bytes()), "holds the wrong password for"),
         ("truststore_password_file", Value::Null, "own.p12 needs a password"),
-        ("keystore_password_file", file("utf-16", b"a\0b\0"), "utf-16 is not UTF-8 text"),
+        ("keystore_password_file", file("utf-16", b"a\0b\0"), "utf-16: line 1 is not UTF-8 text"),
         ("keystore_path", file("old.jks", b"\xFE\xED\xFE\xED\0\0\0\x02"), "old.jks is a JKS"),
         ("truststore_path", path("own.crt"), "own.crt is not a PKCS#12 file"),
         ("keystore_path", path("keyless.p12"), "keyless.p12 holds no key"),

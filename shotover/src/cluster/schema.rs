@@ -121,3 +121,23 @@ impl Schema {
         self.functions.as_ref().is_none_or(|functions| functions.contains(name))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_is_the_same_in_whatever_order_its_columns_come() {
+        let read = |columns: [(&str, i32); 3]| {
+            let (mut schema, keyspace, table, kind) = (Schema::default(), "k", "t", "partition_key");
+            for (name, position) in columns {
+                schema.add_column(ColumnRow { keyspace, table, name, kind, position, cql_type: "int" });
+            }
+            schema.table(keyspace, table).unwrap().clone()
+        };
+        let table = read([("a", 2), ("b", 0), ("c", 1)]);
+        assert_eq!(Vec::from_iter(table.partition_key.iter().map(|column| &column.name)), ["b", "c", "a"]);
+        assert_eq!(table, read([("c", 1), ("a", 2), ("b", 0)]));
+        assert_ne!(table, read([("a", 0), ("b", 2), ("c", 1)]));
+    }
+}

@@ -75,7 +75,11 @@ fn each_kind_of_mistake_is_named() {
 #[test]
 fn depth_and_aliases_are_bounded() {
     let doubling = (1..40).map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}]\n", level - 1));
-    for text in ["[".repeat(100) + &"]".repeat(100), format!("a0: &a0 x\n{}", doubling.collect::<String>())] {
+    let deepening = (1..100).map(|level| format!("a{level}: &a{level} [*a{}]\n", level - 1));
+    let long = format!("[&a {}, {}]", "x".repeat(100_000), "*a, ".repeat(200));
+    let [doubling, deepening] =
+        [String::from_iter(doubling), String::from_iter(deepening)].map(|it| format!("a0: &a0 x\n{it}"));
+    for text in ["[".repeat(100) + &"]".repeat(100), doubling, deepening, long] {
         assert!(read(&text).unwrap_err().contains("counting aliases"));
     }
 }

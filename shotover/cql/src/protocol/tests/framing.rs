@@ -251,3 +251,36 @@ proptest! {
         prop_assert!(received == Ok(all_of(framing, &bodies)));
     }
 }
+
+#[test]
+fn a_body_that_is_moved_in_and_collected_arrives_whole() {
+    let (large, small) = (body(700_000, false), body(9, true));
+    for framing in [Framing::Bare, Framing::Segments { lz4: false }, Framing::Segments { lz4: true }] {
+        let (mut encoder, mut decoder, mut received) = (Encoder::default(), Decoder::new(1 << 20), Vec::new());
+        encoder.set_framing(framing);
+        decoder.set_framing(framing);
+        let bodies = [small.clone(), large.clone(), large.clone(), small.clone()];
+        bodies.iter().enumerate().for_each(|(stream, body)| encoder.push_owned(header(framing, stream), body.clone()));
+        let (copy, mut wire, mut collected) = (encoder.copy_unsent(), Vec::new(), 0);
+        while encoder.unsent() > 0 {
+            let mut input = encoder.next_bytes();
+            input = &input[..input.len().min(50_000)];
+            let count = input.len();
+            wire.extend_from_slice(input);
+            while decoder.feed(std::mem::take(&mut input), |header, body| {
+                received.push((header, body.map(Vec::from)));
+                Flow::Continue
+            }) == Ok(Flow::Pause)
+            {
+                received.extend(decoder.take_collected().map(|(header, body)| (header, Ok(body))));
+                collected += 1;
+            }
+            if decoder.partial().is_some_and(|(_, length)| length == large.len()) {
+                decoder.collect();
+            }
+            encoder.advance(count);
+        }
+        assert!(received == all_of(framing, &bodies) && wire == copy, "{framing:?}");
+        assert_eq!((collected, encoder.capacity()), (2, 0));
+    }
+}
