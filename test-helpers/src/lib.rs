@@ -5,8 +5,8 @@ pub mod certificates;
 pub mod cluster;
 #[cfg(feature = "real")]
 pub mod drivers;
-#[cfg(feature = "http")]
 pub mod greed;
+#[cfg(feature = "http")]
 pub mod http;
 pub mod janitor;
 pub mod loopback;

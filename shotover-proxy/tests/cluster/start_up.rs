@@ -1,11 +1,11 @@
 //! Flags, exit codes, and what the proxy finds out for itself.
 
 use crate::support::*;
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use std::net::{IpAddr, SocketAddr, TcpListener};
-use test_helpers::loopback;
 use test_helpers::proxy::{Proxy, Signal};
 use test_helpers::wire::{Client, Rows};
+use test_helpers::{loopback, wait};
 use uuid::Uuid;
 
 async fn local_row(proxy: &Proxy) -> Result<Rows> {
@@ -31,7 +31,13 @@ async fn a_contact_point_is_enough_and_gives_a_stable_identity() -> Result<()> {
     assert_eq!(host_id, local_row(&first).await?.get::<Uuid>(0, "host_id")?);
 
     let mut client = Client::connect(first.address()).await?;
-    assert!(RACK2.contains(&route_one(&cluster, &mut client, "SELECT k FROM rf5.kv LIMIT 1").await?.0));
+    // On a busy machine, a request that waits 150 ms for its connection is sent to another rack.
+    wait::until_ok("twenty reads in a row to stay in the rack", async || {
+        let nodes = route(&cluster, &mut client, ["SELECT k FROM rf5.kv LIMIT 1"; 20]).await?;
+        ensure!(nodes.iter().all(|node| RACK2.contains(node)), "they went to {nodes:?}");
+        Ok(())
+    })
+    .await;
     Ok(())
 }
 

@@ -1,10 +1,11 @@
 //! Resident memory stays within the budget and the overhead that `docs/limits.md` states, in a process that has a cap.
 
-use crate::rig::{MIB, Rig, is_row_of, one_node, read, served};
+use crate::rig::{MIB, Rig, is_row_of, one_node, read, served, with_tls};
 use anyhow::Result;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 use std::time::Duration;
+use test_helpers::certificates::Authority;
 use test_helpers::greed::Greed;
 use test_helpers::proxy::Signal;
 use test_helpers::scripted::Fault;
@@ -121,5 +122,23 @@ async fn a_client_that_reads_a_few_kilobytes_a_second_gets_its_reply_through_a_s
     is_row_of(&Reply::parse(decoder.next_envelope()?.expect("the reply was cut off").into_owned())?, "large")?;
     let mut proxy = rig.proxy;
     assert!(proxy.wait_for_exit().await.success());
+    Ok(())
+}
+
+/// Each reply ends in another place: in the client's kernel, in the proxy's, in its TLS buffer, or before that.
+#[tokio::test]
+async fn tls_clients_that_read_nothing_do_not_hold_up_a_shutdown() -> Result<()> {
+    let authority = Authority::new("clients");
+    let mut rig = Rig::start_with(one_node(), |proxy| {
+        let identity = authority.issue(&[proxy.address().ip()]);
+        with_tls(proxy, &identity)
+    })
+    .await;
+    let (connector, mut clients) = (rig.connector().small_window().tls(authority.client_config(None)), Vec::new());
+    for size in (0..500_000).step_by(25_000) {
+        rig.cluster.inject(Fault::LargeRow(size).on_key(size.to_string()));
+        rig.send_reads(clients.push_mut(connector.connect().await?), &size.to_string(), 1).await?;
+    }
+    rig.proxy.stop().await;
     Ok(())
 }

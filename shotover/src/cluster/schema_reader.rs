@@ -10,31 +10,34 @@ use crate::throttle::warn_throttled;
 use shotover_cql::protocol::error::ErrorCode;
 use shotover_cql::protocol::table::Record;
 use shotover_ring::routing::Replication;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 use std::sync::Arc;
 
 /// Only Cassandra 6.0 and later have this keyspace, and only they have transactional tables.
 const CLUSTER_METADATA: &str = "system_cluster_metadata";
-/// Past this many changed keyspaces and tables, one read of everything is quicker.
-const MAX_PARTS: usize = 256;
+/// With more changed keyspaces than this, everything is read. With more tables, their whole keyspace is.
+const MAX_KEYSPACES: usize = 64;
+const MAX_TABLES: usize = 16;
 
 const KEYSPACES: &str = "SELECT keyspace_name, replication FROM system_schema.keyspaces";
 const COLUMNS: &str = "SELECT keyspace_name, table_name, column_name, kind, position, type FROM system_schema.columns";
 const TRIGGERS: &str = "SELECT keyspace_name, table_name FROM system_schema.triggers";
 const FUNCTIONS: &str = "SELECT function_name FROM system_schema.functions";
 
+type TableNames = BTreeSet<String>;
+
 /// What may have changed since the schema was read.
 #[derive(Debug)]
 pub(super) enum Outdated {
-    /// Keyspaces, each with a table if only that has changed.
-    Parts(BTreeSet<(String, Option<String>)>),
+    /// Keyspaces, each with its tables if only those have changed.
+    Parts(BTreeMap<String, Option<TableNames>>),
     Everything,
 }
 
 impl Default for Outdated {
     fn default() -> Self {
-        Self::Parts(BTreeSet::new())
+        Self::Parts(BTreeMap::new())
     }
 }
 
@@ -46,21 +49,25 @@ impl Outdated {
     /// `None` stands for a change of who knows what.
     pub fn add(&mut self, part: Option<(&str, Option<&str>)>) {
         match (&mut *self, part) {
-            (Self::Parts(parts), Some((keyspace, table))) if parts.len() < MAX_PARTS => {
-                parts.insert((keyspace.into(), table.map(Into::into)));
+            (Self::Parts(parts), Some((keyspace, table))) if parts.len() < MAX_KEYSPACES => {
+                let tables = parts.entry(keyspace.into()).or_insert(Some(TableNames::new()));
+                match (tables.as_mut().filter(|tables| tables.len() < MAX_TABLES), table) {
+                    (Some(tables), Some(table)) => tables.extend([table.into()]),
+                    _ => *tables = None,
+                }
             }
             _ => *self = Self::Everything,
         }
     }
 }
 
-pub(super) async fn read(link: &mut Link, earlier: Arc<Schema>, outdated: &Outdated) -> Result<Schema, LinkError> {
+pub(super) async fn read(link: &mut Link, earlier: Arc<Schema>, outdated: Outdated) -> Result<Schema, LinkError> {
     let mut schema = match outdated {
         Outdated::Parts(parts) if !earlier.is_worth_rereading => {
             let mut schema = off_thread(move || Schema::clone(&earlier)).await?;
-            for (keyspace, table) in parts {
-                let part = Reader::new(link).read(Some(keyspace), table.as_deref()).await?;
-                schema.replace(keyspace, table.as_deref(), part);
+            for (keyspace, tables) in parts {
+                let part = Reader::new(link).read(Some(&keyspace), tables.as_ref()).await?;
+                schema.replace(&keyspace, tables, part);
             }
             schema
         }
@@ -90,11 +97,13 @@ impl<'a> Reader<'a> {
         Self { link, schema: Schema { altering_tables: Some(Default::default()), ..Schema::default() } }
     }
 
-    /// Reads one table with its keyspace's row, or one keyspace, or everything.
-    async fn read(mut self, keyspace: Option<&str>, table: Option<&str>) -> Result<Schema, LinkError> {
+    /// Reads some tables with their keyspace's row, or one keyspace, or everything.
+    async fn read(mut self, keyspace: Option<&str>, tables: Option<&TableNames>) -> Result<Schema, LinkError> {
         let literal = |name: &str| format!("'{}'", name.replace('\'', "''"));
         let in_keyspace = keyspace.map_or(String::new(), |name| format!(" WHERE keyspace_name = {}", literal(name)));
-        let in_table = table.map_or(String::new(), |name| format!(" AND table_name = {}", literal(name)));
+        let in_table = tables.map_or(String::new(), |names| {
+            format!(" AND table_name IN ({})", Vec::from_iter(names.iter().map(|name| literal(name))).join(", "))
+        });
         let keyspaces = keyspace
             .map_or(String::new(), |name| format!(" WHERE keyspace_name IN ({}, '{CLUSTER_METADATA}')", literal(name)));
         self.select(&format!("{KEYSPACES}{keyspaces}"), add_keyspace).await?;
@@ -148,14 +157,14 @@ impl<'a> Reader<'a> {
 }
 
 impl Schema {
-    /// Takes a keyspace, or only its row and one of its tables, from a fresh `part`.
-    fn replace(&mut self, keyspace: &str, table: Option<&str>, mut part: Self) {
+    /// Takes a keyspace, or only its row and the `named` tables, from a fresh `part`.
+    fn replace(&mut self, keyspace: &str, named: Option<TableNames>, mut part: Self) {
         let mut tables = part.tables.remove(keyspace);
-        if let Some(name) = table {
-            let mut others = self.tables.remove(keyspace).unwrap_or_default();
-            Arc::make_mut(&mut others).remove(name);
-            Arc::make_mut(&mut others).extend(tables.and_then(|it| Some((name.into(), it.get(name)?.clone()))));
-            tables = Some(others).filter(|tables| !tables.is_empty());
+        if let Some(named) = named {
+            let mut kept = Arc::unwrap_or_clone(self.tables.remove(keyspace).unwrap_or_default());
+            kept.retain(|name, _| !named.contains(name));
+            kept.extend(Arc::unwrap_or_clone(tables.unwrap_or_default()));
+            tables = (!kept.is_empty()).then(|| kept.into());
         }
         self.tables.remove(keyspace);
         self.tables.extend(tables.map(|tables| (keyspace.into(), tables)));

@@ -28,6 +28,6 @@ impl WidelyPrepared {
 
     /// For a change of schema, which makes nodes forget statements, and can make one valid that was not.
     pub fn clear(&self) {
-        self.hashes.lock().clear();
+        *self.hashes.lock() = HashSet::default();
     }
 }

@@ -123,10 +123,11 @@ impl CheckedRequest {
         parts
     }
 
-    /// Charges the client for a reply of `length` bytes, if it has room. Charging for one reply twice adds nothing.
+    /// Charges the client for a reply of `length` bytes, if it has room or the request is about to free as much.
+    /// Charging for one reply twice adds nothing.
     pub fn make_room_for_reply(&self, length: usize) -> bool {
         let more = length.saturating_sub(self.parts().reply_bytes.get());
-        let has_room = more == 0 || self.session.account.has_room(more);
+        let has_room = more == 0 || length <= self.footprint() || self.session.account.has_room(more);
         if has_room {
             self.charge_for_reply(length);
         }

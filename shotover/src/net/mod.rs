@@ -10,5 +10,5 @@ mod turns;
 
 pub(crate) use address::Address;
 pub(crate) use signal::Signal;
-pub(crate) use socket::{READ_BUFFER, Socket, is_out_of_resources};
+pub(crate) use socket::{READ_BUFFER, Socket, is_out_of_resources, yield_to_others};
 pub(crate) use turns::in_turns;

@@ -68,8 +68,7 @@ impl Socket {
                 Poll::Pending => return Ok(None),
             }
         }
-        // Unlike a plain wake, `yield_now` puts the task behind sockets that have become ready meanwhile.
-        let _pending = pin!(tokio::task::yield_now()).poll(cx);
+        yield_to_others(cx);
         Ok(None)
     }
 
@@ -91,9 +90,9 @@ impl Socket {
         let _ = seam::cork(self.tcp());
     }
 
-    /// Falls as the other end reads, long before the kernel takes another write.
-    pub fn unacknowledged(&self) -> Option<i32> {
-        seam::unacknowledged(self.tcp()).ok()
+    /// The bytes that the kernel holds. They fall as the other end reads, long before another write is taken.
+    pub fn unacknowledged(&self) -> i32 {
+        seam::unacknowledged(self.tcp()).unwrap_or(0)
     }
 
     /// Takes a plain socket out of the runtime, for another process.
@@ -126,6 +125,11 @@ impl Socket {
             Self::Tls(stream) => Pin::new(stream),
         }
     }
+}
+
+/// Has the task polled again. Unlike a plain wake, this puts it behind sockets that have become ready meanwhile.
+pub(crate) fn yield_to_others(cx: &mut Context) {
+    let _pending = pin!(tokio::task::yield_now()).poll(cx);
 }
 
 /// Whether this process ran out of descriptors or memory, which says nothing about the other end.

@@ -352,8 +352,8 @@ impl Client {
         }
         if sent.is_pending() {
             out.shrink();
-            self.timers.note_full_socket(socket.unacknowledged());
         }
+        self.timers.note_socket(sent.is_pending().then(|| socket.unacknowledged()));
         self.unsent.set(out.capacity());
         Ok(sent.is_ready())
     }
@@ -361,6 +361,13 @@ impl Client {
 
 /// The steps towards closing a client. See [`Phase`].
 impl Client {
+    /// Whether the client is still reading what the kernel holds for it, after the end of the stream was written.
+    pub fn is_reading_the_rest(&self, socket: &Socket) -> bool {
+        let unacknowledged = socket.unacknowledged();
+        self.timers.note_socket(Some(unacknowledged));
+        unacknowledged > 0 && self.phase() != Phase::Closed
+    }
+
     pub fn redirect(&self) {
         self.advance_to(Phase::Redirecting);
     }
@@ -413,7 +420,7 @@ impl Client {
             self.close_at_lull();
         }
         // The client's task may have reading to take up again, memory to free, or a slow reader's progress to see.
-        if self.is_moving() || self.timers.holds_input() || self.unsent() > 0 {
+        if self.is_moving() || self.timers.holds_input() || self.timers.waits_for_socket() {
             self.signal.wake();
         }
     }

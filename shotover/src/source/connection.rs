@@ -5,7 +5,7 @@ use super::departure::Departure;
 use super::input::{Input, SHORT_TURN};
 use super::opening::open;
 use super::state::Phase;
-use crate::net::{READ_BUFFER, Socket, tls};
+use crate::net::{READ_BUFFER, Socket, tls, yield_to_others};
 use crate::seam::DetachedStream;
 use shotover_cql::protocol::decoder::UnhandledInput;
 use std::future::poll_fn;
@@ -13,10 +13,13 @@ use std::io;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::Duration;
+use tokio::time::timeout;
 use tracing::debug;
 
 /// The most bytes of unsent replies that a client may take with it to a successor.
 const MAX_CARRIED_BYTES: usize = 16 << 20;
+/// How often reading may stop and go on in one turn. A client can cause a stop with every few requests.
+const MAX_ROUNDS: u8 = 4;
 const LINGER: Duration = Duration::from_secs(1);
 
 /// Serves a client until it closes or moves. The rare steps are boxed, to keep each connection's future small.
@@ -57,10 +60,16 @@ impl ClientConnection<'_> {
     fn poll_turn(&mut self, cx: &mut Context) -> Poll<io::Result<Stop>> {
         let client = self.input.client;
         client.signal().clear();
+        let mut rounds = 0;
         let is_flushed = loop {
             // Replies go first: they are what a client is waiting for, and sending them may lift the watermark.
             let is_flushed = client.flush(cx, &mut self.socket)?;
             if !client.may_read() {
+                break is_flushed;
+            }
+            rounds += 1;
+            if rounds > MAX_ROUNDS {
+                yield_to_others(cx);
                 break is_flushed;
             }
             let unsent = client.unsent();
@@ -130,11 +139,15 @@ impl ClientConnection<'_> {
 
     /// Ends the stream, then discards input: a close with unread input sends a reset, which can lose the last replies.
     async fn linger(&mut self) {
-        let discarding = async {
-            if self.socket.shut_down().await.is_ok() {
-                while poll_fn(|cx| self.socket.poll_read(cx, READ_BUFFER, |_| ())).await.is_ok() {}
+        let Self { socket, input } = self;
+        if !matches!(timeout(LINGER, socket.shut_down()).await, Ok(Ok(()))) {
+            return;
+        }
+        loop {
+            let discarding = async { while poll_fn(|cx| socket.poll_read(cx, READ_BUFFER, |_| ())).await.is_ok() {} };
+            if timeout(LINGER, discarding).await.is_ok() || !input.client.is_reading_the_rest(socket) {
+                return;
             }
-        };
-        let _ = tokio::time::timeout(LINGER, discarding).await;
+        }
     }
 }

@@ -25,7 +25,7 @@ impl Client {
         let state = SweepState {
             is_ready: matches!(self.state().stage, HandshakeStage::Ready(_)),
             has_requests_in_flight: self.in_flight() > 0,
-            has_unsent_replies: unsent > 0,
+            has_unsent_replies: timers.waits_for_socket(),
             is_memory_short: self.account().is_short(),
             handshake_timeout: Duration::from_secs(seconds),
             idle_timeout: settings.idle_timeout,

@@ -4,6 +4,7 @@
 
 use super::client::Client;
 use super::departure::follows_redirects;
+use super::limits::MAX_HANDSHAKE_BYTES;
 use super::state::HandshakeStage;
 use crate::message::{Login, SessionIdentity, Undiscovered};
 use crate::observe::{DriverInfo, Limit};
@@ -192,7 +193,9 @@ impl Client {
                 self.answer(header, &Reply::error(ErrorCode::INVALID, why));
                 Flow::Continue
             }
-            (Err(error @ Unreadable::TooLarge(_)), _) => self.refuse(header, format_args!("In a handshake, {error}")),
+            (Err(error @ Unreadable::TooLarge(_)), _) => {
+                self.refuse(header, format_args!("In a handshake, {error}; the limit is {MAX_HANDSHAKE_BYTES}"))
+            }
             (Err(error), _) => self.refuse(header, error),
             (Ok(_), _) => {
                 self.refuse(header, format_args!("Invalid message version: {} is not STARTUP's", header.version))

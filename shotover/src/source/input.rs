@@ -2,6 +2,7 @@
 
 use super::client::Client;
 use super::handshake::Welcome;
+use super::limits::MAX_HANDSHAKE_BYTES;
 use super::state::HandshakeStage;
 use crate::message::Charge;
 use shotover_cql::protocol::decoder::{Decoder, Flow, UnhandledInput};
@@ -10,11 +11,9 @@ use std::ops::ControlFlow;
 use std::rc::Rc;
 use tokio::time::Instant;
 
-/// The largest request body that a client may send before it has logged in.
-const MAX_HANDSHAKE_BYTES: usize = 128 << 10;
 /// How much of a client's input is handled before the worker's other sockets get their turn.
 const TURN: usize = 64 << 10;
-/// What is read may have to be kept, so less is read when memory is short.
+/// Less is read from a client that has not logged in, or when memory is short, since what is read may have to be kept.
 pub(super) const SHORT_TURN: usize = 4 << 10;
 
 pub(super) struct Input<'a> {
@@ -39,7 +38,8 @@ impl<'a> Input<'a> {
     pub fn turn(&self) -> usize {
         let account = self.client.account();
         match account.is_short() {
-            false => TURN,
+            false if matches!(self.client.state().stage, HandshakeStage::Ready(_)) => TURN,
+            false => SHORT_TURN,
             true if account.could_hold(self.held.bytes() + SHORT_TURN) => SHORT_TURN,
             true => 0,
         }

@@ -3,6 +3,9 @@
 use serde::Deserialize;
 use std::num::{NonZeroU64, NonZeroUsize};
 
+/// The largest request body that a client may send before it has logged in.
+pub(super) const MAX_HANDSHAKE_BYTES: usize = 128 << 10;
+
 /// The `limits` of a source. When a client exceeds one, the error or the log line names its key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields, default)]

@@ -24,7 +24,7 @@ pub(super) struct Timers {
     backlog: Cell<Duration>,
     /// The last part of `backlog`, in which the client has read nothing.
     unread: Cell<Duration>,
-    /// What the kernel held for the client when it last refused a write.
+    /// What the kernel holds for the client, while that keeps the proxy waiting.
     unacknowledged: Cell<Option<i32>>,
     /// Time with the same request unfinished.
     partial: Cell<Duration>,
@@ -57,10 +57,17 @@ impl Timers {
         self.unread.take();
     }
 
-    pub fn note_full_socket(&self, unacknowledged: Option<i32>) {
+    /// `None` if the proxy is not waiting for the socket.
+    #[inline]
+    pub fn note_socket(&self, unacknowledged: Option<i32>) {
         if self.unacknowledged.replace(unacknowledged) != unacknowledged {
             self.note_output();
         }
+    }
+
+    /// With TLS, this can be so when no reply is left unsent.
+    pub fn waits_for_socket(&self) -> bool {
+        self.unacknowledged.get().is_some()
     }
 
     /// Notes that input was read. `held` is how many bytes of it are still waiting to be handled.

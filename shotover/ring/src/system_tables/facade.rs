@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::query::Query;
+use super::query::{MAX_LIST_LENGTH, Query};
 use super::{Proxy, evaluate, tokens, wire};
 use crate::routing::NodeRow;
 use shotover_cql::protocol::table::{Cell, Column, Table};
@@ -111,7 +111,8 @@ impl Facade {
             None if table == SystemTable::Local && !self.reads_rewritten_column(text) => Answer::AskNode,
             None => Answer::Refused(format!(
                 "The proxy answers queries on system.{} itself, and cannot evaluate this one. It \
-                 supports columns, aliases, JSON, toJson, count, WHERE with = or IN, and LIMIT",
+                 supports columns, aliases, JSON, toJson, count, WHERE with = or IN, and LIMIT, in lists of at most \
+                 {MAX_LIST_LENGTH} items",
                 table.name()
             )),
         }

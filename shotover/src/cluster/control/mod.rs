@@ -98,6 +98,8 @@ impl From<LinkError> for ControlEnd {
 impl Control<'_> {
     async fn follow(&mut self, mut link: Link, address: &Address, worked: &mut bool) -> Result<Infallible, ControlEnd> {
         // Registering comes first, so that no change falls between the reading and the events.
+        let cluster = self.cluster.clone();
+        link.on_events = Some(Box::new(move |events| pass_on(&cluster, events)));
         link.expect(Opcode::REGISTER, &register_body(), Opcode::READY).await?;
         let Scope::Cluster { location, .. } = &self.cluster.settings.scope else {
             *worked = true;
@@ -126,7 +128,6 @@ impl Control<'_> {
                     self.publisher.announce_missed_changes(&schema);
                 }
                 (discovery.schema, discovery.has_current_schema) = (Arc::new(schema), true);
-                self.outdated = Outdated::default();
             }
             self.publisher.publish(&placement, &discovery).await;
             if self.knows_of_nearer_node(&discovery.topology.addresses[0]) {
@@ -208,7 +209,8 @@ impl Control<'_> {
         placement: &ProxyList,
         discovery: &Discovery,
     ) -> Result<Option<Schema>, ControlEnd> {
-        let mut reading = pin!(schema_reader::read(link, discovery.schema.clone(), &self.outdated));
+        let outdated = std::mem::take(&mut self.outdated);
+        let mut reading = pin!(schema_reader::read(link, discovery.schema.clone(), outdated));
         let outcome = match timeout(SCHEMA_WAIT, &mut reading).await {
             Ok(Ok(schema)) => Ok(schema),
             early => {
@@ -225,6 +227,7 @@ impl Control<'_> {
         };
         warn_throttled!(node = %address, "Cannot read the schema from node {address}: {error}");
         self.schemaless.insert(address.clone());
+        self.outdated = Outdated::Everything;
         let nodes = self.cluster.nodes_in_use();
         let (failed, untried): (Vec<_>, Vec<_>) =
             nodes.iter().filter(|node| !node.is_lost()).partition(|node| self.schemaless.contains(&node.address));
@@ -254,15 +257,15 @@ impl Control<'_> {
                 () = self.cluster.look_again.notified() => break,
                 heard = link.until_event() => heard?,
             }
-            self.pass_events_on(link, &mut change);
+            self.note_events(link, &mut change);
             until = until.min(Instant::now() + DEBOUNCE);
         }
         change.schema_version = link.schema_version().await?;
-        self.pass_events_on(link, &mut change);
+        self.note_events(link, &mut change);
         Ok(change)
     }
 
-    fn pass_events_on(&mut self, link: &mut Link, change: &mut Change) {
+    fn note_events(&mut self, link: &mut Link, change: &mut Change) {
         if std::mem::take(&mut link.has_dropped_events) {
             warn_throttled!(
                 "The control node sent an event over 8 KiB, or too many at once; reading the cluster again"
@@ -270,11 +273,6 @@ impl Control<'_> {
             (change.schema, change.nodes) = (true, true);
             self.note_missed_events();
         }
-        let hides_nodes = matches!(self.cluster.settings.scope, Scope::Cluster { .. });
-        self.cluster.services.statements.forget_forms(
-            self.cluster.id,
-            link.events.iter().filter(|event| event.is_drop()).filter_map(Event::changed_table),
-        );
         for event in link.events.drain(..) {
             let is_schema = event.kind == EventKind::Schema;
             change.schema |= is_schema;
@@ -282,17 +280,25 @@ impl Control<'_> {
             if is_schema {
                 self.outdated.add(event.changed_table());
                 self.last_schema_event = Some(Instant::now());
-                self.cluster.widely_prepared.clear();
             }
-            if let (Some(("DOWN" | "UP", address)), Some(snapshot)) =
-                (event.changed_node(), self.cluster.current_snapshot())
-            {
-                let address = snapshot.topology.as_ref().map_or(address.into(), |it| it.dialled_at(address));
-                snapshot.node_at(&address).inspect(|node| node.suspected.notify_one());
-            }
-            if is_schema || !hides_nodes {
-                self.cluster.notify(Notice::Event(Arc::new(event)));
-            }
+        }
+    }
+}
+
+fn pass_on(cluster: &Cluster, events: &[Event]) {
+    let hides_nodes = matches!(cluster.settings.scope, Scope::Cluster { .. });
+    let dropped = events.iter().filter(|event| event.is_drop()).filter_map(Event::changed_table);
+    cluster.services.statements.forget_forms(cluster.id, dropped);
+    for event in events {
+        if let (Some(("DOWN" | "UP", address)), Some(snapshot)) = (event.changed_node(), cluster.current_snapshot()) {
+            let address = snapshot.topology.as_ref().map_or(address.into(), |it| it.dialled_at(address));
+            snapshot.node_at(&address).inspect(|node| node.suspected.notify_one());
+        }
+        if event.kind == EventKind::Schema {
+            cluster.widely_prepared.clear();
+        }
+        if event.kind == EventKind::Schema || !hides_nodes {
+            cluster.notify(Notice::Event(Arc::new(event.clone())));
         }
     }
 }

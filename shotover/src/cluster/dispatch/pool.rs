@@ -2,7 +2,7 @@
 //!
 //! A pool is the connections of one [`SessionIdentity`]: at most one per node and [`Lane`], opened on demand.
 
-use super::connection::SharedConnection;
+use super::connection::{MAX_REQUESTS, SharedConnection};
 use super::lane::Lane;
 use super::view::NodeView;
 use super::{Attempt, Dispatcher};
@@ -85,7 +85,8 @@ impl Dispatcher {
         };
         if connection.is_full() {
             Limit::Streams.note_refusal();
-            let message = format_args!("The proxy has no free stream to node {}", node_view.node.address);
+            let message =
+                format_args!("The proxy has no free stream to node {}, of {MAX_REQUESTS}", node_view.node.address);
             return self.refused(attempt, node_view, Reply::error(ErrorCode::OVERLOADED, message));
         }
         let (cluster, node) = (self.cluster.id, node_view.node.id);

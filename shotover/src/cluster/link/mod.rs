@@ -41,6 +41,8 @@ const MAX_EVENT_BYTES: usize = 8 << 10;
 const MAX_WAITING_EVENTS: usize = 4096;
 const PAGE_SIZE: i32 = 5000;
 
+type EventListener = dyn Fn(&[Event]) + Send + Sync;
+
 pub(super) struct Link {
     socket: Socket,
     decoder: Decoder,
@@ -60,6 +62,8 @@ pub(super) struct Link {
 
     /// The events that have arrived. The owner of a registered link takes them after each call.
     pub events: Vec<Event>,
+    /// Is shown events as soon as they arrive, even in the middle of a long series of calls.
+    pub on_events: Option<Box<EventListener>>,
     /// Whether an event was dropped, because it was too large or too many were waiting.
     pub has_dropped_events: bool,
     progress: Progress,
@@ -86,6 +90,7 @@ impl Link {
             is_ready: false,
             authenticator: None,
             events: Vec::new(),
+            on_events: None,
             has_dropped_events: false,
             progress: Progress::default(),
             has_progressed: false,
@@ -170,6 +175,7 @@ impl Link {
 
     /// Sends what is waiting and reads once. Returns the reply to the request, if that completed it.
     async fn exchange_bytes(&mut self) -> Result<Option<Reply<'static>>, LinkError> {
+        let known_events = self.events.len();
         let Self { socket, decoder, out, request, heartbeat, events, has_dropped_events, .. } = self;
         let (mut outcome, mut length, mut has_envelope) = (Ok(None), 0, false);
         let mut take_in = |bytes: &[u8]| {
@@ -202,6 +208,9 @@ impl Link {
             _ => socket.poll_read(cx, READ_BUFFER, &mut take_in),
         });
         framed.await?.map_err(LinkError::garbage)?;
+        if let Some(listener) = self.on_events.as_ref().filter(|_| self.events.len() > known_events) {
+            listener(&self.events[known_events..]);
+        }
         self.has_progressed = self.progress.is_made_by(length, has_envelope);
         if self.decoder.partial().is_some_and(|(it, length)| it.stream == EVENT_STREAM && length > MAX_EVENT_BYTES) {
             self.decoder.abandon();

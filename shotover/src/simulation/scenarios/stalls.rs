@@ -83,7 +83,7 @@ fn a_schema_event_has_only_its_table_read_again() {
         let rig = Rig::start(one_node().large_schema(60, 200)).await;
         let column_reads = || {
             let reads = rig.cluster.take_received().into_iter().filter(|it| it.is_query_containing("schema.columns"));
-            Vec::from_iter(reads.map(|it| it.is_query_containing("keyspace_name = 'shop' AND table_name = 'items'")))
+            Vec::from_iter(reads.map(|it| it.is_query_containing("keyspace_name = 'shop' AND table_name IN ('items')")))
         };
         rig.client().await?;
         assert_eq!(column_reads(), [false; 3], "12,200 columns are three pages");
@@ -163,5 +163,23 @@ fn with_no_other_node_a_corrupt_length_fails_its_read_long_before_the_deadline()
         is_error(&client.call(read("corrupt")).await?, code::UNAVAILABLE, "never the rest")?;
         ensure!(began.elapsed() < Duration::from_secs(5), "it took {:?}", began.elapsed());
         served(&mut client).await.map(drop)
+    });
+}
+
+#[test]
+fn events_reach_clients_while_the_schema_is_being_read() {
+    simulate(async || {
+        let rig = Rig::start(one_node()).await;
+        let mut client = rig.client().await?;
+        client.call(Request::register(&["SCHEMA_CHANGE"])).await?.ok()?;
+        rig.cluster.inject(Fault::Delay(Duration::from_secs(2)).when(|it| it.is_query_containing("schema.columns")));
+        for name in ["first", "second"] {
+            let began = Instant::now();
+            rig.cluster.announce(&table_created(name));
+            assert_eq!(client.event().await?, table_created(name));
+            assert!(began.elapsed() < Duration::from_millis(10));
+            sleep(Duration::from_secs(1)).await;
+        }
+        Ok(())
     });
 }

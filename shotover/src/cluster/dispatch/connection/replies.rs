@@ -146,8 +146,9 @@ impl SharedConnection {
             // replies too if the length is garbage, so the connection is retired.
             Err(Unreadable::TooLarge(length)) if header.opcode == Opcode::RESULT => {
                 self.dispatcher.retire(self);
-                let why =
-                    format_args!("The result has {length} bytes, more than the protocol allows; use smaller pages");
+                let why = format_args!(
+                    "The result has {length} bytes, more than the protocol allows (256 MiB); use smaller pages"
+                );
                 Reply::error(ErrorCode::INVALID, why)
             }
             Ok(body) if self.translates() => {

@@ -11,7 +11,7 @@ use crate::cluster::dispatch::Attempt;
 use tokio::time::Instant;
 
 /// One id is kept back, so that there is always room for a heartbeat.
-pub(super) const MAX_REQUESTS: usize = i16::MAX as usize - 1;
+pub(in crate::cluster::dispatch) const MAX_REQUESTS: usize = i16::MAX as usize - 1;
 const MAX_SLOTS: usize = 1 << 15;
 const MAX_IDLE_SLOTS: usize = 1 << 10;
 
