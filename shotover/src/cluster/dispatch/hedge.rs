@@ -95,7 +95,11 @@ impl Dispatcher {
         self.meter().rescues.increment();
         let (budget, quiet_node, is_trial) = (self.hedges.clone(), quiet.clone(), !quiet.standing.is_outrun());
         let on_win = move |winner| match winner {
-            Runner::Original if is_trial => budget.last_futile_rescue.set(Some(Instant::now())),
+            Runner::Original if is_trial => {
+                budget.last_futile_rescue.set(Some(Instant::now()));
+                // It has added to the load as a lost hedge does.
+                budget.charge(PRICE + PENALTY);
+            }
             // The pause has merely ended.
             Runner::Original => {}
             Runner::Copy => quiet_node.standing.note_outrun(),
