@@ -7,7 +7,7 @@ use rustix::process::{Pid, kill_process, test_kill_process};
 use test_helpers::certificates::Authority;
 use test_helpers::janitor::Janitor;
 use test_helpers::proxy::{ProxyBuilder, Signal};
-use test_helpers::scripted::{Gate, READ};
+use test_helpers::scripted::{Fault, Gate, READ};
 use test_helpers::wait::{self, TIMEOUT};
 use test_helpers::wire::Client;
 use tokio::net::UnixDatagram;
@@ -126,4 +126,22 @@ async fn sigusr2_starts_a_successor_and_systemd_is_told_of_each_main_process() -
     assert_eq!(next_main_process().await?, main);
     test_kill_process(successor.0)?;
     served(&mut client).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_client_that_leaves_with_a_request_in_flight_does_not_hold_the_upgrade_up() -> Result<()> {
+    let hour = ["--hotreload-gradual-shutdown-seconds", "3600"];
+    let mut rig =
+        Rig::start_with(one_node(), |it| it.upgradable().args(hour).sink_key("read_timeout", 3600.into())).await;
+    let mut leaver = rig.connector().resetting().connect().await?;
+    rig.cluster.inject(Fault::NeverAnswer.on_key("held"));
+    rig.send_reads(&mut leaver, "held", 1).await?;
+    let mut staying = rig.client().await?;
+
+    let _successor = rig.proxy.spawn_successor(|same| same);
+    rig.proxy.wait_for_log("Handing over").await;
+    served(&mut leaver).await?;
+    drop(leaver);
+    assert!(rig.proxy.wait_for_exit().await.success());
+    served(&mut staying).await.map(drop)
 }

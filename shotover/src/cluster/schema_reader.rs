@@ -9,6 +9,7 @@ use crate::seam::off_thread;
 use crate::throttle::warn_throttled;
 use shotover_cql::protocol::error::ErrorCode;
 use shotover_cql::protocol::table::Record;
+use shotover_cql::protocol::wire::Malformed;
 use shotover_ring::routing::Replication;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
@@ -28,7 +29,7 @@ const FUNCTIONS: &str = "SELECT function_name FROM system_schema.functions";
 type TableNames = BTreeSet<String>;
 
 /// What may have changed since the schema was read.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) enum Outdated {
     /// Keyspaces, each with its tables if only those have changed.
     Parts(BTreeMap<String, Option<TableNames>>),
@@ -69,7 +70,12 @@ pub(super) async fn read(link: &mut Link, earlier: Arc<Schema>, outdated: Outdat
                 let part = Reader::new(link).read(Some(&keyspace), tables.as_ref()).await?;
                 schema.replace(&keyspace, tables, part);
             }
-            schema
+            let mut reader = Reader { link, schema };
+            // What the node would not say before, it may now.
+            if reader.schema.altering_tables.is_none() {
+                reader.read_altering_tables(None).await?;
+            }
+            reader.schema
         }
         _ => {
             let mut schema = Reader::new(link).read(None, None).await?;
@@ -94,22 +100,25 @@ type AddRow = fn(&mut Schema, Record) -> Option<()>;
 
 impl<'a> Reader<'a> {
     fn new(link: &'a mut Link) -> Self {
-        Self { link, schema: Schema { altering_tables: Some(Default::default()), ..Schema::default() } }
+        Self { link, schema: Schema::default() }
     }
 
     /// Reads some tables with their keyspace's row, or one keyspace, or everything.
     async fn read(mut self, keyspace: Option<&str>, tables: Option<&TableNames>) -> Result<Schema, LinkError> {
-        let literal = |name: &str| format!("'{}'", name.replace('\'', "''"));
-        let in_keyspace = keyspace.map_or(String::new(), |name| format!(" WHERE keyspace_name = {}", literal(name)));
         let in_table = tables.map_or(String::new(), |names| {
             format!(" AND table_name IN ({})", Vec::from_iter(names.iter().map(|name| literal(name))).join(", "))
         });
         let keyspaces = keyspace
             .map_or(String::new(), |name| format!(" WHERE keyspace_name IN ({}, '{CLUSTER_METADATA}')", literal(name)));
         self.select(&format!("{KEYSPACES}{keyspaces}"), add_keyspace).await?;
-        self.select(&format!("{COLUMNS}{in_keyspace}{in_table}"), add_column).await?;
+        self.select(&format!("{COLUMNS}{}{in_table}", within(keyspace)), add_column).await?;
+        self.read_altering_tables(keyspace).await?;
+        Ok(self.schema)
+    }
 
-        let mut is_known = self.select_if_able(&format!("{TRIGGERS}{in_keyspace}"), add_trigger).await?;
+    async fn read_altering_tables(&mut self, keyspace: Option<&str>) -> Result<(), LinkError> {
+        self.schema.altering_tables = Some(Default::default());
+        let mut is_known = self.select_if_able(&format!("{TRIGGERS}{}", within(keyspace)), add_trigger).await?;
         // No system table shows which tables are transactional.
         let exists = |name| self.schema.replication.contains_key(name);
         if is_known && exists(CLUSTER_METADATA) && keyspace.is_none_or(exists) {
@@ -117,7 +126,7 @@ impl<'a> Reader<'a> {
             is_known = self.select_if_able(&format!("DESCRIBE {what}"), add_definition).await?;
         }
         self.schema.altering_tables.take_if(|_| !is_known);
-        Ok(self.schema)
+        Ok(())
     }
 
     /// Returns whether every row could be read.
@@ -132,7 +141,7 @@ impl<'a> Reader<'a> {
                 let unreadable = rows.records().filter(|&row| add(&mut schema, row).is_none()).count();
                 Ok((schema, unreadable))
             };
-            let decoded: shotover_cql::protocol::wire::Result<_> = off_thread(decode).await?;
+            let decoded: Result<_, Malformed> = off_thread(decode).await?;
             let (schema, unreadable) = decoded.map_err(LinkError::garbage)?;
             (self.schema, is_whole) = (schema, is_whole && unreadable == 0);
             if paging_state.is_none() {
@@ -183,6 +192,14 @@ impl Schema {
         tables.insert(row.text(column)?.into());
         Some(())
     }
+}
+
+fn literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
+fn within(keyspace: Option<&str>) -> String {
+    keyspace.map_or(String::new(), |name| format!(" WHERE keyspace_name = {}", literal(name)))
 }
 
 fn add_keyspace(schema: &mut Schema, row: Record) -> Option<()> {

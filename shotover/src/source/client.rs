@@ -392,6 +392,7 @@ impl Client {
         self.unsent.set(0);
         self.login.set(0);
         self.slot.take();
+        self.departure.take();
         self.login_check.take().inspect(AbortHandle::abort);
     }
 

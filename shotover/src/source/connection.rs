@@ -131,6 +131,9 @@ impl ClientConnection<'_> {
         let client = self.input.client;
         let Departure::Moving { to, .. } = client.depart(Departure::Stays) else { return Some(self) };
         let room = to.room_for(client.unsent() + self.input.held()).await;
+        if client.phase() != Phase::Open {
+            return Some(self);
+        }
         let snapshot = client.snapshot(self.input.unhandled());
         let refused = to.offer(client.source().address, snapshot, self.socket.into_descriptor().ok()?).await;
         drop(room);

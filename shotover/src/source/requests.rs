@@ -148,6 +148,9 @@ impl Recipient for Client {
     fn receive(&self, request: &CheckedRequest, reply: Reply) {
         self.end_request();
         request.session.note_weight(reply.body.len() >= HEAVY_REPLY);
+        // This comes first, so that the client is not taken to know what a dropped reply said.
+        let is_dropped = reply.body.len() > SMALL_REPLY && self.is_over_unsent_limit();
+        let reply = if is_dropped { self.too_much_unread(request) } else { reply };
         let substitute = if let Some(prepared) = request.being_prepared() {
             self.note_prepared(request, prepared, &reply)
         } else if request.is_use() {
@@ -156,10 +159,6 @@ impl Recipient for Client {
         } else {
             self.state().shapes.vet(request, &reply)
         };
-        let reply = substitute.unwrap_or(reply);
-        if reply.body.len() > SMALL_REPLY && self.is_over_unsent_limit() {
-            return self.deliver(request, self.too_much_unread(request));
-        }
-        self.deliver(request, reply);
+        self.deliver(request, substitute.unwrap_or(reply));
     }
 }

@@ -53,7 +53,7 @@ impl Encoder {
         self.framing = framing;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, header: Header, body: &[u8]) {
         self.make_room();
         match self.framing {
@@ -225,6 +225,7 @@ impl Encoder {
         block.release();
     }
 
+    #[inline]
     fn push_in_segments(&mut self, header: Header, body: &[u8], lz4: bool) {
         let header = header.to_bytes(body.len());
         let length = header.len() + body.len();
@@ -238,8 +239,13 @@ impl Encoder {
             }
             return self.append(&header, body);
         }
+        self.push_slices(&header, body, lz4);
+    }
+
+    #[cold]
+    fn push_slices(&mut self, header: &[u8], body: &[u8], lz4: bool) {
         let (first, rest) = body.split_at(MAX_PAYLOAD - header.len());
-        self.push_slice(&header, first, lz4);
+        self.push_slice(header, first, lz4);
         rest.chunks(MAX_PAYLOAD).for_each(|slice| self.push_slice(&[], slice, lz4));
     }
 

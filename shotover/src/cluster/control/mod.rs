@@ -46,6 +46,7 @@ pub(super) async fn run(cluster: &Arc<Cluster>) {
         placement: None,
         schemaless: HashSet::default(),
         outdated: Outdated::Everything,
+        last_read: Outdated::Everything,
         has_missed_events: true,
         last_schema_event: None,
     };
@@ -75,6 +76,8 @@ struct Control<'a> {
     /// The nodes whose last read of the schema failed.
     schemaless: HashSet<Address>,
     outdated: Outdated,
+    /// What the last read of the schema covered.
+    last_read: Outdated,
     /// Whether the next read of the schema may find changes that clients have not been told of.
     has_missed_events: bool,
     last_schema_event: Option<Instant>,
@@ -134,20 +137,22 @@ impl Control<'_> {
                 return Err(ControlEnd::TooFar);
             }
             let next_survey = Instant::now() + if discovery.has_current_schema { RESURVEY } else { SCHEMA_RETRY };
-            let change = loop {
+            let mut change = loop {
                 let change = self.wait_for_change(&mut link).await?;
                 let schema = change.schema || change.schema_version.as_deref() != discovery.schema_version();
                 if schema || change.nodes || settling || self.publisher.is_behind() || Instant::now() >= next_survey {
                     break Change { schema, ..change };
                 }
             };
+            discovery = self.survey(&mut link, address, discovery.peers_columns.clone(), Some(&discovery)).await?;
+            // The version that the survey has read may include changes whose events came meanwhile.
+            self.note_events(&mut link, &mut change);
+            discovery.has_current_schema &= !change.schema;
             // An event can come before the tables show it, so a change of nodes is read twice.
             settling = change.nodes;
-            discovery.has_current_schema &= !change.schema;
-            discovery = self.survey(&mut link, address, discovery.peers_columns.clone(), Some(&discovery)).await?;
             let is_explained = self.last_schema_event.is_some_and(|at| at.elapsed() < EVENT_EXPLAINS_FOR);
-            if !discovery.has_current_schema && self.outdated.is_nothing() && !is_explained {
-                self.outdated = Outdated::Everything;
+            if !discovery.has_current_schema && self.outdated.is_nothing() {
+                self.outdated = if is_explained { self.last_read.clone() } else { Outdated::Everything };
             }
         }
     }
@@ -193,11 +198,11 @@ impl Control<'_> {
         // The schema version is read before the schema, so the schema is never older than its version says.
         let (topology, local) =
             Topology::read(link, &peers_columns, route, known_address, last_read.as_deref()).await?;
-        let (topology, schema) = (Arc::new(topology), self.publisher.schema());
-        let mut discovery = Discovery { local, peers_columns, topology, schema, has_current_schema: false };
-        if let Some(previous) = previous.filter(|it| it.schema_version() == discovery.schema_version()) {
-            (discovery.schema, discovery.has_current_schema) = (previous.schema.clone(), previous.has_current_schema);
-        }
+        let schema = previous.map_or_else(|| self.publisher.schema(), |previous| previous.schema.clone());
+        let mut discovery =
+            Discovery { local, peers_columns, topology: topology.into(), schema, has_current_schema: false };
+        discovery.has_current_schema =
+            previous.is_some_and(|it| it.has_current_schema && it.schema_version() == discovery.schema_version());
         Ok(discovery)
     }
 
@@ -209,8 +214,8 @@ impl Control<'_> {
         placement: &ProxyList,
         discovery: &Discovery,
     ) -> Result<Option<Schema>, ControlEnd> {
-        let outdated = std::mem::take(&mut self.outdated);
-        let mut reading = pin!(schema_reader::read(link, discovery.schema.clone(), outdated));
+        self.last_read = std::mem::take(&mut self.outdated);
+        let mut reading = pin!(schema_reader::read(link, discovery.schema.clone(), self.last_read.clone()));
         let outcome = match timeout(SCHEMA_WAIT, &mut reading).await {
             Ok(Ok(schema)) => Ok(schema),
             early => {

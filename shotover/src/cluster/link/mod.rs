@@ -175,9 +175,8 @@ impl Link {
 
     /// Sends what is waiting and reads once. Returns the reply to the request, if that completed it.
     async fn exchange_bytes(&mut self) -> Result<Option<Reply<'static>>, LinkError> {
-        let known_events = self.events.len();
-        let Self { socket, decoder, out, request, heartbeat, events, has_dropped_events, .. } = self;
-        let (mut outcome, mut length, mut has_envelope) = (Ok(None), 0, false);
+        let Self { socket, decoder, out, request, heartbeat, has_dropped_events, .. } = self;
+        let (mut outcome, mut length, mut has_envelope, mut events) = (Ok(None), 0, false, Vec::new());
         let mut take_in = |bytes: &[u8]| {
             length = bytes.len();
             decoder.feed(bytes, |header, body| {
@@ -185,9 +184,7 @@ impl Link {
                 match (header.stream, body.map(|body| Reply::received(header, body))) {
                     (_, Err(error)) => outcome = Err(LinkError::garbage(error)),
                     (id, _) if Some(id) == *heartbeat => *heartbeat = None,
-                    (EVENT_STREAM, Ok(it)) if it.body.len() > MAX_EVENT_BYTES || events.len() >= MAX_WAITING_EVENTS => {
-                        *has_dropped_events = true
-                    }
+                    (EVENT_STREAM, Ok(it)) if it.body.len() > MAX_EVENT_BYTES => *has_dropped_events = true,
                     // An event of an unknown kind is dropped.
                     (EVENT_STREAM, Ok(event)) => events.extend(Event::read(&event)),
                     // 4.1 puts some errors on stream 0. Here they can only be about our one request.
@@ -208,9 +205,12 @@ impl Link {
             _ => socket.poll_read(cx, READ_BUFFER, &mut take_in),
         });
         framed.await?.map_err(LinkError::garbage)?;
-        if let Some(listener) = self.on_events.as_ref().filter(|_| self.events.len() > known_events) {
-            listener(&self.events[known_events..]);
+        if let Some(listener) = self.on_events.as_ref().filter(|_| !events.is_empty()) {
+            listener(&events);
         }
+        let room = MAX_WAITING_EVENTS - self.events.len();
+        self.has_dropped_events |= events.len() > room;
+        self.events.extend(events.into_iter().take(room));
         self.has_progressed = self.progress.is_made_by(length, has_envelope);
         if self.decoder.partial().is_some_and(|(it, length)| it.stream == EVENT_STREAM && length > MAX_EVENT_BYTES) {
             self.decoder.abandon();

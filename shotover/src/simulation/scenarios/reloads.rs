@@ -101,3 +101,18 @@ fn reloads_leave_nothing_of_earlier_sinks_behind() {
         Ok(())
     });
 }
+
+#[test]
+fn a_shorter_deadline_applies_to_a_request_in_flight() {
+    simulate(async || {
+        let rig = Rig::start(one_node()).await;
+        let (mut client, began) = (rig.client().await?, Instant::now());
+        rig.cluster.inject(Fault::NeverAnswer.on_key("slow"));
+        rig.send_reads(&mut client, "slow", 1).await?;
+        sleep(Duration::from_secs(1)).await;
+        rig.proxy.reload(|it| it.sink_key("read_timeout", json!(2))).await?;
+        is_error(&client.receive().await?, code::READ_TIMEOUT, "read_timeout (2 s)")?;
+        assert!(began.elapsed() < Duration::from_secs(3));
+        Ok(())
+    });
+}

@@ -183,3 +183,20 @@ fn events_reach_clients_while_the_schema_is_being_read() {
         Ok(())
     });
 }
+
+#[test]
+fn a_part_of_the_schema_that_was_refused_is_asked_for_again_at_the_next_change() {
+    simulate(async || {
+        let cluster = one_node().start();
+        let reads_all_triggers = |it: &Received| it.is_query_containing("triggers") && !it.is_query_containing("WHERE");
+        cluster.inject(Fault::refuse(code::UNAUTHORIZED, "no").when(reads_all_triggers).times(1));
+        let rig = Rig::before(cluster, |proxy| proxy).await;
+        rig.proxy.allow("Fewer writes can be resent");
+        for _ in 0..3 {
+            sleep(Duration::from_secs(1)).await;
+            rig.cluster.announce(&table_created("items"));
+        }
+        assert_eq!(rig.cluster.count(reads_all_triggers), 2);
+        Ok(())
+    });
+}

@@ -180,6 +180,8 @@ impl SharedConnection {
     }
 
     fn sweep(&self, now: Instant) {
+        // A reload may have changed the deadline, and no new request may come to notice that.
+        self.dispatcher.view();
         self.expire_overdue(now);
         self.streams.borrow_mut().shrink();
         self.idleness.set(if self.is_idle() { self.idleness.get() + SWEEP } else { Duration::ZERO });
