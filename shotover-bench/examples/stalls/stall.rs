@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use test_helpers::janitor::Janitor;
 use test_helpers::proxy::ProxyBuilder;
-use test_helpers::rig::{read, table_created, three_racks};
+use test_helpers::rig::{read, served, table_created, three_racks};
 use test_helpers::scripted::{DATA_CENTER, Fault, Received, ScriptedCluster};
 use test_helpers::wire::{Client, Compression, Connector, Message, Request, Value, Version};
 use test_helpers::{tools, wait};
@@ -153,7 +153,8 @@ impl Stall {
             }
             Self::BoundList => {
                 let text = format!("SELECT key FROM system.local WHERE {}", ["key IN :x"; 256].join(" AND "));
-                let list = [&4_000_000_i32.to_be_bytes()[..], &vec![0; 16_000_000]].concat();
+                // Four million empty keys, and then the one that matches.
+                let list = [&4_000_001_i32.to_be_bytes()[..], &vec![0; 16_000_000], b"\0\0\0\x05local"].concat();
                 connector.connect().await?.call(Request::query(text).named("x", Value::from(list))).await?;
             }
             Self::WrongPasswords => {
@@ -174,6 +175,8 @@ impl Stall {
                     client.call(Message::AuthResponse(format!("{number}\0bob\0secret").into())).await?.ok()?;
                     client.call(read("key")).await?;
                 }
+                // The neighbour has its pool already, and another version needs a new one.
+                served(&mut stage.neighbour.clone().version(Version::V5).connect().await?).await?;
             }
             Self::SiblingProbes => {
                 let probe = Request::options().encode(Version::V4, SIBLING_PROBE_STREAM).to_bytes();

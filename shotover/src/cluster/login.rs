@@ -12,6 +12,7 @@ use shotover_cql::protocol::error::ErrorCode;
 use shotover_cql::protocol::reply::Reply;
 use std::sync::Arc;
 use std::time::Duration;
+use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 /// How many known nodes are tried at most, and how many contact points after them.
@@ -27,27 +28,31 @@ const QUEUE_TIMEOUT: Duration = Duration::from_secs(60);
 impl Cluster {
     /// Returns AUTH_SUCCESS, an AUTH_CHALLENGE for the login's next step, or an error.
     ///
-    /// Dropping this future gives up its place in the queue. A check that has begun keeps its turn to the end, since
-    /// the node goes on hashing.
+    /// Dropping this future gives up its place in the queue. A check that has begun keeps its turn until its node has
+    /// answered, since that goes on hashing.
     pub(super) async fn check_login(self: Arc<Self>, login: Login) -> Reply<'static> {
         let Ok(turn) = timeout(QUEUE_TIMEOUT, self.login_checks.clone().acquire_owned()).await else {
             let why =
                 format_args!("The proxy checks {MAX_CONCURRENT_LOGINS} logins at a time, and has too many waiting");
             return Reply::error(ErrorCode::OVERLOADED, why);
         };
-        let check = tokio::task::spawn_local(async move { (self.ask_nodes_about(&login).await, turn).0 });
-        check
+        let (verdict, answer) = oneshot::channel();
+        tokio::task::spawn_local(async move {
+            let reply = self.ask_nodes_about(&login, || !verdict.is_closed()).await;
+            drop((verdict.send(reply), turn));
+        });
+        answer
             .await
             .unwrap_or_else(|_| Reply::error(ErrorCode::SERVER, "Internal shotover error: a login check panicked"))
     }
 
-    async fn ask_nodes_about(&self, login: &Login) -> Reply<'static> {
+    async fn ask_nodes_about(&self, login: &Login, is_awaited: impl Fn() -> bool) -> Reply<'static> {
         let checks =
             self.nodes_for_login().await.into_iter().map(async |node| (self.log_in_at(&node, login).await, node));
         let mut checks = Staggered::new(checks, HEAD_START);
         let mut failure = Reply::error(ErrorCode::OVERLOADED, "The proxy knows of no node to check the login");
         let mut rejections = Vec::new();
-        while rejections.len() < MAX_REJECTIONS {
+        while rejections.len() < MAX_REJECTIONS && is_awaited() {
             let patience = if rejections.len() < 2 { QUEUE_TIMEOUT } else { LAST_CHANCE };
             let Ok(Some((outcome, node))) = timeout(patience, checks.next()).await else { break };
             match outcome {

@@ -18,7 +18,7 @@ async fn at_login(rig: &Rig) -> Result<Client> {
 #[test]
 fn the_logins_of_clients_that_have_left_are_not_checked() {
     simulate(async || {
-        let rig = Rig::start(one_node().role("ann", "secret")).await;
+        let rig = Rig::start(three_racks().role("ann", "secret")).await;
         let ann = rig.connector().login("ann", "secret");
         served(&mut ann.connect().await?).await?;
         let mut guessers = Vec::new();
