@@ -158,7 +158,10 @@ impl Stall {
                 connector.connect().await?.call(Request::query(text).named("x", Value::from(list))).await?;
             }
             Self::WrongPasswords => {
-                let is_guess = |it: &Received| matches!(&it.request.message, Message::AuthResponse(token) if token.starts_with(b"\0bob"));
+                let is_guess = |it: &Received| match &it.request.message {
+                    Message::AuthResponse(token) => token.starts_with(b"\0bob"),
+                    _ => false,
+                };
                 cluster.inject(Fault::Delay(HASHING).when(is_guess));
                 let mut guessers = open(400).await?;
                 for guesser in &mut guessers {

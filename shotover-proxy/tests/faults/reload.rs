@@ -213,7 +213,10 @@ async fn a_reload_or_an_upgrade_with_a_mistyped_contact_point_authority_or_passw
         let path = janitor.folder().join(password);
         fs::write(&path, format!("username: ann\npassword: {password}\n")).map(|()| json!(path))
     };
-    let trusting = |authority: &Authority| json!({"certificate_authority_path": authority.certificate_path(), "verify_hostname": true});
+    let trusting = |authority: &Authority| {
+        let path = authority.certificate_path();
+        json!({"certificate_authority_path": path, "verify_hostname": true})
+    };
     let (secret, nowhere) = (credentials("secret")?, loopback::cql_address());
     let mut rig = Rig::start_with(one_node().role("ann", "secret").tls(&right), |proxy| {
         proxy.upgradable().sink_key("tls", trusting(&right)).sink_key("credentials_file", secret)

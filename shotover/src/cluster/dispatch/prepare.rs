@@ -1,7 +1,7 @@
 //! Keeps prepared statements working on every node.
 //!
-//! A new statement is prepared on many nodes at once. If a node turns out not to know a statement, it is reprepared there
-//! without the client noticing, so no client has to guess where its EXECUTE will go.
+//! A new statement is prepared on many nodes at once. If a node turns out not to know a statement, it is reprepared
+//! there without the client noticing, so no client has to guess where its EXECUTE will go.
 
 use super::outcome::not_run;
 use super::view::{NodeView, View};
