@@ -57,6 +57,32 @@ async fn ten_times_as_greedy_clients_stay_within_the_budget() -> Result<()> {
     every_greed_stays_within_the_budget(10).await
 }
 
+/// What one worker has freed must not stay resident while the next takes as much.
+#[tokio::test]
+async fn greed_on_each_worker_in_turn_stays_within_the_budget() -> Result<()> {
+    const BUDGET: usize = 128 * MIB;
+    let limits = json!({"max_buffered_bytes": BUDGET});
+    let rig = Rig::start_with(one_node(), |proxy| proxy.workers(6).config_key("limits", limits)).await;
+    rig.proxy.allow("max_buffered_bytes");
+    rig.cluster.inject(Fault::LargeRow(60_000).on_key("row"));
+    let (idle, mut hoarders) = (rig.proxy.resident_bytes(), Vec::new());
+    for _ in 0..6 {
+        hoarders.push(rig.connector().small_window().resetting().connect().await?);
+    }
+    // Their small allocations come to lie above the hoarders', which keeps an allocator from trimming its heap.
+    let mut latecomers = Vec::new();
+    for mut hoarder in hoarders {
+        rig.send_reads(&mut hoarder, "row", 1500).await?;
+        for _ in 0..6 {
+            latecomers.push(rig.client().await?);
+        }
+    }
+    let grown = (rig.proxy.peak_resident_bytes() - idle) as usize;
+    println!("grew by {} MiB", grown / MIB);
+    assert!(grown < BUDGET + 6 * PER_WORKER, "it took {} MiB", grown / MIB);
+    Ok(())
+}
+
 #[tokio::test]
 async fn a_file_of_aliases_is_refused_at_a_reload_with_its_limit() -> Result<()> {
     let rig = Rig::start_with(one_node(), |proxy| proxy.memory_limit(128 * MIB)).await;
