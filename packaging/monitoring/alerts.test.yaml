@@ -10,6 +10,17 @@ tests:
       - { series: 'shotover_build_info{instance="ill and blind"}', values: 1x20 }
       - { series: 'shotover_node_up{instance="well", node="a", rack="r"}', values: 1x20 }
       - { series: 'shotover_node_up{instance="ill", node="a", rack="r"}', values: 0x20 }
+      - { series: 'shotover_node_up{instance="ill", node="of the mirror", rack="r"}', values: 1x20 }
+      - { series: 'shotover_source_nodes_up{instance="well", source="s"}', values: 1x20 }
+      - { series: 'shotover_source_nodes_up{instance="ill", source="s"}', values: 0x20 }
+      - { series: 'shotover_tee_lost_writes_total{instance="well", chain="c", reason="failed"}', values: 7x20 }
+      - { series: 'shotover_tee_lost_writes_total{instance="ill", chain="c", reason="failed"}', values: 0+1x20 }
+      - { series: 'shotover_tee_queued_bytes{instance="well", chain="c"}', values: 50000x20 }
+      - { series: 'shotover_tee_queued_bytes{instance="ill", chain="c"}', values: 60000000x20 }
+      - { series: 'shotover_tee_repair_lag_seconds{instance="well", chain="c"}', values: 2x20 }
+      - { series: 'shotover_tee_repair_lag_seconds{instance="ill", chain="c"}', values: 0+60x20 }
+      - { series: 'shotover_tee_mismatches_total{instance="well", chain="c"}', values: 0+2x20 }
+      - { series: 'shotover_tee_mismatches_total{instance="ill", chain="c"}', values: 0+600x20 }
       - { series: 'shotover_errors_total{source="well", code="invalid"}', values: 0+50x20 }
       - { series: 'shotover_errors_total{source="ill", code="read_timeout"}', values: 0+2x20 }
       - { series: 'shotover_request_duration_seconds_count{source="well"}', values: 0+100x20 }
@@ -38,6 +49,10 @@ tests:
           - { labels: '{alertname="ShotoverLimitReached"}', value: 1 }
           - { labels: '{alertname="ShotoverNearConnectionLimit"}', value: 1 }
           - { labels: '{alertname="ShotoverReloadFailed"}', value: 1 }
+          - { labels: '{alertname="ShotoverMirrorLosesWrites"}', value: 1 }
+          - { labels: '{alertname="ShotoverMirrorBehind"}', value: 1 }
+          - { labels: '{alertname="ShotoverMirrorRepairsLag"}', value: 1 }
+          - { labels: '{alertname="ShotoverMirrorMismatches"}', value: 1 }
       - expr: ALERTS{instance="well"} or ALERTS{source="well"}
         eval_time: 15m
         exp_samples: []

@@ -10,11 +10,11 @@ groups:
           summary: "Proxy {{ $labels.instance }} does not answer."
 
       - alert: ShotoverHasNoNode
-        expr: max by (instance) (shotover_node_up) == 0 or (shotover_build_info unless on (instance) shotover_node_up)
+        expr: min by (instance) (shotover_source_nodes_up) == 0 or (shotover_build_info unless on (instance) shotover_node_up)
         for: 1m
         labels: { severity: critical }
         annotations:
-          summary: "Proxy {{ $labels.instance }} can use no node."
+          summary: "Proxy {{ $labels.instance }} has a source that can use no node."
 
       - alert: ShotoverNodeDown
         expr: min by (node, rack) (shotover_node_up) == 0
@@ -57,3 +57,28 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Proxy {{ $labels.instance }} refused its files, and would not start with them."
+
+      - alert: ShotoverMirrorLosesWrites
+        expr: sum by (instance, chain, reason) (increase(shotover_tee_lost_writes_total[5m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Tee {{ $labels.chain }} of {{ $labels.instance }} loses writes ({{ $labels.reason }}). See `migrate status`."
+
+      - alert: ShotoverMirrorBehind
+        expr: min_over_time(shotover_tee_queued_bytes[2m]) > 8 * 1024 * 1024
+        labels: { severity: warning }
+        annotations:
+          summary: "The follower of Tee {{ $labels.chain }} of {{ $labels.instance }} is not keeping up."
+
+      - alert: ShotoverMirrorRepairsLag
+        expr: shotover_tee_repair_lag_seconds > 600
+        labels: { severity: warning }
+        annotations:
+          summary: "Tee {{ $labels.chain }} of {{ $labels.instance }} has had writes to repair for over ten minutes."
+
+      - alert: ShotoverMirrorMismatches
+        expr: sum by (instance, chain) (rate(shotover_tee_mismatches_total[5m])) > 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The sides of Tee {{ $labels.chain }} of {{ $labels.instance }} answer differently. The log names the tables."

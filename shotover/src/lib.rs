@@ -66,6 +66,7 @@ mod prepared;
 
 mod net;
 
+mod report;
 mod seam;
 mod supervisor;
 mod throttle;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 /// From the top. A module imports only from those after it.
 const ORDER: &str = "simulation internals server admin testing config migrate source transforms chain cluster \
-                     observe message prepared net supervisor watched yaml throttle seam";
+                     observe message prepared net supervisor watched yaml throttle report seam";
 
 /// The path with no extension, since a module is a file or a folder.
 fn modules_in(folder: &Path) -> Vec<PathBuf> {

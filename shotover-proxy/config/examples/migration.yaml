@@ -9,16 +9,13 @@ sources:
             # To compare reads, set writes_only to false and behavior to LogWarningOnMismatch.
             writes_only: true
             behavior: Ignore
-            # tee-chain serves from the new cluster, and mirrors to the old one.
-            result_source: regular-chain
-            switch_port: 9002
             # Until the clients' logins work on the new cluster, which they must before it leads:
             # credentials_file: new-cluster-login.yaml
             chain:
               - CassandraSinkCluster:
                   first_contact_points: ["${NEW_CLUSTER:-10.1.1.1:9042}"]
                   local_shotover_host_id: &host_id "2dd022d6-2937-4754-89d6-02d2933a8f7a"
-                  # Drivers never see this list. It picks the new cluster's data center and rack.
+                  # This list picks the new cluster's data center and rack. Drivers see the one below.
                   shotover_nodes:
                     - address: *address
                       data_center: "${NEW_DATA_CENTER:-dc1}"

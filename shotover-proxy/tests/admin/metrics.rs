@@ -107,9 +107,14 @@ async fn counts_reprepares_retries_refusals_and_a_lost_node() {
 
 /// With every family that the proxy serves when no other transform is configured.
 async fn every_metric() -> Metrics {
+    metrics_with(None).await
+}
+
+async fn metrics_with(transform: Option<serde_json::Value>) -> Metrics {
     let cluster = ScriptedCluster::racks(&["rack1"]).start();
     let rule = json!({"name": "a \"quoted\\\n name", "match": {"table": "items"}, "action": "Count"});
-    let (proxy, port) = port::start(in_front_of(&cluster).transform(json!({"QueryRules": {"rules": [rule]}}))).await;
+    let builder = in_front_of(&cluster).transform(json!({"QueryRules": {"rules": [rule]}}));
+    let (proxy, port) = port::start(transform.into_iter().fold(builder, |it, more| it.transform(more))).await;
     Client::connect(proxy.address()).await.unwrap().call(Request::query(READ).value("key")).await.unwrap();
     port.metrics().await
 }
@@ -144,10 +149,12 @@ fn names_in(path: &str) -> BTreeSet<String> {
 
 #[tokio::test]
 async fn the_dashboard_alerts_and_manual_name_what_is_served() {
-    let metrics = every_metric().await;
+    let (metrics, with_tee) = (every_metric().await, metrics_with(Some(json!({"Tee": {"chain": ["NullSink"]}}))).await);
+    let of_tee = families(&with_tee).into_iter().filter(|name| name.starts_with("shotover_tee_")).map(String::from);
+    assert!(names_in("docs/configuration.md").is_superset(&of_tee.collect()));
     for path in ["packaging/monitoring/dashboard.json", "packaging/monitoring/alerts.yaml"] {
         assert!(names_in(path).len() > 5, "{path}");
-        names_in(path).iter().for_each(|name| assert!(metrics.sum(name, "") >= 0.0));
+        names_in(path).iter().for_each(|name| assert!(with_tee.sum(name, "") >= 0.0));
     }
     assert_eq!(names_in("docs/metrics.md"), families(&metrics).into_iter().map(String::from).collect());
 }

@@ -43,6 +43,14 @@ async fn step(process: &Proxy, sent_before: usize) {
     process.signal(Signal::STOP);
 }
 
+/// Returns once the process has noticed, which it could otherwise do only after the upgrade is over.
+async fn terminate(process: &Proxy) {
+    process.signal(Signal::TERM);
+    process.signal(Signal::CONT);
+    let has_noticed = || process.log().iter().any(|line| line.message.contains("received SIGTERM"));
+    wait::until("the signal to be noticed", async || has_noticed() || process.has_exited()).await;
+}
+
 async fn trial(halt_after: usize, victim: Victim, fate: Fate, seed: u64) -> Result<()> {
     let mut random = fastrand::Rng::with_seed(seed);
     // Many clients may take several batches, which would put the last steps out of reach.
@@ -65,10 +73,13 @@ async fn trial(halt_after: usize, victim: Victim, fate: Fate, seed: u64) -> Resu
         step(&processes[message % 2], message / 2).await;
     }
     let (victim_at, other_at) = if victim == Victim::New { (0, 1) } else { (1, 0) };
+    if fate == Fate::Terminated {
+        terminate(&processes[victim_at]).await;
+    }
     processes[other_at].signal(Signal::CONT);
     match fate {
         Fate::Killed => processes[victim_at].signal(Signal::KILL),
-        Fate::Terminated => processes[victim_at].signal(Signal::TERM),
+        Fate::Terminated => {}
         Fate::Stalled => tokio::time::sleep(STALL).await,
     }
     processes[victim_at].signal(Signal::CONT);

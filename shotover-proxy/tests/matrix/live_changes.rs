@@ -104,3 +104,22 @@ async fn a_rolling_restart_of_three_proxies_repeats_no_write_and_fails_none_but_
         assert!(errors.len() <= proxies.len() * GOCQL_CONNECTIONS * IN_FLIGHT, "{errors:?}");
     }
 }
+
+#[tokio::test]
+async fn drivers_are_never_left_without_a_node_when_two_proxies_restart_with_no_pause() {
+    let backend = Backend::three_racks().await;
+    let start = |proxy: ProxyBuilder| proxy.unhurried().start();
+    let mut proxies = join_all(backend.proxies(&["rack1", "rack2"]).into_iter().map(start)).await;
+    let drivers = [Driver::Java, Driver::Python, Driver::Scylla];
+    let damage = damage_from(&drivers, proxies[0].address(), async |writers| {
+        finish_round(writers).await;
+        for proxy in &mut proxies {
+            proxy.stop().await;
+            finish_round(writers).await;
+            proxy.restart().await;
+        }
+        finish_round(writers).await;
+    })
+    .await;
+    assert_eq!(damage, []);
+}

@@ -131,6 +131,7 @@ async fn rows_differ_after(client: &mut Client, write_to_new_alone: &str) {
     let error = client.call("SELECT * FROM t").await.unwrap().error().unwrap();
     assert_eq!(error.code, code::SERVER_ERROR);
     assert!(error.message.starts_with("Tee mismatch: the result source gave 4"), "{}", error.message);
+    assert!(error.message.contains("in table \"paging.t\" at token "), "{}", error.message);
 }
 
 #[tokio::test]
@@ -161,4 +162,29 @@ async fn a_node_obeys_an_overridden_consistency_level() {
         let read = client.call(Request::query("SELECT k FROM t").consistency(consistency::THREE)).await.unwrap();
         assert_eq!(read.error_code(), Some(code::UNAVAILABLE));
     }
+}
+
+#[tokio::test]
+async fn values_for_one_type_are_never_stored_as_another() {
+    let [old, new] = nodes().await;
+    for (node, number) in [(old, "int"), (new, "float")] {
+        let mut client = client_with(node, "retyped", &[&format!("t (k int PRIMARY KEY, n {number}, v int)")]).await;
+        run(&mut client, format!("CREATE TYPE boxed (n {number})")).await;
+        run(&mut client, "CREATE TABLE u (k int PRIMARY KEY, b frozen<boxed>)").await;
+    }
+    let proxy = mirroring(json!({})).await;
+    proxy.allow("lost a write");
+    let mut client = Client::to(proxy.address()).keyspace("retyped").connect().await.unwrap();
+    let (plain, boxed) = ("INSERT INTO t (k, n) VALUES (1, ?)", "INSERT INTO u (k, b) VALUES (1, ?)");
+    for (text, value) in [(plain, Value::from(7)), (boxed, vec![0, 0, 0, 4, 0, 0, 0, 7].into())] {
+        let prepared = client.prepare(text).await.unwrap();
+        run(&mut client, prepared.execute().value(value.clone())).await;
+        run(&mut client, Request::query(text).value(value.clone())).await;
+        run(&mut client, Request::batch(BatchKind::Logged).statement(text).value(value)).await;
+    }
+    run(&mut client, Request::query("INSERT INTO t (k, v) VALUES (2, ?)").value(7)).await;
+    until_mirrored(&proxy).await;
+    assert_eq!(lost_writes(&proxy).await, 6.0);
+    assert_eq!(rows_at(new, "SELECT k FROM retyped.t").await, [[2.into()]]);
+    assert!(rows_at(new, "SELECT k FROM retyped.u").await.is_empty());
 }

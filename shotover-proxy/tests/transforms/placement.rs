@@ -73,7 +73,7 @@ async fn no_write_of_a_real_driver_goes_round_the_guides_first_example() {
     for node in [old, new] {
         client_with(node, "guide", &["t (k int PRIMARY KEY)"]).await;
     }
-    let guide = std::fs::read_to_string("../docs/migration.md").unwrap();
+    let guide = std::fs::read_to_string("../docs/tee.md").unwrap();
     let example = guide.split("```").nth(1).unwrap().trim_start_matches("yaml");
     let example = example.replace("10.0.1.1:9042", &old.to_string()).replace("10.1.1.1:9042", &new.to_string());
     let (_folder, builder) =

@@ -1,6 +1,7 @@
 //! Tee when one of its two sides fails.
 
 use crate::rig::{Switch, lost_writes, metric, proxy_for, tee_to, until_mirrored};
+use scylla::routing::partitioner::Partitioner;
 use serde_json::{Value as Json, json};
 use test_helpers::proxy::{Proxy, ProxyBuilder, Signal};
 use test_helpers::scripted::{Fault, Gate, READ, Received, ScriptedCluster, WRITE};
@@ -73,19 +74,6 @@ async fn a_stalled_mirror_holds_no_client_up_and_every_lost_write_is_counted() {
     assert!((10..100).contains(&mirrored), "{mirrored}");
     assert_eq!(metric(&rig.proxy, "shotover_tee_lost_writes_total", "queue_full").await, (200 - mirrored) as f64);
     assert_eq!(metric(&rig.proxy, "shotover_tee_dropped_messages_count", "").await, (200 - mirrored) as f64);
-}
-
-#[tokio::test]
-async fn writes_are_counted_while_the_mirror_is_down() {
-    let mut rig = Rig::with(json!({})).await;
-    rig.proxy.allow("");
-    rig.mirror.stop(0).await;
-    for number in 0..50 {
-        rig.write(&format!("key{number}")).await.void().unwrap();
-        rig.read("key0").await.rows().unwrap();
-    }
-    until_mirrored(&rig.proxy).await;
-    assert_eq!(lost_writes(&rig.proxy).await, 50.0);
 }
 
 #[tokio::test]
@@ -187,14 +175,15 @@ async fn a_write_that_one_side_ran_never_invites_a_resend() {
     {
         let mut rig = Rig::with(json!({"behavior": behavior})).await;
         rig.proxy.allow("Tee");
-        rig.primary.inject(unavailable().when(|it| it.has_key("primary") || it.has_key("both")));
-        rig.mirror.inject(unavailable().when(|it| it.has_key("mirror") || it.has_key("both")));
+        rig.primary.inject(unavailable().on_key("primary"));
+        rig.mirror.inject(unavailable().on_key("mirror").times(1));
 
-        assert_eq!(rig.write("primary").await.error_code(), Some(code::WRITE_TIMEOUT));
+        assert_eq!(rig.write("primary").await.error_code(), Some(code::UNAVAILABLE));
         assert_eq!(rig.write("mirror").await.error_code(), when_the_mirror_refuses);
-        assert_eq!(rig.write("both").await.error_code(), Some(code::UNAVAILABLE));
         assert_eq!(rig.write("neither").await.error_code(), None);
-        assert_eq!(lost_writes(&rig.proxy).await, 2.0);
+        until_mirrored(&rig.proxy).await;
+        assert_eq!(["primary", "mirror"].map(|key| ran(&rig.mirror, key)), [0, 1]);
+        assert_eq!(lost_writes(&rig.proxy).await, 0.0);
     }
 }
 
@@ -204,6 +193,8 @@ async fn a_mismatch_is_logged_without_values_or_sent_down_its_own_chain() {
     rig.mirror.inject(Fault::LargeRow(3).on_key("secret"));
     rig.read("secret").await.rows().unwrap();
     let line = rig.proxy.wait_for_complaint("Tee mismatch: row 1 differs in column \"value\"").await;
+    let token = scylla::routing::partitioner::Murmur3Partitioner.hash_one(b"secret").value();
+    assert!(line.message.contains(&format!("in table \"shop.items\" at token {token}")), "{}", line.message);
     assert!(!line.message.contains("secret"));
 
     let third = cluster();
@@ -299,9 +290,8 @@ async fn a_mirror_uses_its_own_login_only_to_repeat_what_the_primary_accepted() 
         assert_eq!(roles(), [role; 2]);
     }
 
-    let refusal = connect("unmoved").await.call(Request::query(READ).value("allowed")).await.unwrap();
-    assert!(refusal.error().unwrap().message.contains("rejected the login") && roles().is_empty());
-    proxy.allow("whose login is stale");
+    let refusal = Client::to(proxy.address()).login("unmoved", "one").connect().await.err().unwrap();
+    assert!(refusal.to_string().contains("password are incorrect"), "{refusal}");
 }
 
 #[tokio::test]
@@ -326,4 +316,30 @@ async fn queued_writes_reach_the_mirror_before_the_proxy_exits() {
     gate.open();
     assert!(rig.proxy.wait_for_exit().await.success());
     wait::until("the mirror to run it", async || ran(&rig.mirror, "last") == 1).await;
+}
+
+#[tokio::test]
+async fn writes_that_an_upgrade_leaves_unfinished_are_counted_by_the_new_process() {
+    let (primary, mirror) = (cluster(), cluster());
+    let mut proxy = builder(&primary, &mirror, json!({})).upgradable().allow("Tee").start().await;
+    mirror.inject(Fault::NeverAnswer);
+    let mut client = Client::connect(proxy.address()).await.unwrap();
+    for key in ["a", "b", "c"] {
+        client.call(Request::query(WRITE).values([key, "v"])).await.unwrap().void().unwrap();
+    }
+    proxy.upgrade().await.wait_for_complaint("lost 3 queued writes").await;
+    assert_eq!(metric(&proxy, "shotover_tee_lost_writes_total", "stopped").await, 3.0);
+}
+
+#[tokio::test]
+async fn a_second_signal_still_says_what_it_loses() {
+    let mut rig = Rig::with(json!({})).await;
+    rig.proxy.allow("second signal");
+    rig.mirror.inject(Fault::NeverAnswer);
+    rig.write("last").await.void().unwrap();
+    rig.proxy.signal(Signal::TERM);
+    rig.client.until_closed().await.unwrap();
+    rig.proxy.signal(Signal::TERM);
+    rig.proxy.wait_for_exit().await;
+    rig.proxy.wait_for_complaint("lost 1 queued writes").await;
 }

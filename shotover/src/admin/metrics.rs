@@ -27,8 +27,13 @@ pub(super) fn render(overview: &Overview, board: &Board) -> String {
     for source in meters.sources() {
         let latency = source.latency();
         clients(out, &source, &latency);
-        let sink = clusters.iter().find(|cluster| cluster.chain() == source.name).map(|cluster| cluster.sink_name());
-        inherited(out, board, &source, &latency, sink);
+        let cluster = clusters.iter().find(|cluster| cluster.chain() == source.name);
+        inherited(out, board, &source, &latency, cluster.map(|cluster| cluster.sink_name()));
+        if let Some(cluster) = cluster {
+            let up = overview.leader_for(cluster.clone()).nodes().iter().filter(|node| node.is_up).count();
+            let help = "Usable nodes of the cluster that answers the source's clients.";
+            out.gauge("shotover_source_nodes_up", help, &[("source", &source.name)], up as f64);
+        }
     }
     let nodes = clusters.iter().flat_map(|cluster| cluster.nodes());
     for (address, report) in nodes.map(|node| (node.address.to_string(), node)).collect::<BTreeMap<_, _>>() {

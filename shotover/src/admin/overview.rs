@@ -1,6 +1,7 @@
 //! The part of a server's state that the operator's port shows.
 
 use crate::cluster::{Cluster, Services};
+use crate::migrate::{Side, Sides};
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -19,16 +20,18 @@ pub(crate) struct Overview {
     pub(super) services: Services,
     /// The clusters of the configuration in force.
     clusters: Mutex<Vec<Arc<Cluster>>>,
+    tees: Mutex<Vec<Arc<Sides>>>,
     is_draining: AtomicBool,
 }
 
 impl Overview {
     pub fn new(services: Services, log: Arc<dyn Log>) -> Self {
-        Self { log, services, clusters: Mutex::default(), is_draining: AtomicBool::new(false) }
+        Self { log, services, clusters: Mutex::default(), tees: Mutex::default(), is_draining: AtomicBool::new(false) }
     }
 
-    pub fn set_clusters(&self, clusters: Vec<Arc<Cluster>>) {
+    pub fn set_running(&self, clusters: Vec<Arc<Cluster>>, tees: Vec<Arc<Sides>>) {
         *self.clusters.lock() = clusters;
+        *self.tees.lock() = tees;
     }
 
     /// Makes `/readyz` fail from now on.
@@ -44,11 +47,23 @@ impl Overview {
         self.clusters.lock().clone()
     }
 
-    /// The clusters that answer clients. A mirror is not among them: losing it must not make the proxy unready.
+    pub(super) fn tees(&self) -> Vec<Arc<Sides>> {
+        self.tees.lock().clone()
+    }
+
+    /// The cluster that answers in place of `cluster`: itself, unless it is behind a Tee whose mirror leads.
+    pub(super) fn leader_for(&self, cluster: Arc<Cluster>) -> Arc<Cluster> {
+        let tees = self.tees.lock();
+        let ahead = tees.iter().filter(|tee| tee.cluster(Side::Regular).is_some_and(|it| Arc::ptr_eq(it, &cluster)));
+        let mut leading = ahead.filter(|tee| tee.mirror.leader() == Side::Tee);
+        leading.find_map(|tee| tee.cluster(Side::Tee).cloned()).unwrap_or(cluster)
+    }
+
+    /// The clusters that answer clients. A follower is not among them: losing it must not make the proxy unready.
     pub(super) fn primary_clusters(&self) -> Vec<Arc<Cluster>> {
         let sources = self.services.meters.sources();
         let is_primary = |cluster: &Arc<Cluster>| sources.iter().any(|source| source.name == cluster.chain());
         let (primary, nested): (Vec<_>, Vec<_>) = self.clusters().into_iter().partition(is_primary);
-        if primary.is_empty() { nested } else { primary }
+        if primary.is_empty() { nested } else { primary.into_iter().map(|it| self.leader_for(it)).collect() }
     }
 }

@@ -28,4 +28,4 @@ pub use value::Value;
 pub(crate) use events::relay;
 pub(crate) use run::{ChainFactory, ChainTail, NoSink};
 
-pub(crate) use transform::{Stage, StageFactory};
+pub(crate) use transform::{Greeter, Stage, StageFactory};

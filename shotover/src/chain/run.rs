@@ -85,6 +85,15 @@ impl ChainTail {
         outcome.unwrap_or_else(|error| Response::new(failure(&original, reached_sink.get(), &error)))
     }
 
+    async fn greeter(&self) -> Result<Rc<dyn Sink>, Undiscovered> {
+        for asking in self.chain.stages[self.position..].iter().filter_map(|(stage, _)| stage.greeter()) {
+            if let Some(greeter) = asking.await? {
+                return Ok(greeter);
+            }
+        }
+        Ok(self.chain.sink.clone())
+    }
+
     /// Polls `work` now, and from then on beside the chain's calls.
     pub fn detach(&self, work: impl Future<Output = ()> + 'static) {
         let tasks = self.chain.tasks.get_or_init(Tasks::new).clone();
@@ -182,11 +191,26 @@ impl Sink for ChainTail {
     }
 
     fn greeting(&self) -> LocalBoxFuture<'_, Result<Arc<Greeting>, Undiscovered>> {
-        self.chain.sink.greeting()
+        Box::pin(async {
+            let mut greeting = self.greeter().await?.greeting().await?;
+            // A driver keeps the version that it settled on, so that must not change with the greeter.
+            if let Some(Ok(own)) = self.chain.sink.greeting().now_or_never()
+                && own.highest_version != greeting.highest_version
+            {
+                Arc::make_mut(&mut greeting).highest_version = own.highest_version;
+            }
+            Ok(greeting)
+        })
     }
 
     fn check_login(&self, login: Login) -> LocalBoxFuture<'static, Reply<'static>> {
-        self.chain.sink.check_login(login)
+        let chain = self.clone();
+        Box::pin(async move {
+            match chain.greeter().await {
+                Ok(greeter) => greeter.check_login(login).await,
+                Err(cause) => Reply::error(ErrorCode::OVERLOADED, cause),
+            }
+        })
     }
 
     fn notices(&self) -> broadcast::Receiver<Notice> {

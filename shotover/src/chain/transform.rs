@@ -1,7 +1,7 @@
 //! The trait that a transform implements, and the form that a chain holds it in.
 
 use super::{Next, NodeEvent, Request, Response, Setup, events};
-use crate::message::{Notice, Outage, Recipient, WorkerSinks};
+use crate::message::{Notice, Outage, Recipient, Sink, Undiscovered, WorkerSinks};
 use crate::seam::HashMap;
 use futures_util::future::LocalBoxFuture;
 use serde::de::DeserializeOwned;
@@ -86,6 +86,11 @@ pub(crate) trait Stage {
 
     fn call<'a>(&'a self, request: Request, next: Next<'a>) -> LocalBoxFuture<'a, Result<Response, Error>>;
 
+    /// The chain that greets clients and checks their logins, if that may be another than the rest of this one.
+    fn greeter(&self) -> Option<Greeter> {
+        None
+    }
+
     /// The notices to pass towards clients, given those that come from the rest of the chain.
     fn notices(&self, from_below: Receiver<Notice>) -> Receiver<Notice>;
 
@@ -94,6 +99,9 @@ pub(crate) trait Stage {
         below
     }
 }
+
+/// Gives `None` for the rest of the chain.
+pub(crate) type Greeter = LocalBoxFuture<'static, Result<Option<Rc<dyn Sink>>, Undiscovered>>;
 
 pub(crate) type StageFactory = Arc<dyn Fn(&mut WorkerSinks) -> Box<dyn Stage> + Send + Sync>;
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 const MIN_PAUSE: Duration = Duration::from_millis(100);
 
-pub(super) struct Backoff {
+pub(crate) struct Backoff {
     next: Duration,
     max_pause: Duration,
 }

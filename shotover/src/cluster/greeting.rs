@@ -33,7 +33,7 @@ impl Cluster {
     }
 
     /// `None` until a node has been reached.
-    pub(super) fn asks_for_login(&self) -> Option<bool> {
+    pub fn asks_for_login(&self) -> Option<bool> {
         self.state.borrow().greeting.as_ref().map(|greeting| greeting.authenticator.is_some())
     }
 

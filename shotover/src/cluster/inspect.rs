@@ -2,13 +2,13 @@
 
 use super::link::{Link, LinkError};
 use super::{Cluster, Scope, Snapshot};
-use crate::message::Outage;
+use crate::message::{CheckedRequest, Outage};
 use crate::net::Address;
 use futures_util::future::{FutureExt, select_ok};
 use shotover_cql::protocol::envelope::Version;
 use shotover_cql::text::KeyColumn;
 use shotover_ring::routing::Token;
-
+use std::collections::BTreeMap;
 use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
@@ -50,6 +50,23 @@ impl Cluster {
         let snapshot = self.current_snapshot()?;
         (snapshot.is_lost(&snapshot.eligible) && snapshot.fallback_in_use().is_none())
             .then(|| Outage { has_serving_sibling: self.siblings.any_is_serving() })
+    }
+
+    /// Whether the proxy can run statements of its own, as far as is known: it has a login, or needs none.
+    pub fn has_own_access(&self) -> bool {
+        self.settings.credentials.is_some() || self.asks_for_login() != Some(true)
+    }
+
+    /// `None` until the schema has been read.
+    pub fn has_table(&self, keyspace: &str, table: &str) -> Option<bool> {
+        let snapshot = self.current_snapshot().filter(|snapshot| !snapshot.schema.replication.is_empty())?;
+        Some(snapshot.schema.table(keyspace, table).is_some())
+    }
+
+    /// Whether running `request` twice provably leaves the same data, and the sink's keys allow it.
+    pub fn may_resend(&self, request: &CheckedRequest) -> bool {
+        self.policy.lock().resend_idempotent_writes
+            && self.current_snapshot().is_some_and(|it| it.is_idempotent(request))
     }
 
     /// The columns of a table's partition key.
@@ -95,6 +112,29 @@ impl Cluster {
 }
 
 impl Snapshot {
+    /// The first number of the oldest release that a node runs.
+    pub fn major_version(&self) -> Option<u32> {
+        self.topology.as_ref()?.lowest_release.split('.').next()?.parse().ok()
+    }
+
+    pub fn is_murmur3(&self) -> bool {
+        self.ring.token(&[0]).is_some()
+    }
+
+    /// How many nodes each data center has.
+    pub fn data_centers(&self) -> BTreeMap<String, usize> {
+        let mut sizes = BTreeMap::new();
+        for node_row in self.topology.iter().flat_map(|topology| &topology.node_rows) {
+            *sizes.entry(node_row.data_center.clone()).or_default() += 1;
+        }
+        sizes
+    }
+
+    /// False for a keyspace that is not known.
+    pub fn lacks_local_replicas(&self, keyspace: &str) -> bool {
+        self.schema.replication.contains_key(keyspace) && self.ring.replicas(keyspace, Token(0)).is_empty()
+    }
+
     pub(super) fn report(&self, index: u16) -> NodeReport {
         let node = &self.nodes[usize::from(index)];
         let node_row = self.topology.as_ref().map(|topology| &topology.node_rows[usize::from(index)]);

@@ -62,6 +62,12 @@ impl NodeIdentity {
 }
 
 impl Cluster {
+    /// False while either is unknown.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        let [own, other] = [self, other].map(|cluster| cluster.state.borrow().membership.clone());
+        own.zip(other).is_some_and(|(own, other)| own.is_same_cluster(&other))
+    }
+
     /// A link that is ready for the proxy's own queries, and has been shown to lead to `node`.
     pub(super) async fn open_link(&self, node: &Node) -> Result<Link, LinkError> {
         let mut link = Link::start(&node.address, &self.settings).await?;

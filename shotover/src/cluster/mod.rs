@@ -4,8 +4,9 @@
 //! [`Snapshot`]s. Each worker has a [`Dispatcher`], which sends requests to the nodes of the latest one.
 
 mod agreement;
+mod appearance;
 mod backoff;
-
+mod client;
 mod control;
 mod dispatch;
 mod examine;
@@ -19,6 +20,7 @@ mod login;
 mod membership;
 mod missed_events;
 mod node;
+mod partitions;
 mod place;
 mod running;
 mod schema;
@@ -32,10 +34,13 @@ mod survey;
 mod warm_up;
 mod widely_prepared;
 
+pub(crate) use backoff::Backoff;
+pub(crate) use client::{Answer, BoundStatement, Client, Transient};
 pub(crate) use dispatch::{Dispatcher, Explanation, RouteKind};
 pub(crate) use examine::{ConnectError, Survey};
 pub(crate) use inspect::NodeReport;
 pub(crate) use node::ExpectedNode;
+pub(crate) use partitions::Partition;
 pub(crate) use running::{ClusterMemory, RunningCluster};
 pub(crate) use settings::{Policy, PrepareOn, ProxyLocation, Scope, Settings, SinkSettings};
 
@@ -71,6 +76,8 @@ struct ClusterState {
     /// What was known before a reload or an upgrade, if the proxy had to find its own data center both then and now.
     predecessor: Option<ClusterMemory>,
     snapshot: Option<Arc<Snapshot>>,
+    /// The cluster's name according to a migration's state.
+    reported_name: Option<String>,
     /// Why discovery last failed.
     failure: Option<String>,
     failures: u64,
@@ -115,6 +122,7 @@ pub(crate) struct Cluster {
     early_notices: Mutex<Option<Vec<Notice>>>,
     login_checks: Arc<Semaphore>,
     widely_prepared: widely_prepared::WidelyPrepared,
+    other_facade: Mutex<Option<appearance::OtherFacade>>,
 }
 
 impl Cluster {
@@ -136,6 +144,7 @@ impl Cluster {
             early_notices: Some(Vec::new()).into(),
             login_checks: Arc::new(Semaphore::new(MAX_CONCURRENT_LOGINS)),
             widely_prepared: Default::default(),
+            other_facade: Default::default(),
         })
     }
 
@@ -169,8 +178,13 @@ impl Cluster {
         self.once_known(|state| state.snapshot.clone()).await
     }
 
-    fn current_snapshot(&self) -> Option<Arc<Snapshot>> {
+    pub fn current_snapshot(&self) -> Option<Arc<Snapshot>> {
         self.state.borrow().snapshot.clone()
+    }
+
+    /// Ready after the next change to what is known of the cluster.
+    pub fn changed(&self) -> impl Future<Output = ()> {
+        self.state.changed()
     }
 
     /// The nodes of the data center that gets requests now, the healthiest first.
@@ -184,7 +198,7 @@ impl Cluster {
     }
 
     #[inline]
-    fn generation(&self) -> u64 {
+    pub fn generation(&self) -> u64 {
         self.generation.load(Acquire)
     }
 

@@ -12,11 +12,12 @@ use tokio::task::AbortHandle;
 /// What has been learnt of a cluster and must outlast a reload or an upgrade. It can hold a password.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ClusterMemory {
-    /// See [`Cluster::name`].
+    /// See [`Settings::name`].
     pub(super) name: String,
     pub(super) chain: String,
     /// Whether a node answered just now. Only `probed_memory` finds out.
     pub(super) is_reachable: bool,
+    pub(super) shown_name: Option<String>,
     borrowed_login: Option<Login>,
     membership: Option<Membership>,
     /// The data center and rack, if the proxy was left to find them.
@@ -24,6 +25,11 @@ pub(crate) struct ClusterMemory {
 }
 
 impl ClusterMemory {
+    /// Whether drivers saw another name than the cluster's own.
+    pub(super) fn is_renamed(&self) -> bool {
+        self.shown_name.as_ref() != self.membership.as_ref().map(|membership| &membership.cluster_name)
+    }
+
     /// The index of a node in the proxy's former data center, and rack if possible. `None` if the cluster is another.
     pub(super) fn neighbour_in(&self, topology: &Topology) -> Option<usize> {
         self.membership.as_ref().filter(|it| it.is_same_cluster(&topology.membership()))?;
@@ -59,14 +65,8 @@ impl Drop for RunningCluster {
 }
 
 impl Cluster {
-    /// The cluster's contact points, by which it is recognised after a reload or an upgrade.
-    pub(super) fn name(&self) -> String {
-        match &self.settings.scope {
-            Scope::Cluster { contact_points, .. } => {
-                Vec::from_iter(contact_points.iter().map(ToString::to_string)).join(", ")
-            }
-            Scope::Single(address) => address.to_string(),
-        }
+    pub fn name(&self) -> String {
+        self.settings.name()
     }
 
     fn finds_own_place(&self) -> bool {
@@ -74,7 +74,7 @@ impl Cluster {
     }
 
     pub fn memory(&self) -> ClusterMemory {
-        let state = self.state.borrow();
+        let (shown_name, state) = (self.shown_name(), self.state.borrow());
         let place = || {
             let snapshot = state.snapshot.as_ref().filter(|_| self.finds_own_place())?;
             let neighbour =
@@ -85,6 +85,7 @@ impl Cluster {
             name: self.name(),
             chain: self.chain(),
             is_reachable: false,
+            shown_name,
             borrowed_login: self.borrowed_login.borrow().clone(),
             membership: state.membership.clone(),
             place: place().or_else(|| state.predecessor.as_ref()?.place.clone()),

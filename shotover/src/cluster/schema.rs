@@ -33,6 +33,8 @@ pub(super) struct TableSchema {
     pub columns: HashMap<Box<str>, ColumnKind>,
     pub has_counter: bool,
     pub has_list: bool,
+    /// Whether a column's type may be a user's, whose fields `digest` does not cover.
+    pub may_have_user_type: bool,
 }
 
 impl PartialEq for TableSchema {
@@ -79,6 +81,15 @@ impl ColumnKind {
     }
 }
 
+fn names_user_type(cql_type: &str) -> bool {
+    let is_built_in = |word: &str| {
+        KeyType::parse(word) != KeyType::Other
+            || word.bytes().all(|byte| byte.is_ascii_digit())
+            || ["counter", "duration", "frozen", "list", "map", "set", "tuple", "vector"].contains(&word)
+    };
+    !cql_type.split(['<', '>', ',', ' ']).all(is_built_in)
+}
+
 impl Schema {
     /// Columns may come in any order.
     pub fn add_column(&mut self, column: ColumnRow) {
@@ -94,6 +105,7 @@ impl Schema {
         table.columns.insert(column.name.into(), column_kind);
         table.has_counter |= column_kind == ColumnKind::Counter;
         table.has_list |= column_kind == ColumnKind::List;
+        table.may_have_user_type |= names_user_type(column.cql_type);
         let mut digest = DefaultHasher::new();
         column.hash(&mut digest);
         table.digest = table.digest.wrapping_add(digest.finish());

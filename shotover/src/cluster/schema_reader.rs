@@ -10,6 +10,7 @@ use crate::throttle::warn_throttled;
 use shotover_cql::protocol::error::ErrorCode;
 use shotover_cql::protocol::table::Record;
 use shotover_cql::protocol::wire::Malformed;
+use shotover_cql::text::{quoted_name, string_literal};
 use shotover_ring::routing::Replication;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
@@ -106,10 +107,11 @@ impl<'a> Reader<'a> {
     /// Reads some tables with their keyspace's row, or one keyspace, or everything.
     async fn read(mut self, keyspace: Option<&str>, tables: Option<&TableNames>) -> Result<Schema, LinkError> {
         let in_table = tables.map_or(String::new(), |names| {
-            format!(" AND table_name IN ({})", Vec::from_iter(names.iter().map(|name| literal(name))).join(", "))
+            format!(" AND table_name IN ({})", Vec::from_iter(names.iter().map(|name| string_literal(name))).join(", "))
         });
-        let keyspaces = keyspace
-            .map_or(String::new(), |name| format!(" WHERE keyspace_name IN ({}, '{CLUSTER_METADATA}')", literal(name)));
+        let keyspaces = keyspace.map_or(String::new(), |name| {
+            format!(" WHERE keyspace_name IN ({}, '{CLUSTER_METADATA}')", string_literal(name))
+        });
         self.select(&format!("{KEYSPACES}{keyspaces}"), add_keyspace).await?;
         self.select(&format!("{COLUMNS}{}{in_table}", within(keyspace)), add_column).await?;
         self.read_altering_tables(keyspace).await?;
@@ -122,7 +124,7 @@ impl<'a> Reader<'a> {
         // No system table shows which tables are transactional.
         let exists = |name| self.schema.replication.contains_key(name);
         if is_known && exists(CLUSTER_METADATA) && keyspace.is_none_or(exists) {
-            let what = keyspace.map_or("SCHEMA".into(), |name| format!("KEYSPACE \"{}\"", name.replace('"', "\"\"")));
+            let what = keyspace.map_or("SCHEMA".into(), |name| format!("KEYSPACE {}", quoted_name(name)));
             is_known = self.select_if_able(&format!("DESCRIBE {what}"), add_definition).await?;
         }
         self.schema.altering_tables.take_if(|_| !is_known);
@@ -194,12 +196,8 @@ impl Schema {
     }
 }
 
-fn literal(text: &str) -> String {
-    format!("'{}'", text.replace('\'', "''"))
-}
-
 fn within(keyspace: Option<&str>) -> String {
-    keyspace.map_or(String::new(), |name| format!(" WHERE keyspace_name = {}", literal(name)))
+    keyspace.map_or(String::new(), |name| format!(" WHERE keyspace_name = {}", string_literal(name)))
 }
 
 fn add_keyspace(schema: &mut Schema, row: Record) -> Option<()> {

@@ -50,6 +50,10 @@ pub(crate) struct Policy {
     pub resend_idempotent_writes: bool,
     /// How many combinations of protocol version, login and keyspace each worker may serve at once.
     pub max_pools: usize,
+    /// The name that drivers see, in place of the cluster's own.
+    pub cluster_name: Option<String>,
+    /// The name that they saw before a reload or an upgrade, if that may have put another cluster here.
+    pub former_name: Option<String>,
 }
 
 impl Default for Policy {
@@ -64,6 +68,8 @@ impl Default for Policy {
             quiet_after: Duration::from_millis(150),
             resend_idempotent_writes: true,
             max_pools: 1024,
+            cluster_name: None,
+            former_name: None,
         }
     }
 }
@@ -85,6 +91,11 @@ impl Settings {
             credentials,
             fallback_data_centers: Vec::new(),
         }
+    }
+
+    /// The contact points, by which a cluster is recognised after a reload or an upgrade.
+    pub fn name(&self) -> String {
+        Vec::from_iter(self.contact_points().iter().map(ToString::to_string)).join(", ")
     }
 
     /// The contact points' addresses, in order and without repeats, and why any could not be looked up.

@@ -23,6 +23,8 @@ use tracing::info;
 const POLL_EVERY: Duration = Duration::from_millis(200);
 /// A sibling that left is listed again after this long, in case it has come back where we cannot see it.
 const MAX_ABSENCE: Duration = Duration::from_secs(300);
+/// Drivers take up to 2 s to act on a node's return, and then need a moment to connect to it.
+const DRIVERS_LEARN: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(super) struct Siblings {
@@ -30,6 +32,8 @@ pub(super) struct Siblings {
     absent: Mutex<BTreeSet<SocketAddr>>,
     /// Siblings that answered the last poll as serving.
     serving: Mutex<BTreeSet<SocketAddr>>,
+    /// When drivers were last told that a sibling is back.
+    last_return: Mutex<Option<Instant>>,
     /// Whether this proxy is leaving. It then removes no more siblings, or drivers could be left with no node at all.
     is_leaving: AtomicBool,
 }
@@ -56,6 +60,16 @@ impl Cluster {
         proxies.iter().any(|proxy| proxy.data_center == own.data_center && serving.contains(&proxy.address))
     }
 
+    /// A driver that loses this proxy before it has added a returning sibling has no node left to ask for others.
+    pub async fn until_drivers_know_siblings(&self) {
+        if !self.siblings.absent().is_empty() {
+            // One may have returned since the last poll.
+            sleep(2 * POLL_EVERY).await;
+        }
+        let since = self.siblings.last_return.lock().map_or(DRIVERS_LEARN, |at| at.elapsed());
+        sleep(DRIVERS_LEARN.saturating_sub(since)).await;
+    }
+
     pub fn begin_leaving(&self) {
         self.siblings.is_leaving.store(true, Relaxed);
     }
@@ -68,7 +82,7 @@ impl Cluster {
     }
 
     /// This proxy's entry and the whole list of proxies. `None` if no list is configured.
-    fn proxies(&self) -> Option<(&Proxy, &[Proxy])> {
+    pub fn proxies(&self) -> Option<(&Proxy, &[Proxy])> {
         let Scope::Cluster { location: ProxyLocation::Listed { proxies, own }, .. } = &self.settings.scope else {
             return None;
         };
@@ -117,6 +131,7 @@ async fn watch(cluster: &Cluster, sibling: SocketAddr) {
                     if is_serving { "back" } else { "listed again, though not seen" }
                 );
                 (left_at, was_lost) = (None, true);
+                *cluster.siblings.last_return.lock() = Some(Instant::now());
                 cluster.set_absent(sibling, false).await;
             }
             _ => {}

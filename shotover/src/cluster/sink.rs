@@ -86,43 +86,54 @@ async fn answer_gocql(dispatcher: Rc<Dispatcher>, call: Call) {
     described.ask_for_metadata();
     let (asking, reply) = Call::awaited(described, None);
     dispatcher.submit(asking, Instant::now());
-    let (reply, request) = (reply.await, &call.request);
-    let Ok(table) = reply.to_table() else { return call.answer(reply) };
-    let snapshot = dispatcher.cluster.snapshot(request.session.identity.login()).await.ok();
-    let changed = snapshot.and_then(|it| gocql::safe_answer(table, &it.facade.as_ref()?.data_centers));
-    call.answer(changed.map_or(reply, |table| Reply::rows(&table, false)));
+    let reply = dispatcher.cluster.safe_for_gocql(reply.await, &dispatcher.cluster);
+    call.answer(reply);
 }
 
 async fn answer_discovery(dispatcher: Rc<Dispatcher>, call: Call) {
-    match evaluate(&dispatcher.cluster, &call.request).await {
+    match dispatcher.cluster.evaluate(&call.request, &dispatcher.cluster).await {
         Some(reply) => call.answer(reply),
         None => dispatcher.submit(call, Instant::now()),
     }
 }
 
-/// The proxy's own reply to a read of `system.local` or a peers table. `None` if it is safe for a node to answer.
-async fn evaluate(cluster: &Cluster, request: &CheckedRequest) -> Option<Reply<'static>> {
-    let (statement, login) = (request.executed()?, request.session.identity.login());
-    let table = discovery_table(statement)?;
-    let mut snapshot = cluster.snapshot(login).await;
-    if snapshot.is_ok() && table == SystemTable::Local && polls_schema_version(statement.text()) {
-        if let Err(cause) = cluster.schema_agreement().await {
-            return Some(Reply::read_timeout(request.consistency(), cause));
+impl Cluster {
+    /// The proxy's own reply to a read of `system.local` or a peers table, for a driver that knows the cluster as
+    /// `front`. `None` if it is safe for a node to answer.
+    pub async fn evaluate(&self, request: &CheckedRequest, front: &Cluster) -> Option<Reply<'static>> {
+        let (statement, login) = (request.executed()?, request.session.identity.login());
+        let table = discovery_table(statement)?;
+        let mut snapshot = self.snapshot(login).await;
+        if snapshot.is_ok() && table == SystemTable::Local && polls_schema_version(statement.text()) {
+            if let Err(cause) = self.schema_agreement().await {
+                return Some(Reply::read_timeout(request.consistency(), cause));
+            }
+            snapshot = self.snapshot(login).await;
         }
-        snapshot = cluster.snapshot(login).await;
+        let snapshot = match snapshot {
+            Ok(snapshot) => snapshot,
+            Err(cause) => return Some(Reply::unavailable(request.consistency(), cause)),
+        };
+        // A short query can have a result of megabytes, and a client can send many at once.
+        let _place = request.session.costly_work.lock().await;
+        in_turns(async {
+            match self.facade(&snapshot, front)?.select(
+                table,
+                statement.text(),
+                &statement.indexed_values(request.version()),
+            ) {
+                Answer::Rows(rows) => Some(Reply::rows(&rows, request.layout().omits_metadata(request.body()))),
+                Answer::Refused(reason) => Some(Reply::error(ErrorCode::INVALID, reason)),
+                Answer::AskNode => None,
+            }
+        })
+        .await
     }
-    let snapshot = match snapshot {
-        Ok(snapshot) => snapshot,
-        Err(cause) => return Some(Reply::unavailable(request.consistency(), cause)),
-    };
-    // A short query can have a result of megabytes, and a client can send many at once.
-    let _place = request.session.costly_work.lock().await;
-    in_turns(async {
-        match snapshot.facade.as_ref()?.select(table, statement.text(), &statement.indexed_values(request.version())) {
-            Answer::Rows(rows) => Some(Reply::rows(&rows, request.layout().omits_metadata(request.body()))),
-            Answer::Refused(reason) => Some(Reply::error(ErrorCode::INVALID, reason)),
-            Answer::AskNode => None,
-        }
-    })
-    .await
+
+    /// A node's reply to gocql's keyspace query, for a driver that knows the cluster as `front`.
+    pub fn safe_for_gocql(&self, reply: Reply<'static>, front: &Cluster) -> Reply<'static> {
+        let facade = self.current_snapshot().and_then(|snapshot| self.facade(&snapshot, front));
+        let changed = facade.and_then(|facade| gocql::safe_answer(reply.to_table().ok()?, &facade.data_centers));
+        changed.map_or(reply, |table| Reply::rows(&table, false))
+    }
 }

@@ -34,7 +34,9 @@ pub(crate) struct Snapshot {
     /// The siblings that the facade leaves out.
     pub(super) absent: Vec<SocketAddr>,
     /// `None` where clients may see the real tables.
-    pub facade: Option<Facade>,
+    pub facade: Option<Arc<Facade>>,
+    /// What `facade` was built from.
+    pub(super) origin: Option<(Discovery, ProxyList)>,
 }
 
 /// What the control node last said.
@@ -52,10 +54,22 @@ impl Discovery {
     pub fn schema_version(&self) -> Option<&[u8]> {
         self.local.records().next()?.bytes("schema_version")
     }
+
+    /// With a `cluster_name`, drivers see that in place of the real one.
+    pub fn facade(&self, ProxyList { proxies, own, .. }: &ProxyList, cluster_name: Option<&str>) -> Arc<Facade> {
+        let Topology { node_rows, lowest_release, .. } = &*self.topology;
+        let PeersColumns { peers, peers_v2 } = &*self.peers_columns;
+        let mut local = self.local.clone();
+        let column = local.columns.iter().position(|column| column.name == "cluster_name");
+        if let (Some(name), Some(column), Some(row)) = (cluster_name, column, local.rows.first_mut()) {
+            row[column] = Some(name.into());
+        }
+        Facade::build(&local, peers, peers_v2.as_ref(), node_rows, lowest_release, proxies, *own).into()
+    }
 }
 
 /// The proxies that drivers see, and which of them is this one.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(super) struct ProxyList {
     proxies: Vec<Proxy>,
     own: usize,
@@ -139,9 +153,8 @@ impl Snapshot {
         nodes: Vec<Arc<Node>>,
         ring: Option<Arc<Ring>>,
     ) -> Self {
-        let Discovery { local, peers_columns, topology, schema, has_current_schema } = discovery;
-        let Topology { node_rows, partitioner, lowest_release, .. } = &**topology;
-        let PeersColumns { peers, peers_v2 } = &**peers_columns;
+        let Discovery { topology, schema, has_current_schema, .. } = discovery;
+        let Topology { node_rows, partitioner, .. } = &**topology;
         let eligible = placement.eligible(node_rows);
         let mut control_first = eligible.data_center.clone();
         control_first.sort_by_cached_key(|node| (*node != 0, !eligible.rack.contains(node)));
@@ -151,7 +164,6 @@ impl Snapshot {
             let nodes = (0..=u16::MAX).zip(node_rows).filter(|(_, node_row)| node_row.data_center == *name);
             EligibleNodes { rack: Vec::new(), data_center: nodes.map(|(index, _)| index).collect() }
         };
-        let ProxyList { proxies, own, absent } = placement;
         Self {
             nodes,
             topology: Some(topology.clone()),
@@ -161,8 +173,9 @@ impl Snapshot {
             ring: ring.unwrap_or_else(build_ring),
             schema: schema.clone(),
             schema_version: discovery.schema_version().filter(|_| *has_current_schema).map(Vec::from),
-            absent: absent.clone(),
-            facade: Some(Facade::build(local, peers, peers_v2.as_ref(), node_rows, lowest_release, proxies, *own)),
+            absent: placement.absent.clone(),
+            facade: Some(discovery.facade(placement, None)),
+            origin: Some((discovery.clone(), placement.clone())),
         }
     }
 

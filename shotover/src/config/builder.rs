@@ -7,7 +7,7 @@ use super::sinks::{ClusterSinkConfig, SingleSinkConfig};
 use crate::chain::{ChainFactory, NoSink, Setup, StageFactory, Transform};
 use crate::cluster::{Scope, SinkSettings};
 use crate::message::{Login, SinkFactory};
-
+use crate::migrate::{Side, Sides};
 use crate::yaml::{Mistake, YamlNode};
 
 use std::mem::replace;
@@ -25,6 +25,7 @@ pub(crate) struct Builder<'a> {
     pub mistakes: Vec<Mistake>,
     /// The sinks that a check did not start, those of sub-chains included.
     pub unstarted_sinks: Vec<SinkSettings>,
+    pub tees: Vec<TeeEntry>,
     pub(super) switch_ports: Vec<NonZeroU16>,
     /// Set if drivers can go round the source's chain.
     pub bypass: Option<Bypass>,
@@ -32,12 +33,23 @@ pub(crate) struct Builder<'a> {
     entries: usize,
 }
 
+pub(crate) struct TeeEntry {
+    pub label: String,
+    pub configured: Side,
+    /// `None` while only checking.
+    pub(super) sides: Option<Arc<Sides>>,
+    /// Where each side's sink is in `unstarted_sinks`.
+    pub sinks: [Option<usize>; 2],
+}
+
 /// What is known of the chain being built.
 #[derive(Default)]
 pub(super) struct ChainContext {
-    label: String,
+    pub label: String,
     /// The login that the chain's sink uses for discovery, unless the sink has its own.
-    login: Option<Login>,
+    pub login: Option<Login>,
+    /// The Tees, as indices into `tees`, of which the chain's sink is a side.
+    pub side_of: Vec<(usize, Side)>,
     /// 1 for a source's own chain, and more for a Tee's.
     depth: usize,
     /// The first transform that every request must meet.
@@ -47,6 +59,12 @@ pub(super) struct ChainContext {
     pub has_free_mirror: bool,
     /// Whether the chain has CassandraPeersRewrite, which sends drivers to a proxy beside each node.
     rewrites_peers: bool,
+}
+
+impl ChainContext {
+    pub fn named(label: &str) -> Self {
+        Self { label: label.into(), ..Self::default() }
+    }
 }
 
 /// A warning that drivers can go round a chain: CassandraSinkSingle shows them the nodes' own addresses.
@@ -84,8 +102,8 @@ pub(super) type Find = fn(&YamlNode) -> Result<(&'static str, Make), Mistake>;
 
 impl<'a> Builder<'a> {
     pub(super) fn checking(find: Find) -> Self {
-        let (mistakes, unstarted_sinks, switch_ports, current) = Default::default();
-        Self { find, launcher: None, mistakes, unstarted_sinks, switch_ports, bypass: None, current, entries: 0 }
+        let (mistakes, unstarted_sinks, tees, switch_ports, current) = Default::default();
+        Self { find, launcher: None, mistakes, unstarted_sinks, tees, switch_ports, bypass: None, current, entries: 0 }
     }
 
     /// A builder that starts what it builds, on the current runtime. Each chain runs until it is dropped.
@@ -99,9 +117,12 @@ impl<'a> Builder<'a> {
 
     /// Builds a chain from the list under `owner`'s key `chain`, or from `owner` if that is a list. The result is
     /// only fit for use if `mistakes` stays empty.
-    pub fn chain(&mut self, owner: &YamlNode, label: &str, login: Option<Login>) -> ChainFactory {
-        let inner =
-            ChainContext { label: label.into(), login, depth: self.current.depth + 1, ..ChainContext::default() };
+    pub fn chain(&mut self, owner: &YamlNode, label: &str) -> ChainFactory {
+        self.chain_with(owner, ChainContext::named(label))
+    }
+
+    pub(super) fn chain_with(&mut self, owner: &YamlNode, context: ChainContext) -> ChainFactory {
+        let inner = ChainContext { depth: self.current.depth + 1, ..context };
         let outer = replace(&mut self.current, inner);
         let chain = self.parts(owner);
         self.current = outer;
@@ -147,7 +168,7 @@ impl<'a> Builder<'a> {
 
     fn sink(&mut self, entry: &Entry, settings: anyhow::Result<SinkSettings>) -> Result<Part, Mistake> {
         let mut settings = settings.map_err(|why| entry.keys.mistake(format_args!("{}: {why:#}", entry.kind)))?;
-        let ChainContext { label, login, depth, guard, rewrites_peers, .. } = &self.current;
+        let ChainContext { label, login, side_of, depth, guard, rewrites_peers, .. } = &self.current;
         settings.policy.chain.clone_from(label);
         if login.is_some() && entry.keys.get("credentials_file").is_none() {
             settings.cluster.credentials.clone_from(login);
@@ -161,8 +182,20 @@ impl<'a> Builder<'a> {
             self.bypass = Some(Bypass { finding, skips_guard: guard.is_some() });
         }
         let sink = match &mut self.launcher {
-            Some(launcher) => launcher.sink(settings),
+            Some(launcher) => {
+                if *depth == 1 {
+                    settings.inherit_name(&launcher.memories);
+                }
+                let running = launcher.sink(settings);
+                for (tee, side) in side_of {
+                    self.tees[*tee].sides.iter().for_each(|sides| sides.set_cluster(*side, running.clone()));
+                }
+                running.into_sink()
+            }
             None => {
+                side_of
+                    .iter()
+                    .for_each(|(tee, side)| self.tees[*tee].sinks[*side as usize] = Some(self.unstarted_sinks.len()));
                 self.unstarted_sinks.push(settings);
                 NoSink::factory()
             }

@@ -1,21 +1,20 @@
-//! Starts a configuration's clusters and Tee switches, or reuses those of the configuration before it.
+//! Starts a configuration's clusters and Tees, or reuses those of the configuration before it.
 
 use crate::cluster::{ClusterMemory, Policy, RunningCluster, Services, SinkSettings};
-use crate::message::SinkFactory;
-use crate::migrate::{Side, Switch, UnfinishedWrites};
+use crate::migrate::{Mirror, Side, Sides, SwitchPort};
 use crate::net::http::Http;
 use futures_util::future::join_all;
 use std::io;
 use std::num::NonZeroU16;
 use std::sync::Arc;
 
-/// The clusters that a configuration follows, and the switches that it serves.
+/// The clusters that a configuration follows, and its Tees.
 #[derive(Clone, Default)]
 pub(crate) struct Launched {
     pub clusters: Vec<Arc<RunningCluster>>,
     /// One for each cluster. A cluster that is kept from the configuration before has its old one until the commit.
     policies: Vec<Policy>,
-    pub switches: Vec<Switch>,
+    pub tees: Vec<Arc<Sides>>,
 }
 
 impl Launched {
@@ -31,6 +30,17 @@ impl Launched {
         self.clusters.iter().zip(&self.policies).for_each(|(running, it)| running.cluster.set_policy(it.clone()));
     }
 
+    /// A Tee stays as it was switched, unless its file or its port has changed and no migration has switched it.
+    pub fn apply_result_sources(&self, earlier: &Self) {
+        for tee in &self.tees {
+            let is_alike = |it: &&Arc<Sides>| (it.configured, it.port_number()) == (tee.configured, tee.port_number());
+            let on_same_port = earlier.tees.iter().filter(is_alike).find(|it| it.port.is_some());
+            tee.mirror.set_leader(
+                tee.mirror.switched_to().or(on_same_port.map(|it| it.mirror.leader())).unwrap_or(tee.configured),
+            );
+        }
+    }
+
     pub fn follows(&self, cluster: &Arc<RunningCluster>) -> bool {
         self.clusters.iter().any(|running| Arc::ptr_eq(running, cluster))
     }
@@ -39,8 +49,7 @@ impl Launched {
 pub(crate) struct Launcher {
     pub services: Services,
     pub http: Http,
-    pub unfinished_writes: UnfinishedWrites,
-    /// The clusters and switches of the configuration in force, which the new one may reuse.
+    /// The clusters and Tees of the configuration in force, which the new one may reuse.
     pub earlier: Launched,
     /// What is known of the clusters that this process, or the one that it replaces, has followed.
     pub memories: Vec<ClusterMemory>,
@@ -49,13 +58,13 @@ pub(crate) struct Launcher {
 
 impl Launcher {
     /// Equal sinks share one running cluster. A sink that connects as an earlier one did takes over its connections.
-    pub fn sink(&mut self, sink: SinkSettings) -> SinkFactory {
+    pub fn sink(&mut self, sink: SinkSettings) -> Arc<RunningCluster> {
         let Launched { clusters, policies, .. } = &self.launched;
         let mut started = clusters.iter().zip(policies);
         if let Some((shared, _)) =
             started.find(|(it, policy)| it.has_settings(&sink.cluster) && **policy == sink.policy)
         {
-            return shared.clone().into_sink();
+            return shared.clone();
         }
         let free =
             self.earlier.clusters.iter().filter(|it| it.has_settings(&sink.cluster) && !self.launched.follows(it));
@@ -63,14 +72,19 @@ impl Launcher {
         self.launched.policies.push(sink.policy.clone());
         let running = kept.unwrap_or_else(|| RunningCluster::start(sink, self.services.clone(), &self.memories));
         self.launched.clusters.push(running.clone());
-        running.into_sink()
+        running
     }
 
-    /// A reload that keeps the port and the configured side gets the switch that is running, as it is set now.
-    pub fn switch(&mut self, configured: Side, port: NonZeroU16, label: &str) -> io::Result<Switch> {
-        let kept = self.earlier.switches.iter().find(|it| it.port() == Some(port) && it.configured() == configured);
-        let switch = kept.cloned().map_or_else(|| Switch::serve(configured, port, label, &self.http), Ok)?;
-        self.launched.switches.push(switch.clone());
-        Ok(switch)
+    /// A Tee that keeps its label keeps its mirror, and so its queue's order and what it has to repair.
+    pub fn tee(&mut self, label: &str, configured: Side, port: Option<NonZeroU16>) -> io::Result<Arc<Sides>> {
+        let is_free = |it: &&Arc<Sides>| self.launched.tees.iter().all(|taken| !Arc::ptr_eq(&taken.mirror, &it.mirror));
+        let earlier = self.earlier.tees.iter().filter(is_free).find(|it| it.mirror.label == label);
+        let mirror = earlier.map_or_else(|| Mirror::new(label, configured), |it| it.mirror.clone());
+        let kept_port = earlier.and_then(|it| it.port.clone()).filter(|it| Some(it.number) == port);
+        let port =
+            port.map(|number| kept_port.map_or_else(|| SwitchPort::open(number, mirror.clone(), &self.http), Ok));
+        let sides = Sides::new(mirror, configured, port.transpose()?);
+        self.launched.tees.push(sides.clone());
+        Ok(sides)
     }
 }

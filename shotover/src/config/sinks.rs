@@ -34,6 +34,7 @@ pub(crate) struct ClusterSinkConfig {
     resend_idempotent_writes: Option<bool>,
     #[serde(default)]
     fallback_data_centers: Vec<String>,
+    cluster_name: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -76,6 +77,7 @@ impl ClusterSinkConfig {
             hedge_reads: self.hedge_reads.unwrap_or(base.hedge_reads),
             quiet_after: self.quiet_after_ms.map_or(base.quiet_after, |it| Duration::from_millis(it.get())),
             resend_idempotent_writes: self.resend_idempotent_writes.unwrap_or(base.resend_idempotent_writes),
+            cluster_name: self.cluster_name.clone(),
             ..base
         };
         Ok(SinkSettings { cluster: cluster.with(self.connect_timeout_ms, self.tls.as_ref())?, policy })

@@ -1,8 +1,8 @@
 //! Tee's keys in the topology file.
 
-use super::builder::{Builder, Entry, Part};
+use super::builder::{Builder, ChainContext, Entry, Part, TeeEntry};
 use super::credentials;
-use crate::migrate::{OnMismatch, Side, Switch, TeeSettings};
+use crate::migrate::{OnMismatch, Side, TeeSettings};
 use crate::yaml::Mistake;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -43,12 +43,21 @@ pub(super) fn make(builder: &mut Builder, Entry { kind, name, keys: node }: Entr
     let file = keys.as_ref().ok().and_then(|keys| keys.credentials_file.as_deref());
     let login = file.map_or(Ok(None), |file| credentials::load(Some(file)));
 
+    let (label, number) = (name.as_deref().unwrap_or("tee_chain"), builder.tees.len());
+    let configured = keys.as_ref().ok().and_then(|keys| keys.result_source).unwrap_or(Side::Regular);
+    let port = keys.as_ref().ok().and_then(|keys| keys.switch_port);
+    let sides = builder.launcher.as_mut().map(|launcher| launcher.tee(label, configured, port)).transpose();
+    let sides = sides.map_err(|why| blame("switch_port", format!("cannot listen on the switch_port: {why}")))?;
+    builder.tees.push(TeeEntry { label: label.into(), configured, sides: sides.clone(), sinks: [None; 2] });
+    builder.current.side_of.push((number, Side::Regular));
+
     // The sub-chains come first, so that their mistakes are found whatever else is wrong.
-    let label = name.as_deref().unwrap_or("tee_chain");
-    let mirror = builder.chain(&node, label, login.as_ref().ok().cloned().flatten());
+    let mut context = ChainContext::named(label);
+    (context.login, context.side_of) = (login.as_ref().ok().cloned().flatten(), vec![(number, Side::Tee)]);
+    let chain = builder.chain_with(&node, context);
     let mismatch_label = name.as_ref().map_or("mismatch_chain".into(), |name| format!("{name}.mismatch"));
     let subchain = node.get("behavior").and_then(|behavior| behavior.get("SubchainOnMismatch"));
-    let subchain = subchain.map(|list| builder.chain(list, &mismatch_label, None));
+    let subchain = subchain.map(|list| builder.chain(list, &mismatch_label));
 
     let (keys, login) = (keys?, login.map_err(|why| blame("credentials_file", format!("{why:#}")))?);
     let on_mismatch = match keys.behavior {
@@ -74,17 +83,8 @@ pub(super) fn make(builder: &mut Builder, Entry { kind, name, keys: node }: Entr
             "Tee ignores buffer_size and timeout_micros: its queue is bounded by max_queued_bytes, and never waited for"
         );
     }
-    let side = keys.result_source.unwrap_or(Side::Regular);
-    let switch = match builder.launcher.as_mut().zip(keys.switch_port) {
-        Some((launcher, port)) => launcher
-            .switch(side, port, label)
-            .map_err(|why| blame("switch_port", format!("cannot listen on the switch_port: {why}")))?,
-        None => Switch::fixed(side),
-    };
-    let unfinished_writes = builder.launcher.as_ref().map(|it| it.unfinished_writes.clone()).unwrap_or_default();
-
-    let max_queued_bytes = keys.max_queued_bytes.map_or(DEFAULT_QUEUE, NonZeroUsize::get);
-    let tee =
-        TeeSettings { label, mirror, on_mismatch, writes_only: keys.writes_only, login, switch, max_queued_bytes };
-    Ok(Part { stages: vec![(kind, tee.into_stage(unfinished_writes))], ..Part::default() })
+    let (writes_only, max_queued_bytes) =
+        (keys.writes_only, keys.max_queued_bytes.map_or(DEFAULT_QUEUE, NonZeroUsize::get));
+    let tee = sides.map(|sides| TeeSettings { sides, chain, on_mismatch, writes_only, login, max_queued_bytes });
+    Ok(Part { stages: Vec::from_iter(tee.map(|tee| (kind, tee.into_stage()))), ..Part::default() })
 }

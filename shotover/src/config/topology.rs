@@ -1,12 +1,13 @@
 //! `topology.yaml`: the sources and their chains.
 
-use super::builder::{Builder, Bypass};
+use super::builder::{Builder, Bypass, TeeEntry};
 use super::compatibility::{self, Transport};
 use super::launch::Launcher;
 use super::registry;
 use crate::chain::ChainFactory;
 use crate::cluster::SinkSettings;
 use crate::message::SinkFactory;
+use crate::migrate::TeeSinks;
 use crate::net::Address;
 use crate::net::tls::SourceTls;
 use crate::source::Limits;
@@ -107,7 +108,7 @@ fn read_source(
         other => return Err(heading.mistake(yaml::unknown("source", other, &["Cassandra"]))),
     }
     if source.get("chain").is_some() {
-        check.chain(&source, "", None);
+        check.chain(&source, "");
     }
     let keys: SourceConfig = source.read()?;
     let mut refuse = |key, why: String| check.mistakes.push(source.get(key).unwrap_or(&source).mistake(why));
@@ -146,7 +147,7 @@ impl SourceConfig {
 
 impl ChainConfig {
     fn walk(&self, builder: &mut Builder) -> ChainFactory {
-        builder.chain(&self.source, self.source.get("name").and_then(YamlNode::text).unwrap_or_default(), None)
+        builder.chain(&self.source, self.source.get("name").and_then(YamlNode::text).unwrap_or_default())
     }
 
     /// Starts the chain. It stops when the factory and all that was made from it are dropped, or at once on an error.
@@ -165,6 +166,21 @@ impl ChainConfig {
         let mut check = Builder::checking(registry::find);
         self.walk(&mut check);
         check.bypass
+    }
+
+    /// The Tees that have a Cassandra sink on both sides.
+    pub fn tees(&self) -> Vec<TeeSinks> {
+        let checked = || {
+            let mut check = Builder::checking(registry::find);
+            self.walk(&mut check);
+            check
+        };
+        // Settings cannot be cloned, and two Tees can share a sink.
+        let sink = |index: Option<usize>| checked().unstarted_sinks.into_iter().nth(index?);
+        let with_sinks = |TeeEntry { label, configured, sinks: [old, new], .. }| {
+            Some(TeeSinks { label, configured, sinks: [sink(old)?, sink(new)?] })
+        };
+        checked().tees.into_iter().filter_map(with_sinks).collect()
     }
 
     /// The settings of every Cassandra sink in the chain, in the order of the file.

@@ -96,6 +96,10 @@ impl<'a> StatementRef<'a> {
         self.entry.values(self.body, version)
     }
 
+    pub fn has_values(&self) -> bool {
+        self.entry.value_count(self.body) > 0
+    }
+
     pub fn indexed_values(&self, version: Version) -> IndexedValues<'a> {
         IndexedValues::new(&self.values(version).expect("the body has been checked"))
     }

@@ -3,10 +3,10 @@
 use super::logging::LogFormat;
 use crate::net::Address;
 use anyhow::{Context, Result};
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use clap_complete::{Generator, Shell};
 use std::net::SocketAddr;
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 
 /// A token-aware, pooling proxy for Apache Cassandra.
@@ -126,6 +126,8 @@ pub(super) enum Command {
     Init(InitArguments),
     /// Show a statement's token and replicas, and which node would get it, without running it
     Explain(ExplainArguments),
+    /// Move the data from a Tee's old cluster to its new one, while applications run
+    Migrate(MigrateArguments),
 }
 
 #[derive(Debug, Args)]
@@ -198,4 +200,70 @@ pub(super) struct ExplainArguments {
     /// The source in the topology file whose routing to explain [default: the first]
     #[arg(long, value_name = "NAME")]
     pub source: Option<String>,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct MigrateArguments {
+    /// Only this keyspace. Repeat the flag for more [default: all but Cassandra's own]
+    #[arg(long = "keyspace", value_name = "NAME", global = true)]
+    pub keyspaces: Vec<String>,
+
+    /// Only this table. Repeat the flag for more [default: all]
+    #[arg(long = "table", value_name = "[KEYSPACE.]NAME", global = true)]
+    pub tables: Vec<String>,
+
+    /// The Tee's name, if the file has Tees between different clusters
+    #[arg(long, value_name = "NAME", global = true)]
+    pub tee: Option<String>,
+
+    #[command(subcommand)]
+    pub step: MigrateStep,
+}
+
+#[derive(Debug, Subcommand)]
+pub(super) enum MigrateStep {
+    /// Compare schemas and roles, print the CQL that is missing, and name what would make a copy unsafe
+    Check {
+        /// Run the missing CQL
+        #[arg(long)]
+        apply: bool,
+    },
+    /// Copy the existing data. It resumes where it stopped, and several can run at once
+    Copy {
+        /// The most rows that this process copies in a second [default: as many as the clusters take]
+        #[arg(long, value_name = "ROWS")]
+        rate: Option<NonZeroU32>,
+
+        /// Forget the progress of earlier copies
+        #[arg(long)]
+        restart: bool,
+    },
+    /// Compare every row of both clusters, and exit with 0 only if they are equal
+    Verify {
+        /// Make the follower equal to the leader
+        #[arg(long)]
+        repair: bool,
+
+        /// The most rows to compare in a second [default: as many as the clusters take]
+        #[arg(long, value_name = "ROWS")]
+        rate: Option<NonZeroU32>,
+    },
+    /// Make one cluster answer the clients of every proxy
+    Switch {
+        /// The Tee's own chain is the new cluster, and what follows the Tee the old one
+        #[arg(value_enum)]
+        to: Cluster,
+
+        /// Switch at once, with no verify and no drain, as when the leader has died. Recent writes may be missing
+        #[arg(long)]
+        force: bool,
+    },
+    /// Show the phase, each proxy, and each table's progress and repairs
+    Status,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+pub(super) enum Cluster {
+    New,
+    Old,
 }

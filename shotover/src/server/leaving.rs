@@ -3,6 +3,7 @@
 use super::workers::Workers;
 use crate::cluster::RunningCluster;
 use crate::source::Source;
+use futures_util::future::join_all;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::{sleep, timeout};
@@ -15,7 +16,11 @@ const DRIVERS_NOTICE: Duration = Duration::from_millis(200);
 
 /// Does nothing if there is no live sibling: drivers must never be told that their only node is gone.
 pub(super) async fn leave(workers: &Workers, clusters: &[Arc<RunningCluster>], max_wait: Duration) {
-    if max_wait.is_zero() || !clusters.iter().any(|running| running.cluster.has_live_sibling()) {
+    if max_wait.is_zero() {
+        return;
+    }
+    join_all(clusters.iter().map(|running| running.cluster.until_drivers_know_siblings())).await;
+    if !clusters.iter().any(|running| running.cluster.has_live_sibling()) {
         return;
     }
     info!("Sending drivers to the other proxies");

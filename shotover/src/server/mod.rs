@@ -26,7 +26,7 @@ use crate::admin::{self, Admin, Log, Overview};
 use crate::cluster::{Cluster, ClusterMemory, Services};
 use crate::config::{Config, Launched, Launcher, ProcessLimits};
 use crate::message::Budget;
-use crate::migrate::UnfinishedWrites;
+use crate::migrate::Mirrors;
 use crate::net::http::Http;
 use crate::net::ports::Ports;
 use crate::observe::Limit;
@@ -38,6 +38,7 @@ use futures_util::future::try_join_all;
 use plan::SourcePlan;
 use sources::Sources;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -61,9 +62,9 @@ pub(crate) struct Server {
     http: Http,
     workers: Workers,
     sources: Sources,
-    /// The clusters and switches of the configuration in force.
+    /// The clusters and Tees of the configuration in force.
     launched: Launched,
-    unfinished_writes: UnfinishedWrites,
+    mirrors: Mirrors,
     overview: Arc<Overview>,
     admin: Option<(SocketAddr, Admin)>,
 }
@@ -86,7 +87,7 @@ impl Server {
             sources: Sources::new(workers.clone(), services.supervisor.clone()),
             overview: Arc::new(Overview::new(services.clone(), settings.log)),
             launched: Launched::default(),
-            unfinished_writes: UnfinishedWrites::default(),
+            mirrors: Mirrors::default(),
             admin: None,
 
             services,
@@ -127,7 +128,6 @@ impl Server {
         let mut launcher = Launcher {
             services: self.services.clone(),
             http: self.http.clone(),
-            unfinished_writes: self.unfinished_writes.clone(),
             earlier: self.launched.clone(),
             memories: [&self.launched.memories(), inherited].concat(),
             launched: Launched::default(),
@@ -145,12 +145,18 @@ impl Server {
 
     pub async fn commit(&mut self, Built { config, sources, launched }: Built) {
         launched.apply_policies();
+        launched.apply_result_sources(&self.launched);
         self.services.statements.set_limits(cache_limits(config.limits));
         self.budget.set_limit(config.limits.max_buffered_bytes.get());
         self.services.meters.samples.configure(config.observability);
         self.sources.replace(sources).await;
-        launched.clusters.iter().for_each(|running| running.cluster.begin_notifying());
-        self.overview.set_clusters(launched.clusters.iter().map(|running| running.cluster.clone()).collect());
+        self.mirrors.replace(&launched.tees, &self.services.supervisor);
+        for running in &launched.clusters {
+            running.cluster.begin_notifying();
+            running.cluster.warn_of_former_name();
+        }
+        let clusters = launched.clusters.iter().map(|running| running.cluster.clone());
+        self.overview.set_running(clusters.collect(), launched.tees.clone());
         self.launched = launched;
         self.serve_admin(config.observability_interface);
     }
@@ -191,10 +197,14 @@ impl Server {
         self.workers.each_source(Source::cut_clients_off).await;
     }
 
-    /// Returns when every client has been answered and closed, and mirrors have had time to catch up.
-    pub async fn finish(self) -> Result<(), Dead> {
+    /// Returns when every client has been answered and closed, and mirrors have had time to catch up. What
+    /// they lost is reported to the process that now listens at `upgrade_socket`, if any does, for its metrics.
+    pub async fn finish(self, upgrade_socket: Option<&Path>) -> Result<(), Dead> {
         self.workers.await_each_source(Source::drain).await;
-        self.unfinished_writes.finish().await;
+        let lost = self.mirrors.finish().await;
+        if let Some(path) = upgrade_socket.filter(|_| !lost.is_empty()) {
+            upgrade::report_lost_writes(path, lost).await;
+        }
         self.http.finish().await;
         self.services.supervisor.check_workers()
     }

@@ -3,8 +3,8 @@
 use super::cli::{Cli, Direct};
 use crate::cluster::{ProxyLocation, Scope, Settings, SinkSettings};
 use crate::config::{Bypass, ChainConfig, Config, Launcher, SourceConfig, TopologyFile, credentials};
+use crate::migrate::TeeSinks;
 use crate::net::Address;
-
 use crate::source::SourceSettings;
 
 use anyhow::{Context, Result, ensure};
@@ -97,7 +97,7 @@ impl SourcePlan {
             tls: self.keys.tls.as_ref().map(|tls| tls.load()).transpose()?,
             sink: match &self.chain {
                 Chain::FromFile(chain) => chain.start(launcher)?,
-                Chain::FromFlags(sink) => launcher.sink(sink.settings()?),
+                Chain::FromFlags(sink) => launcher.sink(sink.settings()?).into_sink(),
             },
             statements: launcher.services.statements.clone(),
             meter: launcher.services.meters.source(&self.name),
@@ -108,6 +108,13 @@ impl SourcePlan {
         match &self.chain {
             Chain::FromFile(chain) => chain.bypass(),
             Chain::FromFlags(_) => None,
+        }
+    }
+
+    pub fn tees(&self) -> Vec<TeeSinks> {
+        match &self.chain {
+            Chain::FromFile(chain) => chain.tees(),
+            Chain::FromFlags(_) => Vec::new(),
         }
     }
 

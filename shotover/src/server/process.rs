@@ -56,7 +56,7 @@ impl Process {
         match process.arrive(arrival, stop).await.context(START_FAILURE)? {
             Verdict::Serving(predecessor) => drop(predecessor),
             Verdict::Withdrawn(outcome) => {
-                process.server.finish().await?;
+                process.server.finish(process.cli.hotreload_socket.as_deref()).await?;
                 return outcome.context("The upgrade failed, and the old process goes on serving");
             }
         }
@@ -80,7 +80,7 @@ impl Process {
                 }
             }
         }
-        process.server.finish().await.context("Shotover has stopped")
+        process.server.finish(process.cli.hotreload_socket.as_deref()).await.context("Shotover has stopped")
     }
 
     /// Puts the files in force. If another process is to be replaced, it alone accepts clients so far.

@@ -1,6 +1,6 @@
 //! Describes how to start the proxy: by flags alone, or by topology and config files.
 
-use super::{Exit, Proxy};
+use super::{Exit, Proxy, RunningCommand};
 use crate::janitor::Janitor;
 use crate::loopback;
 use serde::Serialize;
@@ -220,6 +220,12 @@ impl ProxyBuilder {
         }
         command.args(&self.args).envs(self.env.iter().cloned());
         command
+    }
+
+    /// Starts a subcommand on this proxy's files. `line` has spaces between its words.
+    pub fn spawn_command(&self, line: &str) -> RunningCommand {
+        let janitor = Janitor::new();
+        RunningCommand::spawn(self.command(&janitor).args(line.split(' ')), janitor)
     }
 
     /// Returns the paths of the topology and the config.

@@ -2,10 +2,12 @@
 //! the test when the [`Proxy`] is dropped, and so does an exit that it did not ask for.
 
 mod builder;
+mod command;
 mod live;
 mod log;
 
 pub use builder::{ProxyBuilder, ShotoverNode};
+pub use command::RunningCommand;
 pub use log::{LogLine, assert_no_complaints};
 pub use rustix::process::Signal;
 

@@ -10,8 +10,8 @@ use test_helpers::scripted::{Fault, READ, ScriptedCluster};
 use test_helpers::wait;
 use test_helpers::wire::{Client, Request, code};
 
-/// These have a value only while something is wrong.
-const NULL_WHEN_HEALTHY: [&str; 1] = [".clusters[].failure"];
+/// These have a value only while something is wrong, or during a migration, whose tests check the fields of one.
+const NULL_WHEN_HEALTHY: [&str; 2] = [".clusters[].failure", ".migrations[]"];
 
 /// Each with its type and the names of its labels.
 pub async fn metrics() -> Lines {

@@ -21,9 +21,13 @@ const UNSET_LENGTH: i32 = -2;
 pub struct ConsistencyCode(pub u16);
 
 impl ConsistencyCode {
-    pub(super) const ONE: Self = Self(0x01);
+    pub const ONE: Self = Self(0x01);
+    pub const QUORUM: Self = Self(0x04);
+    pub const LOCAL_QUORUM: Self = Self(0x06);
+    pub const EACH_QUORUM: Self = Self(0x07);
     const SERIAL: Self = Self(0x08);
     pub const LOCAL_SERIAL: Self = Self(0x09);
+    pub const LOCAL_ONE: Self = Self(0x0A);
     const MAX: Self = Self(0x0B);
 
     pub fn is_serial(self) -> bool {

@@ -60,6 +60,12 @@ impl Reply<'_> {
         (flags & MORE_PAGES != 0).then(|| reader.bytes().ok())??
     }
 
+    /// How many columns and rows a Rows result has, and a reader at its first cell.
+    pub fn cells(&self) -> Result<(usize, usize, Reader<'_>)> {
+        let mut reader = self.result_of_kind(ROWS)?;
+        Ok((read_shape(&mut reader, |_| {})?.column_count, reader.count()?, reader))
+    }
+
     pub fn as_prepared(&self, version: Version) -> Result<PreparedResult> {
         let reader = &mut self.result_of_kind(PREPARED)?;
         let id = reader.short_bytes()?.to_vec();

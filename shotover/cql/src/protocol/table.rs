@@ -49,11 +49,20 @@ impl<'a> Record<'a> {
         self.bytes(name)?.try_into().ok().map(i32::from_be_bytes)
     }
 
+    pub fn boolean(self, name: &str) -> Option<bool> {
+        Some(*self.bytes(name)?.first()? != 0)
+    }
+
+    pub fn double(self, name: &str) -> Option<f64> {
+        self.bytes(name)?.try_into().ok().map(f64::from_be_bytes)
+    }
+
     pub fn inet(self, name: &str) -> Option<IpAddr> {
         let bytes = self.bytes(name)?;
         <[u8; 4]>::try_from(bytes).map(IpAddr::from).or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
     }
 
+    /// Reads a list of text too.
     pub fn text_set(self, name: &str) -> Option<Vec<String>> {
         let mut reader = Reader::new(self.bytes(name)?);
         (0..reader.count().ok()?).map(|_| reader.long_string().ok().map(String::from)).collect()

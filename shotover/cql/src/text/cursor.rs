@@ -199,6 +199,14 @@ impl<'t> Cursor<'t> {
         }
     }
 
+    /// Reads a term that has a type hint before it, such as `(uuid)?`.
+    #[cold]
+    pub fn take_hinted_term(&mut self) -> Option<Term> {
+        let mut ahead = self.clone();
+        let is_hinted = ahead.take_symbol(b'(') && ahead.take_name().is_some() && ahead.take_symbol(b')');
+        is_hinted.then(|| ahead.take_term())?.inspect(|_| *self = ahead)
+    }
+
     /// Moves past any semicolons, and says whether the text ends there.
     pub fn take_end(&mut self) -> bool {
         while self.take_symbol(b';') {}

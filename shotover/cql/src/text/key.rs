@@ -27,6 +27,11 @@ impl Outline {
     }
 }
 
+/// Replaces the content of `key` with the partition key of a row, whose cells `cell` gives by name.
+pub fn key_of_row<'a>(columns: &[KeyColumn], cell: impl Fn(&str) -> Option<&'a [u8]>, key: &mut Vec<u8>) -> bool {
+    write_key(columns, key, |column, key| append(cell(&column.name)?, key))
+}
+
 /// Where each part of a prepared statement's partition key comes from.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct KeyPlan {

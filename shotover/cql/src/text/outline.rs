@@ -227,7 +227,7 @@ impl Outline {
             cursor.depth() <= 1 && matches!(cursor.current().class, Class::Symbol(b',' | b')') | Class::End)
         };
         for binding in &mut self.bindings {
-            binding.value = cursor.take_term().filter(|_| ends_value(cursor));
+            binding.value = cursor.take_term().or_else(|| cursor.take_hinted_term()).filter(|_| ends_value(cursor));
             while !ends_value(cursor) && !cursor.at_end() {
                 cursor.advance();
             }
@@ -266,7 +266,7 @@ impl Outline {
 /// Reads `= value` or `IN (value)`.
 fn single_value(cursor: &mut Cursor) -> Option<Term> {
     if cursor.take_symbol(b'=') {
-        cursor.take_term()
+        cursor.take_term().or_else(|| cursor.take_hinted_term())
     } else if cursor.take("in") && cursor.take_symbol(b'(') {
         cursor.take_term().filter(|_| cursor.take_symbol(b')'))
     } else {

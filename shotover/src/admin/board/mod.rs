@@ -121,6 +121,11 @@ impl Board {
                 "requests_per_second": recent::tidy(counted.recent / span),
             })
         });
+        let migrations = self.overview.tees().into_iter().filter_map(|tee| {
+            let mut status = tee.mirror.status.lock().clone()?;
+            status["tee"] = tee.mirror.label.clone().into();
+            Some(status)
+        });
         json!({
             "version": env!("CARGO_PKG_VERSION"),
             "uptime_seconds": self.started.elapsed().as_secs(),
@@ -130,6 +135,7 @@ impl Board {
             "clients": self.clients.status(span),
             "statements": self.statements.status(span),
             "partitions": self.partitions.status(&self.overview, span),
+            "migrations": migrations.collect::<Vec<_>>(),
             "rules": rules.collect::<Vec<_>>(),
         })
     }

@@ -184,6 +184,28 @@ function rules(status) {
   ]);
 }
 
+function migrations(status) {
+  const tones = { recording: "good", killed: "bad", equal: "good", unequal: "bad", "outdated by a loss": "warn" };
+  const pill = (text) => span(`pill ${tones[text] ?? ""}`, text);
+  const toRepair = ({ to_repair: it }) => (it.whole_table ? "the whole table" : plural(it.partitions, "partition"));
+  return status.migrations.flatMap((migration) => [
+    element("p", "", `Tee ${migration.tee}: `, element("strong", "", migration.phase)),
+    table(migration.proxies, "No proxy takes part.", [
+      ["Proxy", "", (row) => code(row.address)],
+      ["State", "", (row) => pill(row.state)],
+      ["Leader", "", (row) => `${row.leader} cluster`],
+      ["Writes under way", "number", (row) => amount(row.unfinished_writes)],
+    ]),
+    table(migration.tables, "No table has been copied yet.", [
+      ["Table", "prose", (row) => row.table],
+      ["Copied", "number", (row) => (row.copied === null ? "–" : share(Math.floor(100 * row.copied) / 100))],
+      ["Rows", "number", (row) => row.rows.toLocaleString("en")],
+      ["Verified", "", (row) => pill(row.verified)],
+      ["Waiting for repair", "number", toRepair],
+    ]),
+  ]);
+}
+
 function verdict(status) {
   const all = status.clusters.flatMap((cluster) => cluster.nodes);
   const down = all.filter((node) => !node.is_up).length;
@@ -204,8 +226,9 @@ function draw() {
   showState(...verdict(latest), false);
   const about = joined(location.host, `version ${latest.version}`, `up for ${age(latest.uptime_seconds)}`);
   document.getElementById("about").textContent = about;
+  document.getElementById("migrations").parentElement.hidden = latest.migrations.length === 0;
   const selection = getSelection();
-  for (const [id, render] of Object.entries({ totals, statements, nodes, partitions, clients, rules })) {
+  for (const [id, render] of Object.entries({ totals, migrations, statements, nodes, partitions, clients, rules })) {
     const part = document.getElementById(id);
     // Holds still while a fingerprint or a token is being copied from it.
     if (selection.isCollapsed || !part.contains(selection.anchorNode)) part.replaceChildren(...[render(latest)].flat());

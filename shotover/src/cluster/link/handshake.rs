@@ -116,7 +116,7 @@ impl Link {
     }
 
     pub async fn use_keyspace(&mut self, keyspace: &str) -> Result<(), LinkError> {
-        let text = format!("USE \"{}\"", keyspace.replace('"', "\"\""));
+        let text = format!("USE {}", shotover_cql::text::quoted_name(keyspace));
         match self.expect(Opcode::QUERY, &query_body(self.version, &text), Opcode::RESULT).await {
             Err(LinkError::Declined(reply)) if reply.as_error().is_some_and(|error| error.is_invalid()) => {
                 Err(LinkError::KeyspaceRefused(reply))

@@ -1,17 +1,18 @@
 //! `shotover-proxy check`
 
-use super::{Cli, Plan, say};
+use super::{Cli, Plan};
 use crate::cluster::{ConnectError, ExpectedNode, ProxyLocation, Scope, Settings, SinkSettings, Survey};
 use crate::config::Bypass;
+use crate::migrate::Migration;
 use crate::net::tls::CertificateFile;
+use crate::report::{Report, say};
 use crate::server::cli::CheckArguments;
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use futures_util::future::join_all;
 use openssl::asn1::Asn1Time;
 use openssl::x509::X509;
 use shotover_ring::system_tables::Proxy;
 use std::collections::BTreeSet;
-use std::fmt::Display;
 
 const RENEW_WITHIN_DAYS: i64 = 14;
 
@@ -35,42 +36,27 @@ pub(super) async fn run(cli: &Cli, arguments: &CheckArguments) -> Result<()> {
                 try_sink(&sink, report).await;
             }
         }
+        for tee in source.tees().into_iter().filter(|_| arguments.connect) {
+            let label = tee.label.clone();
+            let compared =
+                async { Migration::connect(tee, Default::default()).await?.check_briefly(&label, report).await };
+            if let Err(why) = compared.await {
+                report.warning(
+                    format_args!("cannot compare the sides of Tee {label:?}: {why:#}"),
+                    "The mirror may lack tables.",
+                );
+            }
+        }
     }
     files.sort_by(|a, b| a.path.cmp(&b.path));
     files.dedup_by(|a, b| a.path == b.path);
     files.iter().try_for_each(|file| check_certificate_dates(file, report))?;
-    ensure!(
-        report.problems == 0,
-        "{} to fix",
-        if report.problems == 1 { "1 problem".into() } else { format!("{} problems", report.problems) }
-    );
-    let verdict = if report.has_warned { "Nothing to fix, but read the warnings above." } else { "Nothing to fix." };
+    let verdict = report.verdict()?;
     say(format_args!("{verdict}{}", if arguments.connect { "" } else { " Add --connect to try the nodes too." }));
     Ok(())
 }
 
-#[derive(Default)]
-struct Report {
-    problems: usize,
-    has_warned: bool,
-}
-
 impl Report {
-    fn ok(&self, finding: impl Display) {
-        say(format_args!("ok       {finding}"));
-    }
-
-    /// Reports something that the proxy can run with, and that does not fail the check.
-    fn warning(&mut self, finding: impl Display, advice: &str) {
-        self.has_warned = true;
-        say(format_args!("warning  {finding}\n         {advice}"));
-    }
-
-    fn problem(&mut self, finding: impl Display, advice: &str) {
-        self.problems += 1;
-        say(format_args!("PROBLEM  {finding}\n         {advice}"));
-    }
-
     fn connect_error(&mut self, what: &str, connect_error: &ConnectError) {
         if connect_error.lacks_login() {
             let finding =

@@ -3,13 +3,14 @@
 mod check;
 mod explain;
 mod init;
+mod migrate;
 
 use super::cli::{Cli, Command};
 use super::plan::Plan;
 use crate::cluster::{ProxyLocation, Scope, Settings, SinkSettings, Survey};
 use crate::config::credentials;
+use crate::report::say;
 use anyhow::{Context, Result, bail};
-use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::ExitCode;
 use tokio::runtime::{Builder, LocalOptions};
@@ -20,6 +21,7 @@ pub(super) fn run(command: &Command, cli: &Cli) -> ExitCode {
             Command::Check(arguments) => check::run(cli, arguments).await,
             Command::Init(arguments) => init::run(cli, arguments).await,
             Command::Explain(arguments) => explain::run(cli, arguments).await,
+            Command::Migrate(arguments) => migrate::run(cli, arguments).await,
         }
     };
     let runtime = Builder::new_current_thread().enable_all().build_local(LocalOptions::default());
@@ -30,11 +32,6 @@ pub(super) fn run(command: &Command, cli: &Cli) -> ExitCode {
             ExitCode::FAILURE
         }
     }
-}
-
-/// Prints a line. Unlike `println!`, it does not panic if stdout has been closed.
-fn say(line: impl std::fmt::Display) {
-    drop(writeln!(std::io::stdout(), "{line}"));
 }
 
 /// The sink that the flags describe, for a command that does not listen.

@@ -34,7 +34,7 @@ pub(super) use channel::{Channel, UpgradeListener};
 pub(super) use launch::{launch, tell_systemd};
 pub(super) use lock::UpgradeLock;
 pub(super) use predecessor::answer;
-pub(super) use successor::{Predecessor, Verdict};
+pub(super) use successor::{Predecessor, Verdict, report_lost_writes};
 
 use crate::cluster::ClusterMemory;
 use crate::source::ClientSnapshot;
@@ -45,7 +45,7 @@ use std::num::NonZeroU16;
 use std::time::Duration;
 
 /// The upgrade's format. Raise it with any change to the messages after `Upgrade`, [`ClientSnapshot`] included.
-const FORMAT: u32 = 4;
+const FORMAT: u32 = 5;
 
 /// The first message on each connection.
 #[derive(Serialize, Deserialize)]
@@ -60,6 +60,8 @@ enum UpgradeRequest {
         format: u32,
     },
     Withdraw,
+    /// From a process that has made way: how many writes each of its Tees, by label, had not finished in the end.
+    LostWrites(Vec<(String, u64)>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -68,6 +70,7 @@ enum UpgradeResponse {
     GradualShutdown,
     Offer { clusters: Vec<ClusterMemory>, flipped_switches: Vec<(NonZeroU16, bool)>, clients: usize },
     StillServing,
+    Noted,
     Error(String),
 }
 

@@ -29,6 +29,17 @@ pub(in crate::server) async fn answer(channel: Channel, server: &Server, stop: &
             channel.say(&UpgradeResponse::StillServing).await?;
             stop.or(receive_clients(&channel, server, STEP_TIMEOUT)).await.transpose()?;
         }
+        Ok(UpgradeRequest::LostWrites(lost)) => {
+            for (label, count) in lost {
+                server
+                    .launched
+                    .tees
+                    .iter()
+                    .find(|tee| tee.mirror.label == label)
+                    .inspect(|tee| tee.mirror.count_stopped(count));
+            }
+            channel.say(&UpgradeResponse::Noted).await?;
+        }
         Err(error) => {
             if let ChannelError::NotUnderstood = error {
                 drop(channel.say(&UpgradeResponse::Error(error.to_string())).await);
@@ -47,8 +58,9 @@ fn after(duration: Duration) -> Instant {
 async fn serve_upgrade(channel: &Channel, server: &Server, stop: &Stop) -> Result<Option<Instant>> {
     let Server { ports, launched, sources, .. } = server;
     let (clusters, successor) = (launched.probed_memories().await, channel.other_process()?);
-    let flipped = launched.switches.iter().filter(|switch| switch.leader() != switch.configured());
-    let flipped_switches = flipped.filter_map(|switch| Some((switch.port()?, switch.leader() == Side::Tee))).collect();
+    let flipped = launched.tees.iter().filter(|tee| tee.mirror.leader() != tee.configured);
+    let flipped_switches =
+        flipped.filter_map(|tee| Some((tee.port_number()?, tee.mirror.leader() == Side::Tee))).collect();
     channel.say(&UpgradeResponse::Offer { clusters, flipped_switches, clients: sources.client_count() }).await?;
     let Some((Begin { duration }, _)) = stop.or(channel.receive(START_TIMEOUT)).await.transpose()? else {
         return Ok(None);

@@ -1,6 +1,6 @@
 //! The new process's side of an upgrade.
 
-use super::channel::{Channel, ChannelError, START_TIMEOUT};
+use super::channel::{Channel, ChannelError, START_TIMEOUT, STEP_TIMEOUT};
 use super::moving::{receive_clients, send_clients};
 use super::{Begin, FORMAT, UpgradeRequest, UpgradeResponse};
 use crate::cluster::ClusterMemory;
@@ -107,8 +107,8 @@ impl Predecessor {
             }
         };
         for (port, tee_leads) in flipped_switches {
-            let switch = server.launched.switches.iter().find(|switch| switch.port() == Some(port));
-            switch.inspect(|switch| switch.set_leader(if tee_leads { Side::Tee } else { Side::Regular }));
+            let tee = server.launched.tees.iter().find(|tee| tee.port_number() == Some(port));
+            tee.inspect(|tee| tee.mirror.set_leader(if tee_leads { Side::Tee } else { Side::Regular }));
         }
         server.ports.set_accepting(true);
         on_accepting();
@@ -146,6 +146,11 @@ async fn withdraw(path: &Path, server: &Server, stop: &Stop) -> bool {
         warn!("Could not give every client back to the old process: {failure:#}");
     }
     true
+}
+
+/// A process's counters end with it, so the one that goes on serving counts its last losses.
+pub(in crate::server) async fn report_lost_writes(path: &Path, lost: Vec<(String, u64)>) {
+    drop(tokio::time::timeout(STEP_TIMEOUT, ask(path, &UpgradeRequest::LostWrites(lost))).await);
 }
 
 /// Makes one request on a new connection. `None` if no process listens at `path`.

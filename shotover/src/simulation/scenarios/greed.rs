@@ -189,7 +189,7 @@ fn a_reply_that_a_transform_holds_counts_against_the_budget() {
         rig.cluster.inject(Fault::LargeRow(100_000).on_key("page"));
         mirror.inject(gate.hold().on_key("page"));
         rig.send_reads(&mut client, "page", 50).await?;
-        sleep(Duration::from_secs(1)).await;
+        sleep(Duration::from_millis(500)).await;
         assert!(buffered(&rig).await > 50 * 100_000);
         Ok(())
     });

@@ -5,6 +5,7 @@ mod discovery;
 mod greed;
 mod logins;
 mod lost_data_center;
+mod mirror;
 mod nodes;
 mod pauses;
 mod reloads;

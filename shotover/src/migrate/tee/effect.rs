@@ -3,7 +3,7 @@
 //! Only the leader judges a condition. The follower's rows may be missing or behind, and a write that it
 //! wrongly applied would carry a write time too late for any copy to undo.
 
-use super::pin::unique_micros;
+use crate::migrate::clock::unique_micros;
 use crate::{DraftStatement, Error, Kind, Request, Response};
 use shotover_cql::text::{BatchType, Cursor};
 use std::sync::atomic::AtomicI64;
@@ -17,12 +17,16 @@ pub(super) fn needs_judging(request: &Request) -> bool {
             || is_transaction(request) && reads_and_writes())
 }
 
-fn is_transaction(request: &Request) -> bool {
+pub(super) fn is_transaction(request: &Request) -> bool {
     request.inner.batch_type() == Some(BatchType::Transaction)
 }
 
 /// The write without its conditions, or `None` if `verdict` says that they did not hold.
-pub(super) fn of(request: &Request, verdict: &Response, asked_at: i64) -> Result<Option<Request>, Error> {
+pub(super) fn of(
+    request: &Request,
+    verdict: &Response,
+    timestamp: impl FnOnce() -> i64,
+) -> Result<Option<Request>, Error> {
     if is_transaction(request) {
         return Err("a transaction does not say what it wrote".into());
     }
@@ -32,7 +36,7 @@ pub(super) fn of(request: &Request, verdict: &Response, asked_at: i64) -> Result
     }
     let mut effect = request.clone();
     effect.edit(|draft| {
-        (draft.timestamp, draft.serial_consistency) = (Some(timestamp(asked_at)), None);
+        (draft.timestamp, draft.serial_consistency) = (Some(timestamp()), None);
         draft.statements.iter_mut().for_each(remove_conditions);
     })?;
     Ok(Some(effect))
@@ -41,11 +45,17 @@ pub(super) fn of(request: &Request, verdict: &Response, asked_at: i64) -> Result
 /// The write time for the follower's copy of a conditional write: as early as it can be, so that whatever the client
 /// writes next is later. Times rise in the order of the leader's answers, because Paxos often applies a waiting write
 /// after one that arrived behind it.
-fn timestamp(asked_at: i64) -> i64 {
+pub(super) fn ordered_timestamp(asked_at: i64) -> i64 {
     static LAST: AtomicI64 = AtomicI64::new(0);
     let now = unique_micros();
     let after = |last: i64| asked_at.max(last + 1).min(now);
     after(LAST.update(Relaxed, Relaxed, after))
+}
+
+/// The write time for that copy when a repair will follow. A repair can raise it to the leader's, but not lower it, and
+/// a node's Paxos counts from the start of the millisecond.
+pub(super) fn early_timestamp(asked_at: i64) -> i64 {
+    asked_at / 1000 * 1000 - 1
 }
 
 fn remove_conditions(statement: &mut DraftStatement) {

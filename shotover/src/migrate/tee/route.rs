@@ -1,6 +1,7 @@
 //! How a Tee reaches one of its two sides.
 
 use crate::chain::ChainTail;
+use crate::cluster::Cluster;
 use crate::message::{Login, SessionIdentity, Sink};
 use crate::{Kind, Request, Response};
 use shotover_cql::protocol::envelope::Opcode;
@@ -11,6 +12,8 @@ use std::sync::Arc;
 #[derive(Clone)]
 pub(super) struct SideRoute {
     pub chain: ChainTail,
+    /// `None` if the chain ends in no Cassandra sink.
+    pub cluster: Option<Arc<Cluster>>,
     /// Requests run under this login instead of their client's.
     pub login: Option<Login>,
     /// Set until the side's sink has been shown a login, which its discovery may need to borrow.
@@ -18,6 +21,11 @@ pub(super) struct SideRoute {
 }
 
 impl SideRoute {
+    /// Whether running the request twice on this side provably leaves the same data.
+    pub fn may_resend(&self, request: &Request) -> bool {
+        !request.may_write() || self.cluster.as_ref().is_some_and(|cluster| cluster.may_resend(&request.inner))
+    }
+
     pub async fn answer(&self, mut request: Request) -> Response {
         let identity = &request.inner.session.identity;
         if let Some(login) = &self.login {
@@ -36,7 +44,7 @@ impl SideRoute {
     }
 
     /// Answers `request`, and after a schema change waits for this side's nodes to agree. A driver waits only for the
-    /// regular chain's nodes.
+    /// leader's nodes.
     pub async fn follow(&self, request: Request) -> Response {
         let changes_schema = request.kind() == Kind::SchemaChange && !request.is_prepare();
         let poll =

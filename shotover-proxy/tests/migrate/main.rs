@@ -1,0 +1,11 @@
+//! The `migrate` commands, between real clusters. A migration concerns a whole cluster, so the tests take turns.
+
+#[path = "../admin/browser.rs"]
+mod browser;
+mod data;
+mod live;
+mod order;
+mod rig;
+mod schema;
+mod state;
+mod writers;
