@@ -55,7 +55,15 @@ pub fn cpu_time(pid: u32) -> Result<Duration> {
 }
 
 pub fn resident_mebibytes(pid: u32) -> Result<f64> {
-    let resident = field(&format!("/proc/{pid}/status"), "VmRSS").context("the proxy has exited")?;
+    mebibytes(pid, "VmRSS")
+}
+
+pub fn peak_resident_mebibytes(pid: u32) -> Result<f64> {
+    mebibytes(pid, "VmHWM")
+}
+
+fn mebibytes(pid: u32, name: &str) -> Result<f64> {
+    let resident = field(&format!("/proc/{pid}/status"), name).context("the proxy has exited")?;
     Ok(resident.trim_end_matches(" kB").parse::<f64>()? / 1024.0)
 }
 

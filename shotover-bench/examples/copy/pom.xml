@@ -1,0 +1,14 @@
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>shotover</groupId>
+  <artifactId>dsbulk-peer</artifactId>
+  <version>0</version>
+  <dependencies>
+    <dependency><groupId>com.datastax.oss</groupId><artifactId>dsbulk-runner</artifactId><version>1.10.0</version></dependency>
+    <dependency><groupId>com.datastax.oss</groupId><artifactId>dsbulk-workflow-load</artifactId><version>1.10.0</version></dependency>
+    <dependency><groupId>com.datastax.oss</groupId><artifactId>dsbulk-workflow-unload</artifactId><version>1.10.0</version></dependency>
+    <dependency><groupId>com.datastax.oss</groupId><artifactId>dsbulk-connectors-csv</artifactId><version>1.10.0</version></dependency>
+    <dependency><groupId>com.datastax.oss</groupId><artifactId>dsbulk-executor-reactor</artifactId><version>1.10.0</version></dependency>
+    <dependency><groupId>com.datastax.oss</groupId><artifactId>dsbulk-batcher-reactor</artifactId><version>1.10.0</version></dependency>
+  </dependencies>
+</project>
