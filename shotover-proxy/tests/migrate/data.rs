@@ -1,6 +1,6 @@
 //! Data of every shape: copied with its times, compared, spoiled and repaired.
 
-use crate::rig::{Rig, all_rows, ends_with, fill, keyspace, run_all};
+use crate::rig::{Rig, all_rows, connect, ends_with, fill, keyspace, run, run_all};
 use test_helpers::cluster::ClusterSpec;
 
 const SCHEMA: [&str; 7] = [
@@ -167,4 +167,32 @@ async fn from_5_0_each_element_keeps_its_own_times_and_vectors_are_copied() {
     rig.succeeds("migrate check --apply", "Nothing to fix").await;
     let masked = rig.proxy(0).env("SHOTOVER_USERNAME", "copier").env("SHOTOVER_PASSWORD", "copier");
     ends_with(masked.spawn_command("migrate copy --restart --table wide"), 1, "column v of d.wide is masked").await;
+}
+
+#[tokio::test]
+async fn a_write_time_that_nothing_can_lower_is_no_difference_whichever_side_leads() {
+    let rig = Rig::shared(1).await;
+    for cluster in [&rig.old, &rig.new] {
+        run_all(cluster, [&keyspace(cluster, "d"), "CREATE TABLE d.claims (k int PRIMARY KEY, v int)"]).await;
+    }
+    let write = |k, v, time| [format!("INSERT INTO d.claims (k, v) VALUES ({k}, {v}) USING TIMESTAMP {time}")];
+    let proxy = rig.proxy(0).start().await;
+    // Until a migration begins, the follower's copy of a conditional write can be the later one.
+    let mut client = connect(proxy.address()).await;
+    for k in 0..200 {
+        run(&mut client, format!("INSERT INTO d.claims (k, v) VALUES ({k}, 0) IF NOT EXISTS")).await;
+    }
+    run_all(&rig.old, [write(-1, 0, 10), write(-2, 0, 20)].concat()).await;
+    run_all(&rig.new, [write(-1, 0, 20), write(-2, 0, 10)].concat()).await;
+    rig.fails("migrate verify", "different").await;
+    rig.succeeds("migrate verify --repair", "The clusters are equal").await;
+    rig.assert_same("SELECT writetime(v) FROM d.claims WHERE k = -2").await;
+
+    for (side, follower, time) in [("new", &rig.old, 30), ("old", &rig.new, 40)] {
+        rig.succeeds(&format!("migrate switch {side}"), "cluster leads").await;
+        rig.succeeds("migrate verify", "The clusters are equal").await;
+        run_all(follower, write(-2, 1, time)).await;
+        rig.fails("migrate verify", "1 different").await;
+        rig.succeeds("migrate verify --repair", "The clusters are equal").await;
+    }
 }

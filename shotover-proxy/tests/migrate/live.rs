@@ -4,7 +4,7 @@ use crate::rig::{Rig, all_rows, connect, ends_with, run, run_all};
 use crate::writers::{READS, Writers, create_and_fill};
 use futures_util::future::join_all;
 use serde_json::json;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 use test_helpers::cluster::{ClusterSpec, Version};
 use test_helpers::drivers::{Driver, Login, Options, Session};
 use test_helpers::proxy::Proxy;
@@ -45,9 +45,10 @@ async fn migrate_under_load(rig: &Rig, freeze: Duration) -> Vec<Proxy> {
     let mut proxies = join_all(builders.map(|builder| builder.workers(2).allow("").start())).await;
     let conditional_turn = (rig.old.nodes().len() > 1).then(Default::default);
     let (writers, seed) = (Writers { conditional_turn, ..Writers::default() }, setting("SEED").unwrap_or(0));
+    let writes_began = now_in_micros();
     let writing = join_all((0..4).map(|number| writers.run(rig.proxies[number % 2].address, seed + number as u64)));
     let migrating = async {
-        copy_through_faults(rig, freeze).await;
+        let recording_began = copy_through_faults(rig, freeze).await;
         rig.succeeds("migrate verify", "The clusters are equal").await;
 
         writers.doomed.set(Some(proxies[1].address()));
@@ -62,8 +63,9 @@ async fn migrate_under_load(rig: &Rig, freeze: Duration) -> Vec<Proxy> {
         }
         rig.succeeds("migrate verify", "The clusters are equal").await;
         writers.should_stop.set(true);
+        writes_began..recording_began
     };
-    tokio::join!(writing, migrating);
+    let (_, unrecorded) = tokio::join!(writing, migrating);
     assert_eq!(writers.errors.take(), [""; 0]);
     println!("{} writes", writers.writes.get());
 
@@ -76,12 +78,25 @@ async fn migrate_under_load(rig: &Rig, freeze: Duration) -> Vec<Proxy> {
     for query in READS {
         assert!(rig.assert_same(query).await > 0, "{query}");
     }
+    // Before there is a migration, a proxy cannot learn a conditional write's time, and may give the copy a later one.
+    let times = async |cluster| all_rows(cluster, "SELECT writetime(turn) FROM shop.claims").await.concat();
+    for (old, new) in times(&rig.old).await.iter().zip(times(&rig.new).await) {
+        let [old, new] = [old, &new].map(|time| time.get::<i64>().unwrap());
+        assert!(old == new || old < new && unrecorded.contains(&old), "{old} and {new}, beside {unrecorded:?}");
+    }
     proxies
 }
 
-async fn copy_through_faults(rig: &Rig, freeze: Duration) {
+fn now_in_micros() -> i64 {
+    UNIX_EPOCH.elapsed().unwrap().as_micros() as i64
+}
+
+/// Returns a time by which every proxy was recording.
+async fn copy_through_faults(rig: &Rig, freeze: Duration) -> i64 {
     rig.fails("migrate switch new", "no verify").await;
     let mut doomed = rig.spawn("migrate copy --rate 300");
+    doomed.until_it_says("cannot tell the write times").await;
+    let recording_began = now_in_micros();
     doomed.until_it_says("shop.events: ").await;
     drop(doomed);
     rig.succeeds("migrate status", "copying").await;
@@ -99,6 +114,7 @@ async fn copy_through_faults(rig: &Rig, freeze: Duration) {
         assert!(output.contains("shop.carts: already copied") && output.contains(" left"));
     }
     rig.fails("migrate switch new", "no verify of shop.carts has passed").await;
+    recording_began
 }
 
 async fn retire_the_old_cluster(rig: &Rig, proxies: &mut [Proxy]) {

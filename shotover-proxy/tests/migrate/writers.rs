@@ -18,7 +18,7 @@ const PAUSE: Duration = Duration::from_millis(20);
 /// What a reader compares. TTLs start a little later on the follower, so only their presence is.
 pub const READS: [&str; 7] = [
     "SELECT k, c, s, writetime(s), v, writetime(v), tags, notes FROM shop.events",
-    "SELECT k, owner, turn, writetime(turn) FROM shop.claims",
+    "SELECT k, owner, turn FROM shop.claims",
     "SELECT * FROM shop.tallies",
     "SELECT * FROM shop.carts",
     "SELECT * FROM shop.flags",

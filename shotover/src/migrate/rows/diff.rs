@@ -11,13 +11,15 @@ pub(in crate::migrate) enum Kind {
     Extra,
 }
 
-/// A TTL starts when its write arrives, which is later on one side. Each is in seconds.
+/// A TTL starts when its write arrives, which is later on one side. Each number is in seconds.
 #[derive(Clone, Copy)]
 pub(super) struct Tolerance {
     /// By how much two cells' lives may differ, and how long a cell may outlive the leader's.
     pub expiry: i32,
     /// How soon a cell must expire for the follower to be allowed to lack it.
     pub missing: i32,
+    /// Whether the follower may have an earlier write time. It may always have a later one, which nothing can lower.
+    pub is_earlier_allowed: bool,
 }
 
 /// What must change on the follower.
@@ -45,12 +47,11 @@ impl Cell<'_> {
         self.ttl.is_some_and(|ttl| (1..=seconds).contains(&ttl))
     }
 
-    /// A later write time on the follower is accepted, since nothing can lower one.
     fn is_matched_by(&self, other: &Cell, tolerance: Tolerance) -> bool {
         let lives_differ =
             |(own, other): (i32, i32)| (own == 0) != (other == 0) || own.abs_diff(other) > tolerance.expiry as u32;
         self.value == other.value
-            && self.time.zip(other.time).is_none_or(|(own, other)| own <= other)
+            && self.time.zip(other.time).is_none_or(|(own, other)| own <= other || tolerance.is_earlier_allowed)
             && !self.ttl.zip(other.ttl).is_some_and(lives_differ)
     }
 }

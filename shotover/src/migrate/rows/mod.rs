@@ -127,7 +127,9 @@ impl Walker {
 
     fn errand(&self, page_rows: usize) -> Errand<'static> {
         let seconds = (self.pair.longest_lag.get() + TTL_ROUNDING) as i32;
-        let tolerance = Tolerance { expiry: seconds, missing: seconds };
+        // The later times that were accepted on a follower are the leader's after a switch.
+        let is_earlier_allowed = self.goal == Goal::Verify && self.pair.has_switched;
+        let tolerance = Tolerance { expiry: seconds, missing: seconds, is_earlier_allowed };
         Errand { page_rows, is_blind: self.is_blind, only: None, tolerance, fix: None, hold: None }
     }
 

@@ -25,12 +25,15 @@ pub(in crate::migrate) struct Pair {
     pub trouble: Cell<Option<String>>,
     /// When the migration began, in microseconds since 1970.
     pub(super) started: i64,
+    /// Whether the new cluster leads, or has led.
+    pub(super) has_switched: bool,
 }
 
 impl Pair {
     pub fn new(state: Rc<State>, control: &Control, leader: Side, pace: Pace) -> Rc<Self> {
         let (holder, (longest_lag, trouble)) = (Holder::new(state.clone(), leader), Default::default());
-        Rc::new(Self { state, leader, holder, pace: pace.into(), longest_lag, trouble, started: control.started })
+        let (started, has_switched) = (control.started, leader == Side::Tee || control.leader.is_some());
+        Rc::new(Self { state, leader, holder, pace: pace.into(), longest_lag, trouble, started, has_switched })
     }
 
     pub fn note_lag(&self, seconds: u32) {
