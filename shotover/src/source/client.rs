@@ -337,7 +337,7 @@ impl Client {
     /// Writes as much as `socket` takes, and says whether that was everything.
     #[inline]
     pub fn flush(&self, cx: &mut Context, socket: &mut Socket) -> io::Result<bool> {
-        if self.phase() < Phase::Draining && matches!(*self.departure.borrow(), Departure::HoldingReplies) {
+        if !self.is_staying() && self.holds_replies() {
             return Ok(false);
         }
         // Send the last reply together with the close, or a driver has time to send another request between the two.
@@ -413,6 +413,16 @@ impl Client {
         });
     }
 
+    /// Whether the replies that are ready must wait. They may instead turn out to be the client's last.
+    #[cold]
+    fn holds_replies(&self) -> bool {
+        let mut departure = self.departure.borrow_mut();
+        if self.unsent() > 0 && departure.ends_pause() && self.in_flight() == 0 && !self.is_sibling() {
+            self.drain();
+        }
+        self.phase() < Phase::Draining && matches!(*departure, Departure::HoldingReplies)
+    }
+
     /// Applies the client's timeouts. `elapsed` is the time since the previous sweep.
     pub fn sweep(self: &Rc<Self>, elapsed: Duration) {
         self.apply_timeouts(&self.timers, elapsed);
@@ -444,6 +454,7 @@ impl Client {
         self.departure.borrow().is_moving()
     }
 
+    #[inline]
     pub fn is_staying(&self) -> bool {
         matches!(*self.departure.borrow(), Departure::Stays)
     }
