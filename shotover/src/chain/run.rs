@@ -192,9 +192,11 @@ impl Sink for ChainTail {
 
     fn greeting(&self) -> LocalBoxFuture<'_, Result<Arc<Greeting>, Undiscovered>> {
         Box::pin(async {
-            let mut greeting = self.greeter().await?.greeting().await?;
+            let greeter = self.greeter().await?;
+            let mut greeting = greeter.greeting().await?;
             // A driver keeps the version that it settled on, so that must not change with the greeter.
-            if let Some(Ok(own)) = self.chain.sink.greeting().now_or_never()
+            if !Rc::ptr_eq(&greeter, &self.chain.sink)
+                && let Some(Ok(own)) = self.chain.sink.greeting().now_or_never()
                 && own.highest_version != greeting.highest_version
             {
                 Arc::make_mut(&mut greeting).highest_version = own.highest_version;
