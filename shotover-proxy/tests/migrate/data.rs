@@ -128,6 +128,33 @@ async fn it_is_copied_with_its_times_and_every_difference_is_found_and_repaired(
 }
 
 #[tokio::test]
+async fn lists_and_counters_are_copied_once_however_unevenly_their_rows_lie() {
+    let rig = Rig::shared(1).await;
+    let tables = [
+        "CREATE TABLE d.lists (k int, c int, items list<int>, PRIMARY KEY (k, c))",
+        "CREATE TABLE d.sums (k int, c int, n counter, PRIMARY KEY (k, c))",
+    ];
+    for cluster in [&rig.old, &rig.new] {
+        run_all(cluster, [keyspace(cluster, "d").as_str()].into_iter().chain(tables)).await;
+    }
+    // Four partitions of 300 rows lie among 1,200 of one row.
+    let writes = (0..2400).flat_map(|c| {
+        let key = format!("k = {} AND c = {c}", if c < 1200 { c / 300 } else { c });
+        [
+            format!("UPDATE d.lists SET items = items + [{c}, 0] WHERE {key}"),
+            format!("UPDATE d.sums SET n = n + {c} WHERE {key}"),
+        ]
+    });
+    fill(&rig.old, writes).await;
+    let _proxy = rig.proxy(0).start().await;
+    let output = rig.succeeds("migrate copy", "The copy is complete").await;
+    for table in ["d.lists", "d.sums"] {
+        assert!(output.contains(&format!("{table}: copied 2400 rows")), "{output}");
+        assert_eq!(rig.assert_same(&format!("SELECT * FROM {table}")).await, 2400);
+    }
+}
+
+#[tokio::test]
 async fn from_5_0_each_element_keeps_its_own_times_and_vectors_are_copied() {
     let spec = ClusterSpec::racks(&["rack1"]).login().setting("dynamic_data_masking_enabled", true.into());
     let rig = Rig::own(spec.clone(), spec, 1).await;

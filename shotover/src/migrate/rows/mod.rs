@@ -5,6 +5,8 @@
 //! 1. Read both sides, and write what the follower lacks, with the leader's write times. That can hurt no live write.
 //! 2. Look again at what differed, since most of it was only on its way.
 //! 3. Have every proxy hold its writes to what still differs. What is read then is true, and any change is safe.
+//!
+//! While most rows of a copy need the third stage, as those with lists or counters do, it goes straight there.
 
 mod diff;
 mod pace;
@@ -30,7 +32,7 @@ use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use tokio::time::Instant;
-use visit::{Errand, Visit, Visitor};
+use visit::{Counts, Errand, Visit, Visitor};
 use write::{Force, Writer};
 
 const PAGE_BYTES: usize = 1 << 20;
@@ -100,27 +102,39 @@ impl Walker {
     /// Walks the spans, which are in order. After each step it reports what it found, and the next token if any is left.
     pub async fn walk(&self, mut spans: Vec<Span>, mut report: impl FnMut(Tally, Option<i64>)) -> Result<()> {
         spans.reverse();
-        while !spans.is_empty() {
+        // Known while a copy finds that most rows need a hold.
+        let mut tokens_per_row = None;
+        while let Some(next) = spans.last().cloned() {
             let began = Instant::now();
             let step = async || {
-                // Spans of whole partitions are taken several at a time, so that they can share a hold.
-                let is_whole = |span: &&Span| matches!(span, Span::Partitions(_));
-                let most = (self.page_rows.get() / 16).clamp(1, MAX_HELD_RANGES);
-                let count = spans.iter().rev().take(most).take_while(is_whole).count().max(1);
-                let taken = Vec::from_iter(spans.iter().rev().take(count).cloned());
-                let outcome = self.step(&taken).await.inspect_err(|_| self.set_page_rows(self.page_rows.get() / 4));
-                outcome.map(|(tally, rest)| (count, tally, rest))
+                let page_rows = self.page_rows.get();
+                let outcome = if let (Span::Partitions(tokens), Some(each)) = (&next, tokens_per_row) {
+                    let visit = Visit::unseen(tokens, u64::saturating_mul(each, page_rows as u64));
+                    self.finish(visit, page_rows).await.map(|done| (1, done))
+                } else {
+                    // Spans of whole partitions are taken several at a time, so that they can share a hold.
+                    let is_whole = |span: &&Span| matches!(span, Span::Partitions(_));
+                    let most = (page_rows / 16).clamp(1, MAX_HELD_RANGES);
+                    let count = spans.iter().rev().take(most).take_while(is_whole).count().max(1);
+                    let taken = Vec::from_iter(spans.iter().rev().take(count).cloned());
+                    self.step(&taken, page_rows).await.map(|done| (count, done))
+                };
+                outcome.inspect_err(|_| self.set_page_rows(self.page_rows.get() / 4))
             };
-            let (count, tally, mut rest) = self.pair.retrying(step).await?;
+            let (count, (tally, Visit { mut rest, counts, .. })) = self.pair.retrying(step).await?;
             spans.truncate(spans.len() - count);
             rest.sort_by_key(Span::first_token);
             spans.extend(rest.into_iter().rev());
             if tally.rewritten > 0 {
                 self.pair.note_lag(began.elapsed().as_secs() as u32);
             }
-            let rows = tally.rows;
-            report(tally, spans.last().map(Span::first_token));
-            self.pair.pace.rest(rows, began.elapsed()).await;
+            let next_token = spans.last().map(Span::first_token);
+            tokens_per_row = next_token
+                .filter(|_| self.goal == Goal::Copy && 2 * counts.to_hold > counts.rows)
+                .and_then(|token| token.abs_diff(next.first_token()).checked_div(counts.rows))
+                .filter(|each| *each > 0);
+            report(tally, next_token);
+            self.pair.pace.rest(counts.rows, began.elapsed()).await;
         }
         Ok(())
     }
@@ -133,28 +147,28 @@ impl Walker {
         Errand { page_rows, is_blind: self.is_blind, only: None, tolerance, fix: None, hold: None }
     }
 
-    /// Deals with a page of each span. Returns what is left of them.
-    async fn step(&self, spans: &[Span]) -> Result<(Tally, Vec<Span>)> {
-        let (page_rows, writes) = (self.page_rows.get(), self.goal != Goal::Verify);
+    /// Deals with a page of each span.
+    async fn step(&self, spans: &[Span], page_rows: usize) -> Result<(Tally, Visit)> {
         let mut errand = self.errand(page_rows);
-        if writes {
+        if self.goal != Goal::Verify {
             (errand.fix, errand.tolerance.missing) = (Some(Force::Unheld), 0);
         }
-        let mut visit = self.visitor.visit_all(spans, errand).await?;
-        let rewritten = if writes { visit.differences.len() as u64 } else { 0 };
-        let mut tally = Tally { rows: visit.rows, rewritten, ..Tally::default() };
-        let mut next_page_rows = (2 * page_rows).min(PAGE_BYTES / visit.row_bytes.max(1));
-        // A later look has room for rows that have come since.
-        let errand = self.errand(2 * page_rows);
+        self.finish(self.visitor.visit_all(spans, errand).await?, page_rows).await
+    }
+
+    /// The second and third stages.
+    async fn finish(&self, mut visit: Visit, page_rows: usize) -> Result<(Tally, Visit)> {
+        let (writes, mut tally, mut next_page_rows) = (self.goal != Goal::Verify, Tally::default(), 2 * page_rows);
         let only_counts = !writes && self.proven.get() >= MAX_PROVEN;
         if (only_counts || !visit.needs_hold) && !visit.doubtful.is_empty() {
             let suspects = ranges_of(&visit.suspects);
-            self.revisit(&mut visit, Errand { only: Some(&suspects), ..errand }).await?;
+            // A later look has room for rows that have come since.
+            self.revisit(&mut visit, Errand { only: Some(&suspects), ..self.errand(2 * page_rows) }).await?;
         }
         if only_counts {
             visit.differences.iter().for_each(|(_, kind)| tally.note(*kind, 1, None));
         } else if !visit.doubtful.is_empty() {
-            let (table, suspects) = (self.visitor.table.name(), ranges_of(&visit.suspects));
+            let suspects = visit.unseen.take().map_or_else(|| ranges_of(&visit.suspects), |tokens| vec![tokens]);
             let work = async |hold: &Hold| {
                 let granted = Instant::now();
                 self.pair.note_lag(hold.longest_lag);
@@ -162,6 +176,7 @@ impl Walker {
                     .await?;
                 Ok(granted.elapsed())
             };
+            let table = self.visitor.table.name();
             let demand = Demand::Hold { table, tokens: suspects.clone(), asks_for_marks: !writes };
             if self.pair.holder.hold(demand, work).await? > MAX_HOLD / 3 {
                 next_page_rows = next_page_rows.min(FIRST_PAGE_ROWS.max(page_rows * 2 / 3));
@@ -169,8 +184,10 @@ impl Walker {
             visit.differences.iter().for_each(|(token, kind)| tally.note(*kind, 1, [*token]));
             self.proven.update(|proven| proven + visit.differences.len());
         }
-        self.set_page_rows(next_page_rows);
-        Ok((tally, visit.rest))
+        let Counts { rows, differing, row_bytes, .. } = visit.counts;
+        self.set_page_rows(next_page_rows.min(PAGE_BYTES / row_bytes.max(1)));
+        (tally.rows, tally.rewritten) = (rows, if writes { differing } else { 0 });
+        Ok((tally, visit))
     }
 
     /// Leaves in `visit` the differences that are real and remain.
@@ -198,6 +215,10 @@ impl Walker {
         let again = self.visitor.visit_all(&visit.doubtful, errand).await?;
         let earlier = std::mem::replace(visit, again);
         visit.rest.extend(earlier.rest);
+        // The counts are those of the first look.
+        if earlier.counts != Counts::default() {
+            visit.counts = earlier.counts;
+        }
         Ok(())
     }
 }

@@ -53,11 +53,36 @@ pub(super) struct Visit {
     /// The tokens of the rows that differ, and of all counters: one that is off by 1 looks equal to a leader whose
     /// next increment has yet to reach the follower.
     pub suspects: Vec<i64>,
+    /// Tokens that are all suspect, since they have not been read.
+    pub unseen: Option<Tokens>,
     pub needs_hold: bool,
+    pub counts: Counts,
+}
+
+#[derive(Default, Clone, Copy, PartialEq)]
+pub(super) struct Counts {
     /// How many rows the leader has in what was compared.
     pub rows: u64,
+    pub differing: u64,
+    /// How many of those that differ can be fixed only under a hold.
+    pub to_hold: u64,
     /// The most bytes that a row had, on average over a page.
     pub row_bytes: usize,
+}
+
+impl Visit {
+    /// Stands in for a look at the first `width` of the tokens that found a hold to be needed.
+    pub fn unseen(tokens: &Tokens, width: u64) -> Self {
+        let (start, end) = tokens.clone().into_inner();
+        let last = start.saturating_add_unsigned(width).min(end);
+        Self {
+            doubtful: vec![Span::Partitions(start..=last)],
+            rest: Vec::from_iter((last < end).then(|| Span::Partitions(last + 1..=end))),
+            unseen: Some(start..=last),
+            needs_hold: true,
+            ..Self::default()
+        }
+    }
 }
 
 impl Visitor {
@@ -73,8 +98,10 @@ impl Visitor {
             all.differences.extend(visit.differences);
             all.suspects.extend(visit.suspects);
             all.needs_hold |= visit.needs_hold;
-            all.rows += visit.rows;
-            all.row_bytes = all.row_bytes.max(visit.row_bytes);
+            all.counts.rows += visit.counts.rows;
+            all.counts.differing += visit.counts.differing;
+            all.counts.to_hold += visit.counts.to_hold;
+            all.counts.row_bytes = all.counts.row_bytes.max(visit.counts.row_bytes);
         }
         failure.map_or(Ok(all), Err)
     }
@@ -91,20 +118,21 @@ impl Visitor {
         let keys = [leader.keys(&pages[0], &fields[0]), follower.keys(&pages[1], &fields[1])];
         let cut = span.cut(keys.each_ref(), &self.table);
         let row_bytes = (0..2).map(|side| pages[side].bytes() / keys[side].rows.len().max(1)).max().unwrap_or(0);
-        let mut visit = Visit { rest: cut.rest, row_bytes, ..Visit::default() };
+        let mut visit = Visit { rest: cut.rest, counts: Counts { row_bytes, ..Counts::default() }, ..Visit::default() };
         let Some((covered, counts)) = cut.covered else { return Ok(visit) };
 
         let mut pairs =
             pair_up(leader.rows(span, &keys[0].rows[..counts[0]])?, follower.rows(span, &keys[1].rows[..counts[1]])?);
         pairs.retain(|(row, _)| errand.only.is_none_or(|ranges| ranges.iter().any(|it| it.contains(&row.token))));
-        visit.rows = pairs.iter().filter(|(row, [own, _])| own.is_some() && !row.is_static).count() as u64;
+        visit.counts.rows = pairs.iter().filter(|(row, [own, _])| own.is_some() && !row.is_static).count() as u64;
         let has_counter = self.table.has(&Form::Counter);
         let mut differences = pairs.iter().map(|(row, [own, other])| {
             let cells = [own.map(|it| leader.cells(it)).transpose()?, other.map(|it| follower.cells(it)).transpose()?];
             let difference = Difference::of(&self.table, *row, cells, errand.tolerance);
             if let Some(difference) = &difference {
                 visit.differences.push((row.token, difference.kind));
-                visit.needs_hold |= !difference.may_need_no_hold(&self.table);
+                visit.counts.differing += 1;
+                visit.counts.to_hold += u64::from(!difference.may_need_no_hold(&self.table));
             }
             if !errand.is_blind && (has_counter || difference.is_some()) {
                 visit.suspects.push(row.token);
@@ -116,7 +144,7 @@ impl Visitor {
             Some(force) => self.fix(differences.filter_map(Result::transpose), force, read_at).await?,
             None => differences.try_for_each(|difference| difference.map(drop))?,
         }
-        visit.needs_hold |= has_counter;
+        visit.needs_hold = has_counter || visit.counts.to_hold > 0;
         visit.doubtful.extend((!visit.suspects.is_empty()).then_some(covered));
         Ok(visit)
     }
