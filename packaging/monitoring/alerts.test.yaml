@@ -31,6 +31,8 @@ tests:
       - { series: 'shotover_request_duration_seconds_bucket{source="ill", le="+Inf"}', values: 0+100x20 }
       - { series: 'shotover_limit_refusals_total{instance="well", limit="max_pools"}', values: 7x20 }
       - { series: 'shotover_limit_refusals_total{instance="ill", limit="max_pools"}', values: 0+1x20 }
+      - { series: 'shotover_shedding_requests_total{instance="well", outcome="delayed"}', values: 0+9x20 }
+      - { series: 'shotover_shedding_requests_total{instance="ill", outcome="shed"}', values: 0+9x20 }
       - { series: 'shotover_client_connections{instance="well"}', values: 50x20 }
       - { series: 'shotover_client_connections{instance="ill"}', values: 95x20 }
       - { series: 'shotover_client_connections_limit{instance="well"}', values: 100x20 }
@@ -47,6 +49,7 @@ tests:
           - { labels: '{alertname="ShotoverErrors"}', value: 1 }
           - { labels: '{alertname="ShotoverSlowRequests"}', value: 1 }
           - { labels: '{alertname="ShotoverLimitReached"}', value: 1 }
+          - { labels: '{alertname="ShotoverShedsLoad"}', value: 1 }
           - { labels: '{alertname="ShotoverNearConnectionLimit"}', value: 1 }
           - { labels: '{alertname="ShotoverReloadFailed"}', value: 1 }
           - { labels: '{alertname="ShotoverMirrorLosesWrites"}', value: 1 }

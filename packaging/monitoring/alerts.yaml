@@ -45,6 +45,12 @@ groups:
         annotations:
           summary: "Proxy {{ $labels.instance }} has reached its {{ $labels.limit }}."
 
+      - alert: ShotoverShedsLoad
+        expr: sum by (instance, chain) (rate(shotover_shedding_requests_total{outcome="shed"}[5m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "The cluster behind {{ $labels.instance }} is overloaded. The status page shows who is being shed."
+
       - alert: ShotoverNearConnectionLimit
         expr: shotover_client_connections / shotover_client_connections_limit > 0.9
         for: 5m

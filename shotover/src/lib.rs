@@ -81,10 +81,10 @@ mod simulation;
 pub mod internals;
 
 pub use chain::{
-    Column, Consistency, DataType, Draft, DraftStatement, Error, Kind, Next, NodeEvent, PerClient, Request, Response,
-    Rows, Setup, Statement, Target, Transform, Value,
+    Column, Consistency, DataType, Draft, DraftStatement, Error, Kind, Next, NodeEvent, PerClient, ReadKey, Request,
+    Response, Rows, Setup, Statement, Target, Transform, Value,
 };
 pub use config::register;
-pub use observe::{Counter, Gauge};
+pub use observe::{Counter, Gauge, StatusTable};
 pub use server::{run, run_as_version};
 pub use shotover_cql::text::Fingerprint;

@@ -68,7 +68,7 @@ impl Kit {
         let keys = document.parse()?;
         let name = keys.get("name").and_then(|name| name.text()).map(String::from);
         let config = keys.without("name").read().map_err(|mistake| document.explain(vec![mistake]))?;
-        let transform = Arc::new(T::new(config, &mut Setup::new(name))?);
+        let transform = Arc::new(T::new(config, &mut Setup::new(name, "kit"))?);
         let factory = ChainFactory {
             stages: vec![(std::any::type_name::<T>(), Arc::new(move |_| Box::new(transform.clone())))],
             sink: NoSink::factory(),
@@ -121,6 +121,7 @@ impl Sink for StandIn {
 /// Its methods panic if a request would not fit the protocol.
 pub struct Client {
     identity: SessionIdentity,
+    application: Option<Rc<str>>,
     connection: Rc<dyn Recipient>,
 }
 
@@ -138,7 +139,7 @@ impl Default for Client {
     /// A client at 127.0.0.1, with no login and no keyspace.
     fn default() -> Self {
         let connection = Rc::new(TestConnection((Ipv4Addr::LOCALHOST, 50_000).into()));
-        Self { identity: SessionIdentity::new(Version::V4, None, None), connection }
+        Self { identity: SessionIdentity::new(Version::V4, None, None), application: None, connection }
     }
 }
 
@@ -152,6 +153,11 @@ impl Client {
     pub fn with_role(self, role: &str) -> Self {
         let keyspace = self.identity.keyspace().map(Arc::from);
         Self { identity: SessionIdentity::new(Version::V4, Some(Login::plain(role, "")), keyspace), ..self }
+    }
+
+    /// Returns this client as it would be had its driver given the application name `name`.
+    pub fn with_application(self, name: &str) -> Self {
+        Self { application: Some(name.into()), ..self }
     }
 
     /// Returns a client on a new connection from `address`, with this one's login and keyspace.
@@ -184,8 +190,8 @@ impl Client {
     }
 
     fn request(&self, opcode: Opcode, statements: Vec<DraftStatement>) -> Request {
-        let (header, session) =
-            (Header::request(Version::V4, 0, opcode), Session::new(self.identity.clone(), Rc::default()));
+        let header = Header::request(Version::V4, 0, opcode);
+        let session = Session::of_application(self.application.clone(), self.identity.clone(), Rc::default());
         let query = Header { opcode: Opcode::QUERY, ..header };
         let blank =
             message::CheckedRequest::read(query, &query_body(Version::V4, ""), session, Instant::now(), |_| None);

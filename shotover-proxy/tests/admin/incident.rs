@@ -22,7 +22,7 @@ const ORDERS: i32 = 20_000;
 const HOT_PRODUCT: i32 = 4711;
 
 #[tokio::test]
-async fn a_scan_and_a_hot_partition_are_found_and_the_scan_is_stopped() {
+async fn a_scan_and_a_hot_partition_are_found_and_stopped() {
     stage(&["rack1"]).await;
 }
 
@@ -98,6 +98,13 @@ async fn stage(racks: &[&str]) {
     let latecomer = driver(&proxy, "latecomer").await;
     latecomer.query_unpaged("SELECT status FROM shop.orders WHERE id IN (1, 2)", ()).await.unwrap();
     assert_eq!(port.metrics().await.sum("shotover_reloads_total", "success"), 1.0);
+
+    let limit = json!({"Limit": {"requests_per_second": 5, "per": "partition"}});
+    let rule = json!({"name": "kettle", "match": {"table": "products", "token": token}, "action": limit});
+    let remedies = [query_rules(json!([rule])), json!({"MergeReads": {"cache_ms": 2000}}), json!("LoadShedding")];
+    proxy.reload(|files| remedies.into_iter().fold(files, ProxyBuilder::transform)).await;
+    browser.text_with("main", &format!("kettle\ttoken {token} of shop.products")).await;
+    browser.text_with("main", "shop\tproducts\tcached").await;
     applications.shutdown().await;
 }
 

@@ -5,6 +5,7 @@ mod commands;
 mod health;
 mod incident;
 mod metrics;
+mod overload;
 mod page;
 mod port;
 mod rules;

@@ -105,7 +105,7 @@ async fn counts_reprepares_retries_refusals_and_a_lost_node() {
     assert_eq!([0, 1].map(|node| metrics.sum("shotover_node_up", &cluster.node(node).address.to_string())), [0.0, 1.0]);
 }
 
-/// With every family that the proxy serves when no other transform is configured.
+/// With every family that `docs/metrics.md` lists.
 async fn every_metric() -> Metrics {
     metrics_with(None).await
 }
@@ -114,6 +114,7 @@ async fn metrics_with(transform: Option<serde_json::Value>) -> Metrics {
     let cluster = ScriptedCluster::racks(&["rack1"]).start();
     let rule = json!({"name": "a \"quoted\\\n name", "match": {"table": "items"}, "action": "Count"});
     let builder = in_front_of(&cluster).transform(json!({"QueryRules": {"rules": [rule]}}));
+    let builder = builder.transform(json!({"MergeReads": {"cache_ms": 1}})).transform(json!("LoadShedding"));
     let (proxy, port) = port::start(transform.into_iter().fold(builder, |it, more| it.transform(more))).await;
     Client::connect(proxy.address()).await.unwrap().call(Request::query(READ).value("key")).await.unwrap();
     port.metrics().await

@@ -7,6 +7,7 @@ mod identity;
 mod keys;
 mod latency;
 mod malformed;
+mod merging;
 mod pass_through;
 mod peers_rewrite;
 mod pooling;

@@ -2,6 +2,7 @@
 
 use crate::cluster::{Cluster, Services};
 use crate::migrate::{Side, Sides};
+use crate::observe::StatusTable;
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -21,17 +22,20 @@ pub(crate) struct Overview {
     /// The clusters of the configuration in force.
     clusters: Mutex<Vec<Arc<Cluster>>>,
     tees: Mutex<Vec<Arc<Sides>>>,
+    tables: Mutex<Vec<Arc<StatusTable>>>,
     is_draining: AtomicBool,
 }
 
 impl Overview {
     pub fn new(services: Services, log: Arc<dyn Log>) -> Self {
-        Self { log, services, clusters: Mutex::default(), tees: Mutex::default(), is_draining: AtomicBool::new(false) }
+        let (clusters, tees, tables, is_draining) = Default::default();
+        Self { log, services, clusters, tees, tables, is_draining }
     }
 
-    pub fn set_running(&self, clusters: Vec<Arc<Cluster>>, tees: Vec<Arc<Sides>>) {
+    pub fn set_running(&self, clusters: Vec<Arc<Cluster>>, tees: Vec<Arc<Sides>>, tables: Vec<Arc<StatusTable>>) {
         *self.clusters.lock() = clusters;
         *self.tees.lock() = tees;
+        *self.tables.lock() = tables;
     }
 
     /// Makes `/readyz` fail from now on.
@@ -49,6 +53,10 @@ impl Overview {
 
     pub(super) fn tees(&self) -> Vec<Arc<Sides>> {
         self.tees.lock().clone()
+    }
+
+    pub(super) fn tables(&self) -> Vec<Arc<StatusTable>> {
+        self.tables.lock().clone()
     }
 
     /// The cluster that answers in place of `cluster`: itself, unless it is behind a Tee whose mirror leads.

@@ -4,6 +4,7 @@
 
 mod draft;
 mod events;
+mod read_key;
 mod request;
 mod response;
 mod rows;
@@ -16,6 +17,7 @@ mod value;
 
 pub use draft::{Draft, DraftStatement};
 pub use events::NodeEvent;
+pub use read_key::ReadKey;
 pub use request::{Consistency, Request};
 pub use response::Response;
 pub use rows::{Column, DataType, Rows};
@@ -27,5 +29,5 @@ pub use value::Value;
 
 pub(crate) use events::relay;
 pub(crate) use run::{ChainFactory, ChainTail, NoSink};
-
+pub(crate) use setup::Kept;
 pub(crate) use transform::{Greeter, Stage, StageFactory};

@@ -100,6 +100,11 @@ impl Request {
         self.inner.session.identity.login()?.role()
     }
 
+    /// The application name that the client's driver gave. Nothing vouches for it.
+    pub fn application(&self) -> Option<&str> {
+        self.inner.session.application.as_deref()
+    }
+
     /// Where the client connected from. `None` once it has gone.
     pub fn client_address(&self) -> Option<SocketAddr> {
         self.client.upgrade()?.address()
@@ -129,6 +134,12 @@ impl Request {
         change(&mut draft);
         self.inner = draft.into_request(self.inner.header(), &self.inner)?;
         Ok(())
+    }
+
+    /// A copy to send on behalf of several clients. It runs even if this client goes away, and its response does not
+    /// depend on this client's share of memory.
+    pub fn for_sharing(&self) -> Self {
+        Self { inner: self.inner.independent(), client: self.client.clone() }
     }
 
     /// A new request of the transform's own, under the same login, keyspace and consistency level.

@@ -44,7 +44,7 @@ impl Response {
 
     /// Error 0x1001: try later. Drivers may resend the request, so it must not have run.
     pub fn overloaded(message: impl Display) -> Self {
-        Self::new(Reply::error(ErrorCode::OVERLOADED, message))
+        Self::new(Reply::error(ErrorCode::OVERLOADED, message).unrun())
     }
 
     /// Error 0x0000: something broke. Drivers may resend the request, so it must not have run.
@@ -56,6 +56,11 @@ impl Response {
     pub fn error(&self) -> Option<(i32, &str)> {
         let message = self.reply.as_error()?.message;
         Some((self.reply.message().ok()?.int().ok()?, message))
+    }
+
+    /// The length of the response in bytes, uncompressed. A clone copies that much.
+    pub fn size(&self) -> usize {
+        self.reply.body.len()
     }
 
     /// A copy of one page of rows, or `None` if this is another kind of response.

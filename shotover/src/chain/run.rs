@@ -2,7 +2,7 @@
 
 use super::request::TooLargeToEdit;
 use super::tasks::{self, Tasks};
-use super::{Error, Request, Response, Stage, StageFactory};
+use super::{Error, Request, Response, Stage, StageFactory, Target};
 use crate::message::{Call, Login, Notice, Outage, Sink, SinkFactory, Undiscovered, WorkerSinks};
 use crate::observe::TransformMeter;
 use crate::throttle::warn_throttled;
@@ -156,6 +156,30 @@ impl Next<'_> {
         let outcome = stage.call(request, Next { position: position + 1, ..self }).await;
         meter.record(tasks::now().duration_since(began), outcome.is_err());
         outcome
+    }
+
+    /// The request's [targets](Request::targets), each with the Murmur3 token of the one partition that it names.
+    ///
+    /// A scan has no token, nor has a statement whose key is a list or an expression. Only CassandraSinkCluster knows
+    /// the tables' keys: see [`Setup::require_tokens`](super::Setup::require_tokens). It waits only while the
+    /// proxy is first reading the schema.
+    pub async fn tokens<'r>(self, request: &'r Request) -> Vec<(Target<'r>, Option<i64>)> {
+        if let Some(discovery) = self.chain.sink.discovery(request.inner.session.identity.login()) {
+            discovery.await;
+        }
+        let mut found = Vec::new();
+        for statement in request.statements() {
+            let first = found.len();
+            found.extend(statement.targets().map(|target| (target, None)));
+            // A read or a write has one target. Whatever has more has no token.
+            let mut tokens = found[first..].iter_mut().map(|(_, token)| token);
+            statement.inner.each_part(request.inner.version(), |part| {
+                if let Some(token) = tokens.next() {
+                    *token = self.chain.sink.token(part);
+                }
+            });
+        }
+        found
     }
 
     /// Keeps the rest of the chain beyond this call. The request then counts as having reached the sink.

@@ -28,7 +28,8 @@ pub type Error = Box<dyn std::error::Error + Send + Sync>;
 ///   already been passed on, the error is a write timeout, which no driver answers by resending.
 /// - **Scope.** A transform sees QUERY, PREPARE, EXECUTE and BATCH. The proxy itself answers handshakes,
 ///   logins and heartbeats, and has the client prepare again any statement that it does not know.
-/// - **Lifetime.** A reload makes a new value. The old one is dropped when its last call has ended.
+/// - **Lifetime.** A reload makes a new value. The old one is dropped when its last call has ended. State that must
+///   last longer comes from [`Setup::keep`].
 #[allow(async_fn_in_trait, reason = "a call stays on its worker, so nobody needs a `Send` bound")]
 pub trait Transform: Sized + Send + Sync + 'static {
     /// The transform's keys in the topology file: often `Self`, or `()` for none.
@@ -41,8 +42,12 @@ pub trait Transform: Sized + Send + Sync + 'static {
     const IS_TERMINAL: bool = false;
 
     /// Whether the transform may refuse requests or hide data, and so must see all that a client does. A file is
-    /// refused if it puts such a transform after a Tee whose mirror compares or can lead.
+    /// refused if it puts such a transform after a Tee whose mirror compares or can lead, or after one that
+    /// [shares responses](Self::SHARES_RESPONSES).
     const IS_GUARD: bool = true;
+
+    /// Whether the transform may answer a request with the response to another, so that later ones never see it.
+    const SHARES_RESPONSES: bool = false;
 
     /// Checks the configuration and makes the transform.
     ///

@@ -9,15 +9,10 @@ use super::Snapshot;
 use super::schema::{ColumnKind, Schema};
 use crate::message::{CheckedRequest, StatementRef};
 use shotover_cql::protocol::envelope::{Opcode, Version};
-use shotover_cql::text::{PlainWrite, SystemKeyspace, json_may_say_now};
+use shotover_cql::text::{PlainWrite, SystemKeyspace, is_pure_native, json_may_say_now};
 
 /// Longer text is not read. A small BATCH can name a long prepared statement many times, and would stall the worker.
 const MAX_TEXT_BYTES: usize = 1 << 20;
-
-/// The native functions whose result depends on their arguments alone, besides the conversions to and from a blob.
-const PURE_FUNCTIONS: &str = "token to_date to_timestamp to_unix_timestamp min_timeuuid max_timeuuid";
-const NATIVE_TYPES: &str = "ascii bigint boolean date decimal double duration float inet int smallint text time \
-                            timestamp timeuuid tinyint uuid varchar varint";
 
 impl Schema {
     /// Whether `request` is a write that may be run again. False for every other request, reads included.
@@ -65,14 +60,6 @@ impl Snapshot {
     pub fn is_idempotent(&self, request: &CheckedRequest) -> bool {
         self.schema_version.is_some() && self.schema.is_idempotent(request)
     }
-}
-
-/// Before Cassandra 5.0, the names had no underscores.
-fn is_pure_native(function: &str) -> bool {
-    let converted = ["_as_blob", "asblob"].iter().filter_map(|suffix| function.strip_suffix(suffix));
-    let mut converted = converted.chain(["blob_as_", "blobas"].iter().filter_map(|it| function.strip_prefix(it)));
-    converted.any(|name| NATIVE_TYPES.split(' ').any(|native| native == name))
-        || PURE_FUNCTIONS.split(' ').any(|pure| pure == function || pure.replace('_', "") == function)
 }
 
 #[cfg(test)]

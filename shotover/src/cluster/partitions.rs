@@ -2,11 +2,12 @@
 
 use super::Snapshot;
 use super::schema::{ColumnKind, TableSchema};
-use crate::message::CheckedRequest;
+use crate::message::{CheckedRequest, Part};
 use shotover_cql::protocol::error::WriteType;
 use shotover_cql::protocol::parameters::BoundValue;
 use shotover_cql::protocol::wire::Reader;
-use shotover_cql::text::{Bound, Class, Cursor, Outline, StatementKind, batch_statements, key_of_row, quoted_name};
+use shotover_cql::text::{Class, Cursor, StatementKind, key_of_row, quoted_name};
+use shotover_ring::routing::Token;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Partition {
@@ -23,18 +24,6 @@ pub(crate) struct Partition {
     pub may_empty_row: bool,
 }
 
-/// The values of a statement that stands within a batch, after `skipped` markers.
-struct Within<'a, B> {
-    values: &'a B,
-    skipped: usize,
-}
-
-impl<B: Bound> Bound for Within<'_, B> {
-    fn value(&self, position: usize, name: &str) -> Option<&[u8]> {
-        self.values.value(self.skipped + position, name)
-    }
-}
-
 /// What a statement's text does not tell.
 #[derive(Clone, Copy)]
 struct Hints {
@@ -48,39 +37,26 @@ impl Snapshot {
     pub fn partitions(&self, request: &CheckedRequest) -> Vec<Partition> {
         let (mut partitions, counts) = (Vec::new(), request.write_type() == WriteType::Counter);
         for statement in request.statements() {
-            let (text, keyspace) = (statement.text(), statement.current_keyspace());
             let bound = statement.values(request.version()).unwrap_or_default();
             let hints = Hints { counts, binds_null: bound.iter().any(|(_, value)| *value == BoundValue::Null) };
-            if statement.kind() != StatementKind::Batch {
-                partitions.extend(self.partition(text, statement.outline(), keyspace, &statement, hints));
-                continue;
-            }
-            let (values, mut cursor) = (statement.indexed_values(request.version()), Cursor::new(text));
-            for span in batch_statements(text) {
-                while !cursor.at_end() && cursor.current().span().start < span.start {
-                    cursor.advance();
-                }
-                let (text, values) = (&text[span], Within { values: &values, skipped: cursor.markers() });
-                partitions.extend(self.partition(text, &Outline::of(text), keyspace, &values, hints));
-            }
+            statement.each_part(request.version(), |part| partitions.extend(self.partition(part, hints)));
         }
         partitions.sort();
         partitions.dedup();
         partitions
     }
 
-    fn partition(
-        &self,
-        text: &str,
-        outline: &Outline,
-        current_keyspace: Option<&str>,
-        values: &impl Bound,
-        hints: Hints,
-    ) -> Option<Partition> {
-        let (named, name) = (outline.keyspace(text), outline.table(text)?);
-        let keyspace = named.as_deref().or(current_keyspace)?;
-        let (table, mut key) = (self.schema.table(keyspace, &name), Vec::new());
-        let has_key = table.is_some_and(|table| outline.partition_key(text, &table.partition_key, values, &mut key));
+    /// The Murmur3 token of the one partition that `part` names, whatever the cluster's partitioner.
+    pub fn token(&self, part: &Part) -> Option<i64> {
+        let ((keyspace, name), mut key) = (part.keyspace_and_table()?, Vec::new());
+        let columns = &self.schema.table(&keyspace, &name)?.partition_key;
+        part.outline.partition_key(part.text, columns, part, &mut key).then(|| Token::murmur3(&key).0)
+    }
+
+    fn partition(&self, part: &Part, hints: Hints) -> Option<Partition> {
+        let (text, outline, (keyspace, name)) = (part.text, part.outline, part.keyspace_and_table()?);
+        let (table, mut key) = (self.schema.table(&keyspace, &name), Vec::new());
+        let has_key = table.is_some_and(|table| outline.partition_key(text, &table.partition_key, part, &mut key));
         let depends_on_order = match outline.kind() {
             StatementKind::Select | StatementKind::Insert => false,
             StatementKind::Truncate => true,

@@ -4,7 +4,9 @@
 //! drivers would learn the nodes' addresses.
 
 use super::{Cluster, Dispatcher, RunningCluster, Scope};
-use crate::message::{Call, CheckedRequest, Login, Notice, Outage, Sink, SinkFactory, StatementRef, Undiscovered};
+use crate::message::{
+    Call, CheckedRequest, Login, Notice, Outage, Part, Sink, SinkFactory, StatementRef, Undiscovered,
+};
 use crate::net::in_turns;
 use shotover_cql::text::StatementKind;
 
@@ -67,6 +69,17 @@ impl Sink for CassandraSink {
 
     fn notices(&self) -> broadcast::Receiver<Notice> {
         self.dispatcher.cluster.notices()
+    }
+
+    fn discovery(&self, asker: Option<&Login>) -> Option<LocalBoxFuture<'_, ()>> {
+        (!self.dispatcher.has_discovered()).then(|| {
+            let asker = asker.cloned();
+            async move { drop(self.dispatcher.cluster.snapshot(asker.as_ref()).await) }.boxed_local()
+        })
+    }
+
+    fn token(&self, part: &Part) -> Option<i64> {
+        self.dispatcher.token(part)
     }
 
     fn outage(&self) -> Option<Outage> {

@@ -57,6 +57,10 @@ pub(super) struct ChainContext {
     pub has_tee: bool,
     /// Whether the chain so far has a Tee whose mirror can get a request that later transforms have not accepted.
     pub has_free_mirror: bool,
+    /// The first transform that shares responses, so that some requests go no further.
+    sharer: Option<&'static str>,
+    /// The first transform that cannot work without tokens.
+    token_user: Option<&'static str>,
     /// Whether the chain has CassandraPeersRewrite, which sends drivers to a proxy beside each node.
     rewrites_peers: bool,
 }
@@ -122,7 +126,7 @@ impl<'a> Builder<'a> {
     }
 
     pub(super) fn chain_with(&mut self, owner: &YamlNode, context: ChainContext) -> ChainFactory {
-        let inner = ChainContext { depth: self.current.depth + 1, ..context };
+        let inner = ChainContext { depth: self.current.depth + 1, sharer: self.current.sharer, ..context };
         let outer = replace(&mut self.current, inner);
         let chain = self.parts(owner);
         self.current = outer;
@@ -168,7 +172,11 @@ impl<'a> Builder<'a> {
 
     fn sink(&mut self, entry: &Entry, settings: anyhow::Result<SinkSettings>) -> Result<Part, Mistake> {
         let mut settings = settings.map_err(|why| entry.keys.mistake(format_args!("{}: {why:#}", entry.kind)))?;
-        let ChainContext { label, login, side_of, depth, guard, rewrites_peers, .. } = &self.current;
+        let ChainContext { label, login, side_of, depth, guard, token_user, rewrites_peers, .. } = &self.current;
+        if let (Scope::Single(_), Some(user)) = (&settings.cluster.scope, token_user) {
+            let fault = "CassandraSinkSingle does not know the tables' keys; use CassandraSinkCluster";
+            return Err(entry.keys.mistake(format_args!("{user} goes by partition, and {fault}")));
+        }
         settings.policy.chain.clone_from(label);
         if login.is_some() && entry.keys.get("credentials_file").is_none() {
             settings.cluster.credentials.clone_from(login);
@@ -216,10 +224,23 @@ pub(super) fn transform<T: Transform>(builder: &mut Builder, entry: Entry) -> Re
             let fault = "stands after a Tee whose mirror compares or can lead, so requests would go round it";
             return Err(entry.keys.mistake(format_args!("{} {fault}; move it before the Tee", entry.kind)));
         }
+        if let Some(sharer) = builder.current.sharer {
+            let fault = format!("stands after {sharer}, so some requests would go round it; move it before {sharer}");
+            return Err(entry.keys.mistake(format_args!("{} {fault}", entry.kind)));
+        }
         builder.current.guard.get_or_insert(entry.kind);
     }
-    let mut setup = Setup { follows_tee: builder.current.has_tee, ..Setup::new(entry.name) };
+    let mut setup = Setup::new(entry.name, &builder.current.label);
+    setup.follows_tee = builder.current.has_tee;
+    if let Some(launcher) = &builder.launcher {
+        (setup.kept_earlier, setup.kept) = (launcher.earlier.kept.clone(), launcher.launched.kept.clone());
+    }
     let made = T::new(entry.keys.read()?, &mut setup);
+    if let Some(launcher) = &mut builder.launcher {
+        launcher.launched.kept = setup.kept;
+    }
+    builder.current.sharer = builder.current.sharer.or(T::SHARES_RESPONSES.then_some(entry.kind));
+    builder.current.token_user = builder.current.token_user.or(setup.needs_tokens.then_some(entry.kind));
     let transform = Arc::new(made.map_err(|why| entry.keys.mistake(format_args!("{}: {why}", entry.kind)))?);
     Ok(Part {
         stages: vec![(entry.kind, Arc::new(move |_| Box::new(transform.clone())))],

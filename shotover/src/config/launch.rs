@@ -1,5 +1,6 @@
 //! Starts a configuration's clusters and Tees, or reuses those of the configuration before it.
 
+use crate::chain::Kept;
 use crate::cluster::{ClusterMemory, Policy, RunningCluster, Services, SinkSettings};
 use crate::migrate::{Mirror, Side, Sides, SwitchPort};
 use crate::net::http::Http;
@@ -8,13 +9,14 @@ use std::io;
 use std::num::NonZeroU16;
 use std::sync::Arc;
 
-/// The clusters that a configuration follows, and its Tees.
+/// The clusters that a configuration follows, its Tees, and what its transforms keep.
 #[derive(Clone, Default)]
 pub(crate) struct Launched {
     pub clusters: Vec<Arc<RunningCluster>>,
     /// One for each cluster. A cluster that is kept from the configuration before has its old one until the commit.
     policies: Vec<Policy>,
     pub tees: Vec<Arc<Sides>>,
+    pub kept: Kept,
 }
 
 impl Launched {

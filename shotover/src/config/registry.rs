@@ -5,8 +5,8 @@ use super::compatibility::{self, Coalesce, ConnectionBalanceAndPool, ParallelMap
 use super::tee;
 use crate::chain::Transform;
 use crate::transforms::{
-    ConsistencyOverride, DebugPrinter, DebugReturner, NullSink, PeersRewrite, QueryCounter, QueryRules,
-    QueryTypeFilter, RequestThrottling,
+    ConsistencyOverride, DebugPrinter, DebugReturner, LoadShedding, MergeReads, NullSink, PeersRewrite, QueryCounter,
+    QueryRules, QueryTypeFilter, RequestThrottling,
 };
 use crate::yaml::{self, Mistake, YamlNode};
 use parking_lot::{Mutex, MutexGuard};
@@ -22,6 +22,8 @@ fn built_in() -> Vec<(&'static str, Make)> {
         ("ConsistencyOverride", builder::transform::<ConsistencyOverride>),
         ("DebugPrinter", builder::transform::<DebugPrinter>),
         ("DebugReturner", builder::transform::<DebugReturner>),
+        ("LoadShedding", builder::transform::<LoadShedding>),
+        ("MergeReads", builder::transform::<MergeReads>),
         ("NullSink", builder::transform::<NullSink>),
         ("ParallelMap", compatibility::inline_chain::<ParallelMap>),
         ("QueryCounter", builder::transform::<QueryCounter>),

@@ -108,7 +108,7 @@ fn read_source(
         other => return Err(heading.mistake(yaml::unknown("source", other, &["Cassandra"]))),
     }
     if source.get("chain").is_some() {
-        check.chain(&source, "");
+        check.chain(&source, name_of(&source));
     }
     let keys: SourceConfig = source.read()?;
     let mut refuse = |key, why: String| check.mistakes.push(source.get(key).unwrap_or(&source).mistake(why));
@@ -125,6 +125,10 @@ fn read_source(
         refuse("tls", format!("{why:#}"));
     }
     Ok((keys, source))
+}
+
+fn name_of(source: &YamlNode) -> &str {
+    source.get("name").and_then(YamlNode::text).unwrap_or_default()
 }
 
 impl SourceConfig {
@@ -147,7 +151,7 @@ impl SourceConfig {
 
 impl ChainConfig {
     fn walk(&self, builder: &mut Builder) -> ChainFactory {
-        builder.chain(&self.source, self.source.get("name").and_then(YamlNode::text).unwrap_or_default())
+        builder.chain(&self.source, name_of(&self.source))
     }
 
     /// Starts the chain. It stops when the factory and all that was made from it are dropped, or at once on an error.

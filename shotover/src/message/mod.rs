@@ -15,4 +15,4 @@ pub(crate) use login::Login;
 pub(crate) use request::{CheckedRequest, Rejection};
 pub(crate) use session::{Session, SessionIdentity};
 pub(crate) use sink::{Notice, Outage, Sink, SinkFactory, Undiscovered, WorkerSinks};
-pub(crate) use statement::StatementRef;
+pub(crate) use statement::{Part, StatementRef};

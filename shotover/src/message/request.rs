@@ -147,6 +147,14 @@ impl CheckedRequest {
         self.session.account.another().charge(self.footprint())
     }
 
+    /// A copy that neither its client's leaving nor its client's use of memory can fail.
+    pub fn independent(&self) -> Self {
+        let mut copy = self.clone();
+        (copy.session, copy.outlives_client) = (self.session.with_own_account(), true);
+        copy.parts_mut().charge = Some(copy.session.account.charge(self.footprint()));
+        copy
+    }
+
     /// The bytes that the request counts for in the memory budget.
     pub fn footprint(&self) -> usize {
         self.parts().size() + self.body().len()

@@ -56,6 +56,8 @@ pub(crate) struct Session {
     pub identity: SessionIdentity,
     /// The account that the session's requests are charged to.
     pub account: Rc<Account>,
+    /// The name that the client gave itself in STARTUP.
+    pub application: Option<Rc<str>>,
     /// How many more replies must be light before the client counts as light again.
     heavy_for: Cell<u8>,
     /// Held while a request of the client queues for costly work, so that the client has one place in that queue.
@@ -64,11 +66,21 @@ pub(crate) struct Session {
 
 impl Session {
     pub fn new(identity: SessionIdentity, account: Rc<Account>) -> Rc<Self> {
-        Rc::new(Self { identity, account, heavy_for: Cell::new(0), costly_work: Mutex::new(()) })
+        Self::of_application(None, identity, account)
+    }
+
+    pub fn of_application(application: Option<Rc<str>>, identity: SessionIdentity, account: Rc<Account>) -> Rc<Self> {
+        Rc::new(Self { identity, account, application, heavy_for: Cell::new(0), costly_work: Mutex::new(()) })
     }
 
     pub fn with_identity(&self, identity: SessionIdentity) -> Rc<Self> {
-        Self::new(identity, self.account.clone())
+        Self::of_application(self.application.clone(), identity, self.account.clone())
+    }
+
+    pub fn with_own_account(&self) -> Rc<Self> {
+        let session = Self::of_application(self.application.clone(), self.identity.clone(), self.account.another());
+        session.heavy_for.set(self.heavy_for.get());
+        session
     }
 
     pub fn in_keyspace(&self, keyspace: Option<Arc<str>>) -> Rc<Self> {

@@ -1,6 +1,6 @@
 //! The end of a chain, which takes requests and sends notices to clients.
 
-use super::{Call, Login};
+use super::{Call, Login, Part};
 use crate::prepared::ClusterId;
 use futures_util::future::LocalBoxFuture;
 use shotover_cql::protocol::event::Event;
@@ -23,6 +23,16 @@ pub(crate) trait Sink {
     fn check_login(&self, login: Login) -> LocalBoxFuture<'static, Reply<'static>>;
 
     fn notices(&self) -> broadcast::Receiver<Notice>;
+
+    /// `None` if the sink has read its cluster's schema, or never will. Else it is ready when that is done or has failed.
+    fn discovery(&self, _asker: Option<&Login>) -> Option<LocalBoxFuture<'_, ()>> {
+        None
+    }
+
+    /// The token of the one partition that `part` names, if the sink knows its table.
+    fn token(&self, _part: &Part) -> Option<i64> {
+        None
+    }
 
     /// `None` while the sink has a node to send requests to, or needs none.
     fn outage(&self) -> Option<Outage> {

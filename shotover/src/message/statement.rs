@@ -6,7 +6,7 @@ use shotover_cql::protocol::envelope::Version;
 use shotover_cql::protocol::parameters::{BoundValue, NamedValue};
 use shotover_cql::protocol::request::Entry;
 use shotover_cql::protocol::wire;
-use shotover_cql::text::{Bound, Fingerprint, Outline, StatementKind};
+use shotover_cql::text::{Bound, Cursor, Fingerprint, Outline, StatementKind, batch_statements};
 use std::borrow::Cow;
 
 #[derive(Clone, Copy)]
@@ -104,6 +104,22 @@ impl<'a> StatementRef<'a> {
         IndexedValues::new(&self.values(version).expect("the body has been checked"))
     }
 
+    /// Visits the statement itself or, if it is a batch or a transaction, each of those in it.
+    pub fn each_part(&self, version: Version, mut visit: impl FnMut(&Part)) {
+        let (text, current_keyspace) = (self.text(), self.current_keyspace());
+        if self.kind() != StatementKind::Batch {
+            return visit(&Part { text, outline: self.outline(), current_keyspace, values: self, skipped: 0 });
+        }
+        let (values, mut cursor) = (&self.indexed_values(version), Cursor::new(text));
+        for span in batch_statements(text) {
+            while !cursor.at_end() && cursor.current().span().start < span.start {
+                cursor.advance();
+            }
+            let text = &text[span];
+            visit(&Part { text, outline: &Outline::of(text), current_keyspace, values, skipped: cursor.markers() });
+        }
+    }
+
     /// The id that the client sent, if it sent one and not text.
     #[inline]
     pub fn id(&self) -> Option<&'a [u8]> {
@@ -115,6 +131,28 @@ impl Bound for StatementRef<'_> {
     #[inline]
     fn value(&self, position: usize, name: &str) -> Option<&[u8]> {
         self.entry.value(self.body, position, name)
+    }
+}
+
+/// A statement that is no batch, though it may stand within one.
+pub(crate) struct Part<'a> {
+    pub text: &'a str,
+    pub outline: &'a Outline,
+    current_keyspace: Option<&'a str>,
+    values: &'a dyn Bound,
+    /// How many of the batch's markers come before it.
+    skipped: usize,
+}
+
+impl<'a> Part<'a> {
+    pub fn keyspace_and_table(&self) -> Option<(Cow<'a, str>, Cow<'a, str>)> {
+        self.outline.keyspace(self.text).or(self.current_keyspace.map(Cow::Borrowed)).zip(self.outline.table(self.text))
+    }
+}
+
+impl Bound for Part<'_> {
+    fn value(&self, position: usize, name: &str) -> Option<&[u8]> {
+        self.values.value(self.skipped + position, name)
     }
 }
 

@@ -16,6 +16,7 @@ mod sink;
 mod slow_log;
 mod source;
 pub(crate) mod statements;
+mod status_table;
 mod tally;
 
 pub(crate) use clients::DriverInfo;
@@ -27,6 +28,8 @@ pub(crate) use samples::Samples;
 pub(crate) use shared_now::SharedNow;
 pub(crate) use sink::{NodeMeter, SinkMeter, SinkNodeMeter, TransformMeter};
 pub(crate) use source::{ClientMeter, SourceMeter};
+pub(crate) use status_table::Heading;
+pub use status_table::StatusTable;
 
 use serde::Deserialize;
 use std::num::NonZeroU64;

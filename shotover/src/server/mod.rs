@@ -156,7 +156,7 @@ impl Server {
             running.cluster.warn_of_former_name();
         }
         let clusters = launched.clusters.iter().map(|running| running.cluster.clone());
-        self.overview.set_running(clusters.collect(), launched.tees.clone());
+        self.overview.set_running(clusters.collect(), launched.tees.clone(), launched.kept.status_tables());
         self.launched = launched;
         self.serve_admin(config.observability_interface);
     }

@@ -5,6 +5,7 @@
 //! `scenarios` are stories with known endings. `random` makes stories up, and checks the invariants after each.
 
 mod history;
+mod load;
 mod proxy;
 mod random;
 mod scenarios;

@@ -57,14 +57,14 @@ impl ClientSnapshot {
         Self { address, stage, introduction, follows_redirects, framing, registrations, shapes, input, unsent }
     }
 
-    pub(super) fn restore(self, ready: impl FnOnce(SessionIdentity) -> HandshakeStage) -> Restored {
+    pub(super) fn restore(self, ready: impl FnOnce(SessionIdentity, &DriverInfo) -> HandshakeStage) -> Restored {
         let Self { address: _, stage, introduction, follows_redirects, framing, registrations, shapes, input, unsent } =
             self;
         let stage = match stage {
             SavedStage::AwaitingStartup => HandshakeStage::AwaitingStartup,
             SavedStage::AwaitingLogin(version, begun) => HandshakeStage::AwaitingLogin(version, begun),
             SavedStage::Ready { version, login, keyspace } => {
-                ready(SessionIdentity::new(version, login, keyspace.map(Into::into)))
+                ready(SessionIdentity::new(version, login, keyspace.map(Into::into)), &introduction)
             }
         };
         Restored {

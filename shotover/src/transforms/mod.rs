@@ -2,6 +2,8 @@
 
 mod consistency_override;
 mod debug;
+mod load_shedding;
+mod merge_reads;
 mod peers_rewrite;
 mod query_counter;
 mod query_rules;
@@ -11,6 +13,8 @@ mod request_throttling;
 
 pub(crate) use consistency_override::ConsistencyOverride;
 pub(crate) use debug::{DebugPrinter, DebugReturner, NullSink};
+pub(crate) use load_shedding::LoadShedding;
+pub(crate) use merge_reads::MergeReads;
 pub(crate) use peers_rewrite::PeersRewrite;
 pub(crate) use query_counter::QueryCounter;
 pub(crate) use query_rules::QueryRules;

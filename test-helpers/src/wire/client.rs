@@ -28,6 +28,7 @@ pub struct Connector {
     login: Option<(String, String)>,
     keyspace: Option<String>,
     driver_name: Option<&'static str>,
+    application: Option<&'static str>,
     tls: Option<Arc<ClientConfig>>,
     resets: bool,
     has_small_window: bool,
@@ -54,6 +55,10 @@ impl Connector {
 
     pub fn driver_name(self, name: &'static str) -> Connector {
         Connector { driver_name: Some(name), ..self }
+    }
+
+    pub fn application(self, name: &'static str) -> Connector {
+        Connector { application: Some(name), ..self }
     }
 
     /// The server's certificate must name the IP address dialled.
@@ -96,6 +101,7 @@ impl Connector {
             socket: socket.with_context(|| format!("connecting to {}", self.address))?,
             version: self.version,
             driver_name: self.driver_name,
+            application: self.application,
             max_wait: self.max_wait,
             encoder: Encoder::default(),
             decoder: Decoder::default(),
@@ -134,6 +140,7 @@ pub struct Client {
     socket: Box<dyn Socket>,
     version: Version,
     driver_name: Option<&'static str>,
+    application: Option<&'static str>,
     max_wait: Duration,
     encoder: Encoder,
     decoder: Decoder,
@@ -151,6 +158,7 @@ impl Client {
             login: None,
             keyspace: None,
             driver_name: None,
+            application: None,
             tls: None,
             resets: false,
             has_small_window: false,
@@ -168,7 +176,11 @@ impl Client {
 
     /// Sends STARTUP and, unless it is refused, switches to the framing agreed.
     pub async fn startup(&mut self, compression: Compression) -> Result<Reply> {
-        let options = [("COMPRESSION", compression.name()), ("DRIVER_NAME", self.driver_name)];
+        let options = [
+            ("COMPRESSION", compression.name()),
+            ("DRIVER_NAME", self.driver_name),
+            ("APPLICATION_NAME", self.application),
+        ];
         let options: Vec<_> = options.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
         // Before v5 the answer itself may be compressed.
         self.decoder.start(Version::V4, compression);

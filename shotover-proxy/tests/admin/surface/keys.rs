@@ -108,6 +108,9 @@ impl Place {
         match output.lines().find_map(|line| line.strip_suffix(", found keys")?.split_once("expected ")) {
             Some((_, "a list")) => Expected::List,
             Some((_, what)) => Expected::Plain(what.into()),
+            None if output.contains("expected a number, found nothing") => {
+                Expected::Plain("a number for each name".into())
+            }
             None if output.contains("a list of transforms") => Expected::List,
             None => panic!("`check` did not say what it expects:\n{output}"),
         }

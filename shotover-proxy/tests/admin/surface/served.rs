@@ -36,6 +36,9 @@ pub async fn status_fields() -> Lines {
     wait::until_ok("the test's traffic to give these fields of /status.json a value", async || {
         let mut fields = Fields::new();
         add_fields("", &serde_json::from_str(&scene.port.get("/status.json").await.1).unwrap(), &mut fields);
+        // A list can be empty in one place and full in another.
+        let paths = Vec::from_iter(fields.keys().cloned());
+        fields.retain(|path, _| !paths.iter().any(|other| other.starts_with(&format!("{path}."))));
         let unfilled = fields.iter().filter(|(path, types)| types.is_empty() && !NULL_WHEN_HEALTHY.contains(&&***path));
         let unfilled: Vec<_> = unfilled.map(|(path, _)| path.clone()).collect();
         let line = |(path, types): (String, BTreeSet<_>)| match types.is_empty() {
@@ -78,7 +81,9 @@ impl Scene {
         let mut client = application(&proxy, "storefront", Some(("web", "hunter2"))).await;
         cluster.inject(Fault::refuse(code::UNAUTHORIZED, "no").on_key("refused"));
         client.call(Request::query(READ).value("refused")).await.unwrap().error().unwrap();
-        client.call(Request::query(READ).value("answered")).await.unwrap().rows().unwrap();
+        for _ in 0..2 {
+            client.call(Request::query(READ).value("answered")).await.unwrap().rows().unwrap();
+        }
         Self { port, _running: (client, proxy, cluster) }
     }
 }
@@ -96,6 +101,8 @@ fn with_every_transform(cluster: &ScriptedCluster) -> ProxyBuilder {
         json!({"QueryRules": {"rules": [{"name": "items", "match": {"table": "items"}, "action": "Count"}]}}),
         json!({"QueryTypeFilter": {"DenyList": ["SchemaChange"]}}),
         json!({"RequestThrottling": {"max_requests_per_second": 1000}}),
+        json!({"MergeReads": {"cache_ms": 60_000}}),
+        json!("LoadShedding"),
         json!({"Tee": {"name": "node", "chain": [parallel]}}),
         json!({"Tee": {"name": "fixed", "chain": [{"DebugReturner": {"Valkey": "fixed"}}]}}),
         json!({"Tee": {"name": "null", "chain": ["NullSink"]}}),

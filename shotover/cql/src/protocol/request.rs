@@ -110,6 +110,19 @@ impl Layout {
         Options::read(&mut Reader::new(&body[self.options_at..]), self.flags)
     }
 
+    /// What `body` says besides its default timestamp, which drivers give to reads too: the low byte of its flags, and
+    /// the pieces around that byte and the timestamp.
+    #[inline]
+    pub fn without_timestamp<'a>(&self, body: &'a [u8]) -> (u8, [&'a [u8]; 3]) {
+        let mut reader = Reader::new(&body[self.options_at..]);
+        let earlier_fields = self.flags & (flag::PAGE_SIZE | flag::PAGING_STATE | flag::SERIAL_CONSISTENCY);
+        Options::read(&mut reader, earlier_fields).expect("the body has been checked");
+        let start = self.options_at + reader.position();
+        let end = start + if self.flags & flag::TIMESTAMP != 0 { size_of::<i64>() } else { 0 };
+        let flags = body[self.flags_at] & !(flag::TIMESTAMP as u8);
+        (flags, [&body[..self.flags_at], &body[self.flags_at + 1..start], &body[end..]])
+    }
+
     /// The keyspace that overrides the connection's for this request.
     #[inline]
     pub fn keyspace<'a>(&self, body: &'a [u8]) -> Option<&'a str> {

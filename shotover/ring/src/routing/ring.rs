@@ -23,6 +23,14 @@ pub struct NodeRow {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Token(pub i64);
 
+impl Token {
+    /// The token of a serialized partition key under the Murmur3 partitioner.
+    #[inline]
+    pub fn murmur3(key: &[u8]) -> Self {
+        Self(murmur3::token(key))
+    }
+}
+
 /// Maps tokens to replicas. A change in the cluster makes a new ring. The default knows no replicas.
 #[derive(Debug, Default)]
 pub struct Ring {
@@ -56,7 +64,7 @@ impl Ring {
 
     /// The token of a serialized partition key. `None` under a partitioner other than Murmur3.
     pub fn token(&self, key: &[u8]) -> Option<Token> {
-        self.is_murmur3.then(|| Token(murmur3::token(key)))
+        self.is_murmur3.then(|| Token::murmur3(key))
     }
 
     /// The full replicas in the local data center, in ring order, as indices into the `node_rows` that the ring was

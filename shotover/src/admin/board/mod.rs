@@ -8,6 +8,7 @@ mod nodes;
 mod partitions;
 mod recent;
 mod statements;
+mod transforms;
 
 use super::overview::Overview;
 use crate::observe::registry::{COUNTERS, TIMINGS};
@@ -39,6 +40,7 @@ pub(super) struct Board {
     clients: clients::Clients,
     statements: statements::Statements,
     partitions: partitions::Partitions,
+    transforms: transforms::TransformTables,
     /// The matches of QueryRules, by rule name and outcome.
     rules: BTreeMap<[String; 2], Counted>,
     summaries: HashMap<String, Timed>,
@@ -57,6 +59,7 @@ impl Board {
             clients: clients::Clients::default(),
             statements: statements::Statements::default(),
             partitions: partitions::Partitions::default(),
+            transforms: transforms::TransformTables::default(),
             rules: BTreeMap::new(),
             summaries: HashMap::default(),
         }
@@ -72,6 +75,7 @@ impl Board {
         self.partitions.advance(&samples.partitions, period);
         self.clients.advance(&samples.clients, period);
         self.nodes.advance(&self.overview, period);
+        self.transforms.advance(&self.overview.tables(), period);
         self.advance_totals(period, Period::new(seconds, SUMMARY_HALF_LIFE));
     }
 
@@ -137,6 +141,7 @@ impl Board {
             "partitions": self.partitions.status(&self.overview, span),
             "migrations": migrations.collect::<Vec<_>>(),
             "rules": rules.collect::<Vec<_>>(),
+            "transforms": self.transforms.status(span),
         })
     }
 }

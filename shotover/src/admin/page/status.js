@@ -184,6 +184,15 @@ function rules(status) {
   ]);
 }
 
+function transforms(status) {
+  const hasSeveralChains = new Set(status.transforms.map((it) => it.chain)).size > 1;
+  return status.transforms.map(({ title, chain, columns, rows }) => {
+    const named = columns.map((heading, index) => [heading, "prose", (row) => row.cells[index] || "–"]);
+    const body = table(rows.slice(0, MOST_ROWS), "None in the last minute.", [...named, RATE]);
+    return element("section", "half", element("h2", "", joined(title, hasSeveralChains && chain)), body);
+  });
+}
+
 function migrations(status) {
   const tones = { recording: "good", killed: "bad", equal: "good", unequal: "bad", "outdated by a loss": "warn" };
   const pill = (text) => span(`pill ${tones[text] ?? ""}`, text);
@@ -228,7 +237,8 @@ function draw() {
   document.getElementById("about").textContent = about;
   document.getElementById("migrations").parentElement.hidden = latest.migrations.length === 0;
   const selection = getSelection();
-  for (const [id, render] of Object.entries({ totals, migrations, statements, nodes, partitions, clients, rules })) {
+  const parts = { totals, migrations, statements, nodes, partitions, clients, rules, transforms };
+  for (const [id, render] of Object.entries(parts)) {
     const part = document.getElementById(id);
     // Holds still while a fingerprint or a token is being copied from it.
     if (selection.isCollapsed || !part.contains(selection.anchorNode)) part.replaceChildren(...[render(latest)].flat());

@@ -4,7 +4,7 @@ use super::view::{NodeView, View};
 use super::{Attempt, Dispatcher};
 use crate::cluster::Snapshot;
 use crate::cluster::node::Health;
-use crate::message::{CheckedRequest, StatementRef};
+use crate::message::{CheckedRequest, Part, StatementRef};
 use shotover_cql::text::{StatementKind, SystemKeyspace};
 
 use crate::prepared::Form;
@@ -53,6 +53,14 @@ impl Dispatcher {
             route.preference = RoutePreference::FirstOf(replicas);
         }
         Some(route)
+    }
+
+    pub fn has_discovered(&self) -> bool {
+        self.view().is_some()
+    }
+
+    pub fn token(&self, part: &Part) -> Option<i64> {
+        self.view()?.snapshot.token(part)
     }
 
     /// The nodes that a statement prefers, and whether they are those of one partition.

@@ -3,14 +3,17 @@
 mod agreement;
 mod discovery;
 mod greed;
+mod key_limits;
 mod logins;
 mod lost_data_center;
+mod merging;
 mod mirror;
 mod nodes;
 mod pauses;
 mod reloads;
 mod resending;
 mod retries;
+mod shedding;
 mod stalls;
 mod supervision;
 mod timeouts;

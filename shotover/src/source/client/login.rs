@@ -35,11 +35,12 @@ impl Client {
     /// Makes the client's later requests run as `identity`.
     pub fn become_ready(&self, identity: SessionIdentity) {
         self.meter.borrow().ready(&identity);
-        self.state.borrow_mut().stage = self.ready_as(identity);
+        self.state.borrow_mut().stage = self.ready_as(identity, &self.meter.borrow().introduction());
     }
 
-    pub(super) fn ready_as(&self, identity: SessionIdentity) -> HandshakeStage {
-        HandshakeStage::Ready(Session::new(identity, self.account.clone()))
+    pub(super) fn ready_as(&self, identity: SessionIdentity, introduction: &DriverInfo) -> HandshakeStage {
+        let application = introduction.application.as_deref().map(Into::into);
+        HandshakeStage::Ready(Session::of_application(application, identity, self.account.clone()))
     }
 
     /// Makes the client's next AUTH_RESPONSE the step that follows `begun`.

@@ -41,7 +41,8 @@ impl Client {
 
     /// Takes on the state that a predecessor saved. Returns the input that the client's decoder must start from.
     pub fn restore(&self, snapshot: ClientSnapshot) -> UnhandledInput {
-        let Restored { state, introduction, input, unsent } = snapshot.restore(|identity| self.ready_as(identity));
+        let Restored { state, introduction, input, unsent } =
+            snapshot.restore(|identity, introduction| self.ready_as(identity, introduction));
         if let Some(version) = state.stage.version() {
             self.meter.borrow().started(version, introduction);
         }

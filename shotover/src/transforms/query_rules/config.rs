@@ -33,6 +33,7 @@ pub(super) struct Conditions {
     pub kind: Option<Kind>,
     pub keyspace: Option<String>,
     pub table: Option<String>,
+    pub token: Option<i64>,
     pub role: Option<String>,
     pub client_network: Option<Network>,
     pub allow_filtering: bool,
@@ -77,7 +78,22 @@ pub(super) enum BadValue {
 pub(super) enum Action {
     Count,
     Deny { message: Option<String> },
-    Limit { requests_per_second: NonZeroU32 },
+    Limit(LimitKeys),
+}
+
+#[derive(Deserialize)]
+pub(super) struct LimitKeys {
+    pub requests_per_second: Option<NonZeroU32>,
+    pub in_flight: Option<NonZeroU32>,
+    pub per: Option<Per>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Per {
+    Partition,
+    Client,
+    Role,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]

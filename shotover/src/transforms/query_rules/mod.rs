@@ -1,16 +1,14 @@
 //! QueryRules: denies, slows or counts the requests that an operator describes.
 
 mod config;
+mod limit;
 mod partition_keys;
-
 mod text;
 
-use super::rate::Rate;
-use crate::{Counter, Error, Kind, Next, Request, Response, Setup, Transform};
-use config::{Action, Conditions, Config, Expiry};
-
+use crate::{Counter, Error, Kind, Next, Request, Response, Setup, Target, Transform};
+use config::{Action, Conditions, Config, Expiry, Per};
+use limit::{InFlight, Limit};
 use partition_keys::PartitionKeys;
-use std::num::NonZeroU32;
 
 pub(crate) struct QueryRules {
     rules: Vec<Rule>,
@@ -29,7 +27,7 @@ struct Rule {
 enum Effect {
     Count,
     Deny(Option<String>),
-    Limit(Rate),
+    Limit(Limit),
 }
 
 impl QueryRules {
@@ -56,14 +54,15 @@ impl Transform for QueryRules {
             let (effect, passed, refused) = match action {
                 Action::Count => (Effect::Count, "counted", "counted"),
                 Action::Deny { message } => (Effect::Deny(message), "denied", "denied"),
-                Action::Limit { requests_per_second } => {
-                    (Effect::Limit(Rate::new(requests_per_second)), "allowed", "limited")
-                }
+                Action::Limit(keys) => (Effect::Limit(Limit::new(&name, keys, setup)?), "allowed", "limited"),
             };
             let help = "Requests that a rule of QueryRules matched.";
             let [passed, refused] =
                 [passed, refused].map(|it| Counter::new(Self::MATCHES, help, &[("rule", &name), ("outcome", it)]));
             rules.push(Rule { name, conditions, expires, effect, passed, refused });
+        }
+        if rules.iter().any(Rule::goes_by_partition) {
+            setup.require_tokens();
         }
         Ok(Self { rules, partition_keys: PartitionKeys::default() })
     }
@@ -85,7 +84,13 @@ impl Transform for QueryRules {
     }
 
     async fn call(&self, request: Request, next: Next<'_>) -> Result<Response, Error> {
+        let mut in_flight = Vec::new();
         for rule in self.rules.iter().filter(|rule| rule.matches_but_for_key(&request)) {
+            let tokens = if rule.goes_by_partition() { next.tokens(&request).await } else { Vec::new() };
+            let partitions = rule.partitions_among(&tokens, &request);
+            if rule.conditions.token.is_some() && partitions.is_empty() && !is_unreadable(&request) {
+                continue;
+            }
             let doubt = if is_unreadable(&request) {
                 " (the proxy cannot read this statement, so it may match)"
             } else if rule.conditions.no_partition_key {
@@ -97,7 +102,7 @@ impl Transform for QueryRules {
             } else {
                 ""
             };
-            if let Some(refusal) = rule.apply(doubt) {
+            if let Some(refusal) = rule.apply(doubt, &request, &partitions, &mut in_flight) {
                 rule.refused.increment();
                 return Ok(refusal);
             }
@@ -116,17 +121,25 @@ fn is_unreadable(request: &Request) -> bool {
 }
 
 impl Rule {
-    /// Checks every condition but the lack of a partition key. Text that cannot be read meets every condition on text.
+    fn goes_by_partition(&self) -> bool {
+        self.conditions.token.is_some()
+            || matches!(&self.effect, Effect::Limit(limit) if limit.per == Some(Per::Partition))
+    }
+
+    /// Checks every condition but those on the partition key. Text that cannot be read meets every condition on text.
     fn matches_but_for_key(&self, request: &Request) -> bool {
-        let Conditions { fingerprint, kind, keyspace, table, role, client_network, allow_filtering, no_partition_key } =
-            &self.conditions;
-        let has_target = || {
-            request.targets().any(|target| {
-                kind.is_none_or(|kind| kind == target.kind || kind == request.kind())
-                    && keyspace.as_deref().is_none_or(|name| target.may_touch_keyspace(name))
-                    && table.as_deref().is_none_or(|name| target.may_touch_table(name))
-            })
-        };
+        let Conditions {
+            fingerprint,
+            kind,
+            keyspace,
+            table,
+            role,
+            client_network,
+            allow_filtering,
+            no_partition_key,
+            token: _,
+        } = &self.conditions;
+        let has_target = || request.targets().any(|target| self.matches_target(&target, request));
         let text_matches = || {
             (!(*allow_filtering || *no_partition_key) || request.kind() == Kind::Select)
                 && (kind.is_none() && keyspace.is_none() && table.is_none() || has_target())
@@ -139,8 +152,33 @@ impl Rule {
             && !self.expires.as_ref().is_some_and(Expiry::has_passed)
     }
 
+    fn matches_target(&self, target: &Target, request: &Request) -> bool {
+        let Conditions { kind, keyspace, table, .. } = &self.conditions;
+        kind.is_none_or(|kind| kind == target.kind || kind == request.kind())
+            && keyspace.as_deref().is_none_or(|name| target.may_touch_keyspace(name))
+            && table.as_deref().is_none_or(|name| target.may_touch_table(name))
+    }
+
+    /// The partitions that the rule is about. A batch can name others too.
+    fn partitions_among<'t, 'r>(
+        &self,
+        tokens: &'t [(Target<'r>, Option<i64>)],
+        request: &Request,
+    ) -> Vec<(&'t Target<'r>, i64)> {
+        let is_wanted = |(target, token): &(&Target, i64)| {
+            self.conditions.token.is_none_or(|wanted| wanted == *token) && self.matches_target(target, request)
+        };
+        tokens.iter().filter_map(|(target, token)| Some((target, (*token)?))).filter(is_wanted).collect()
+    }
+
     /// Applies the rule's action to a request that matched. Returns the error if the request is refused.
-    fn apply(&self, doubt: &str) -> Option<Response> {
+    fn apply<'a>(
+        &'a self,
+        doubt: &str,
+        request: &Request,
+        partitions: &[(&Target, i64)],
+        in_flight: &mut Vec<InFlight<'a>>,
+    ) -> Option<Response> {
         let name = &self.name;
         match &self.effect {
             Effect::Count => None,
@@ -149,12 +187,7 @@ impl Rule {
             Effect::Deny(Some(why)) => {
                 Some(Response::invalid(format_args!("Denied by the proxy's rule {name:?}: {why}{doubt}")))
             }
-            Effect::Limit(rate) => (!rate.admits(NonZeroU32::MIN)).then(|| {
-                Response::overloaded(format_args!(
-                    "Limited by the proxy's rule {name:?} to {} a second{doubt}",
-                    rate.per_second
-                ))
-            }),
+            Effect::Limit(limit) => limit.apply((name, doubt), request, partitions, in_flight),
         }
     }
 }
