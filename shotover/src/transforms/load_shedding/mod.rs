@@ -67,10 +67,7 @@ impl Transform for LoadShedding {
         let mut place = self.places.ask(names, weight.0);
         if place.is_waiting() {
             let is_given = place.wait().await;
-            let (counter, outcome) = if is_given { (&self.delayed, "delayed") } else { (&self.shed, "shed") };
-            let [application, role] = names.map(Option::unwrap_or_default);
-            counter.increment();
-            self.table.count(&[application, role, outcome]);
+            self.note_wait(&request, is_given);
             if !is_given {
                 return Ok(Response::overloaded(
                     "Shed by the proxy: the cluster is overloaded, and this application is over its share",
@@ -83,6 +80,19 @@ impl Transform for LoadShedding {
             place.release_as_answered();
         }
         Ok(response)
+    }
+}
+
+impl LoadShedding {
+    fn note_wait(&self, request: &Request, is_given: bool) {
+        let (counter, outcome) = if is_given { (&self.delayed, "delayed") } else { (&self.shed, "shed") };
+        counter.increment();
+        match (request.application(), request.role(), request.client_address()) {
+            (None, None, Some(address)) => self.table.count(&[&format!("unnamed, at {}", address.ip()), "", outcome]),
+            (application, role, _) => {
+                self.table.count(&[application.unwrap_or_default(), role.unwrap_or_default(), outcome])
+            }
+        }
     }
 }
 
