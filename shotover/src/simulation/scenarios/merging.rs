@@ -102,13 +102,14 @@ fn reads_that_differ_in_any_way_or_must_each_run_are_not_merged() {
         ];
         let with_now = Request::query("SELECT now() FROM shop.items WHERE key = ?").value("hot");
         let unshared = [plain().tracing(), plain().consistency(consistency::SERIAL), with_now];
-        let cases = distinct.into_iter().map(|it| (it, 2)).chain(unshared.map(|it| ((ann(&rig), it), 5)));
-        for ((connector, request), expected) in cases {
+        let cases = distinct.into_iter().map(|it| (it, true)).chain(unshared.map(|it| ((ann(&rig), it), false)));
+        for ((connector, request), is_merged) in cases {
             let mut client = connector.connect().await?;
             rig.cluster.take_received();
             client.pipeline(vec![request.clone(); 5]).await?;
             let run = reads_run(&rig, "hot");
-            ensure!((expected == 5) == (run == 5) && run >= 1, "{run} of {request:?} ran");
+            // With none run, the read would have got an earlier case's response.
+            ensure!(if is_merged { (1..5).contains(&run) } else { run == 5 }, "{run} of {request:?} ran");
         }
         Ok(())
     });

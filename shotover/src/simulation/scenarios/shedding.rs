@@ -60,6 +60,25 @@ fn a_flood_is_shed_and_its_neighbour_is_served_also_across_a_reload() {
 }
 
 #[test]
+fn a_flood_is_found_although_it_fits_a_limit_from_better_times() {
+    simulate(async || {
+        let rig = shedding(one_node(), json!({})).await;
+        let node = Capacity::of(&rig.cluster, 0, Capacity::UNLIMITED, 500);
+        let flood = Application::start(rig.connector(), "flood", Pace::InFlight(1500)).await?;
+        let shop = Application::start(rig.connector(), "shop", HUNDRED_A_SECOND).await?;
+        run_for(8).await;
+        flood.set(Pace::InFlight(0));
+        node.set(Capacity::UNLIMITED, 2);
+        run_for(4).await;
+        node.set(1, 2);
+        flood.set(Pace::InFlight(400));
+        run_for(12).await;
+        expect(shop.during(0..24), |it| it.refused == 0)?;
+        expect(shop.during(20..24), is_spared)
+    });
+}
+
+#[test]
 fn floods_share_the_cluster_by_their_weights_and_not_by_their_size() {
     simulate(async || {
         let nodes = one_node().role("web", "secret").role("batch", "secret");

@@ -119,14 +119,12 @@ impl State {
         let application = self.applications.entry(id).or_insert_with(new);
         self.total_weight = self.total_weight + weight - std::mem::replace(&mut application.weight, weight);
 
-        // The second bound holds when very many applications each have one request.
-        let usual_limit = self.controller.usual_limit();
-        let is_within_share = application.in_flight as u64 * self.total_weight < usual_limit as u64 * weight
-            && self.in_flight < 2 * usual_limit;
-        let has_room = self.in_flight < self.controller.limit();
-        let is_beside_others = application.in_flight < self.in_flight;
-        let may_go = has_room || is_within_share && is_beside_others && application.waiters.is_empty();
-        may_go.then(|| self.admit(id, now))
+        let limit = self.controller.limit();
+        let is_within_share = application.in_flight as u64 * self.total_weight < limit as u64 * weight;
+        // The last bound is for very many applications that each have one request.
+        let may_overtake =
+            is_within_share && application.waiters.is_empty() && self.in_flight < 2 * self.controller.usual_limit();
+        (self.in_flight < limit || may_overtake).then(|| self.admit(id, now))
     }
 
     fn admit(&mut self, id: u64, now: Instant) -> Admission {
