@@ -5,6 +5,7 @@ use crate::seam::{HashMap, HashSeed};
 use crate::transforms::rate::RatePerKey;
 use crate::{Error, Request, Response, Setup, StatusTable, Target};
 use parking_lot::Mutex;
+use smallvec::{SmallVec, smallvec};
 use std::fmt;
 use std::hash::BuildHasher;
 use std::net::IpAddr;
@@ -72,15 +73,15 @@ impl Limit {
         })
     }
 
-    fn keys<'a>(&self, request: &'a Request, partitions: &[(&'a Target, i64)]) -> Vec<Key<'a>> {
+    fn keys<'a>(&self, request: &'a Request, partitions: &[(&'a Target, i64)]) -> SmallVec<[Key<'a>; 1]> {
         let of_partition = |&(target, token): &(&'a Target, i64)| {
             Some(Key::Partition { token, keyspace: target.keyspace.as_deref()?, table: target.table.as_deref()? })
         };
-        let mut keys = match self.per {
-            None => vec![Key::All],
+        let mut keys: SmallVec<_> = match self.per {
+            None => smallvec![Key::All],
             Some(Per::Partition) => partitions.iter().filter_map(of_partition).collect(),
-            Some(Per::Client) => vec![Key::Client(request.client_address().map(|it| it.ip().to_canonical()))],
-            Some(Per::Role) => vec![Key::Role(request.role())],
+            Some(Per::Client) => smallvec![Key::Client(request.client_address().map(|it| it.ip().to_canonical()))],
+            Some(Per::Role) => smallvec![Key::Role(request.role())],
         };
         keys.sort();
         keys.dedup();

@@ -84,9 +84,11 @@ impl Transform for QueryRules {
     }
 
     async fn call(&self, request: Request, next: Next<'_>) -> Result<Response, Error> {
-        let mut in_flight = Vec::new();
+        let (mut in_flight, mut tokens) = (Vec::new(), Vec::new());
         for rule in self.rules.iter().filter(|rule| rule.matches_but_for_key(&request)) {
-            let tokens = if rule.goes_by_partition() { next.tokens(&request).await } else { Vec::new() };
+            if tokens.is_empty() && rule.goes_by_partition() {
+                tokens = next.tokens(&request).await;
+            }
             let partitions = rule.partitions_among(&tokens, &request);
             if rule.conditions.token.is_some() && partitions.is_empty() && !is_unreadable(&request) {
                 continue;
