@@ -4,25 +4,17 @@ use crate::browser::Browser;
 use crate::port::{self, application, in_front_of};
 use crate::rules::query_rules;
 use serde_json::{Value, json};
-use std::time::Duration;
 use test_helpers::proxy::ProxyBuilder;
 use test_helpers::rig::read;
-use test_helpers::scripted::{Fault, Rule, ScriptedCluster};
+use test_helpers::scripted::{Capacity, ScriptedCluster};
 use test_helpers::wire::code;
-use tokio::time::Instant;
 
 const MARKUP: &str = "<b>flood</b>";
 
 #[tokio::test]
 async fn the_page_and_the_metrics_show_reads_saved_who_is_shed_and_which_keys_are_limited() {
     let cluster = ScriptedCluster::racks(&["rack1"]).start();
-    let mut busy_until = Instant::now();
-    cluster.inject(Rule::choose(move |received| {
-        received.touches_items().then(|| {
-            busy_until = busy_until.max(Instant::now()) + Duration::from_millis(2);
-            Fault::Delay(busy_until - Instant::now())
-        })
-    }));
+    Capacity::of(&cluster, 0, 1, 2);
     let limit = json!({"Limit": {"requests_per_second": 1, "per": "client"}});
     let rules = query_rules(json!([{"name": "deletes", "match": {"kind": "Delete"}, "action": limit}]));
     let chain = [rules, json!({"MergeReads": {"cache_ms": 60_000}}), json!("LoadShedding")];

@@ -1,48 +1,15 @@
-//! Nodes that can do only so much at once, and applications that keep them busy.
+//! Applications that keep a proxy busy.
 
 use anyhow::Result;
-use parking_lot::Mutex;
 use std::cell::RefCell;
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
-use test_helpers::scripted::{Fault, READ, Rule, ScriptedCluster};
+use test_helpers::scripted::READ;
 use test_helpers::wire::{Connector, code};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval};
-
-/// A node that serves requests in order, with some number of workers that each take a fixed time.
-#[derive(Clone)]
-pub(super) struct Capacity(Arc<Mutex<(usize, Duration)>>);
-
-impl Capacity {
-    pub const UNLIMITED: usize = usize::MAX;
-
-    pub fn of(cluster: &ScriptedCluster, node: usize, workers: usize, millis: u64) -> Self {
-        let capacity = Self(Arc::new(Mutex::new((workers, Duration::from_millis(millis)))));
-        let (shared, mut busy_until) = (capacity.0.clone(), BinaryHeap::new());
-        let rule = Rule::choose(move |received| {
-            received.touches_items().then(|| {
-                let ((workers, service), now) = (*shared.lock(), Instant::now());
-                let mut start = now;
-                while busy_until.len() >= workers || busy_until.peek().is_some_and(|&Reverse(end)| end <= now) {
-                    start = start.max(busy_until.pop().expect("one is there").0);
-                }
-                busy_until.push(Reverse(start + service));
-                Fault::Delay(start + service - now)
-            })
-        });
-        cluster.inject(rule.on_node(node));
-        capacity
-    }
-
-    pub fn set(&self, workers: usize, millis: u64) {
-        *self.0.lock() = (workers, Duration::from_millis(millis));
-    }
-}
 
 #[derive(Clone, Copy)]
 pub(super) enum Pace {

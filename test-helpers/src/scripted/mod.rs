@@ -19,6 +19,7 @@
 //! # }
 //! ```
 
+mod capacity;
 mod cluster;
 mod connection;
 mod fault;
@@ -28,6 +29,7 @@ mod session;
 mod statement;
 mod tables;
 
+pub use capacity::Capacity;
 pub use cluster::{DATA_CENTER, KEYSPACE, ScriptedCluster, ScriptedSpec};
 pub use fault::{Fault, Gate, Rule};
 pub use node::{Quirks, ScriptedNode};

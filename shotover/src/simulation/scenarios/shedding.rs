@@ -1,12 +1,12 @@
 //! LoadShedding before clusters that are flooded, and before some that only look so.
 
-use crate::simulation::load::{Application, Capacity, Figures, Pace};
+use crate::simulation::load::{Application, Figures, Pace};
 use crate::simulation::{Rig, proxy::Simulator, simulate};
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use std::time::Duration;
 use test_helpers::rig::{Host, RunningProxy, one_node};
-use test_helpers::scripted::{Fault, READ, ScriptedCluster, ScriptedSpec};
+use test_helpers::scripted::{Capacity, Fault, READ, ScriptedCluster, ScriptedSpec};
 use test_helpers::wire::Client;
 use tokio::time::Instant;
 
