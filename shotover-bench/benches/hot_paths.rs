@@ -13,7 +13,7 @@ fn single_steps(criterion: &mut Criterion) {
 /// These times include the client and the node, which are in the same process.
 fn whole_requests(criterion: &mut Criterion) {
     let rig = Rig::start(|| {});
-    let proxy = rig.host_proxy();
+    let [proxy] = rig.host_proxy([&[]]);
     let mut group = criterion.benchmark_group("proxy");
     group.throughput(Throughput::Elements(IN_FLIGHT as u64));
     for traffic in TRAFFIC {

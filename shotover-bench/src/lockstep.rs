@@ -4,10 +4,13 @@
 //! the same reads in every round, however busy the machine is.
 
 use anyhow::{Result, ensure};
+use serde_json::{Value, json};
 use std::net::SocketAddr;
-use test_helpers::scripted::{KEYSPACE, READ, ScriptedCluster, WRITE, item_row};
+use tempfile::NamedTempFile;
+use test_helpers::proxy::ProxyBuilder;
+use test_helpers::scripted::{DATA_CENTER, KEYSPACE, READ, ScriptedCluster, WRITE, item_row};
+use test_helpers::wait;
 use test_helpers::wire::{BatchKind, Client, Header, Prepared, Request, Version, opcode};
-use test_helpers::{loopback, wait};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::runtime::{Builder, Runtime};
 
@@ -80,16 +83,34 @@ impl Rig {
         self.cluster.node(0).address
     }
 
-    /// Runs a proxy with one worker inside this process, until the process ends. Once only.
-    pub fn host_proxy(&self) -> SocketAddr {
-        let (address, node, on_thread_start) = (loopback::cql_address(), self.node(), self.on_thread_start);
+    /// Runs a proxy with one worker inside this process, until the process ends. Once only. It has a source for each of
+    /// `chains`, which are lists of transforms.
+    pub fn host_proxy<const N: usize>(&self, chains: [&[Value]; N]) -> [SocketAddr; N] {
+        let builders = chains.map(|transforms| {
+            let builder = ProxyBuilder::new("").cluster_sink(&[self.node()], DATA_CENTER, "rack1");
+            transforms.iter().cloned().fold(builder, ProxyBuilder::transform)
+        });
+        let sources = builders.each_ref().map(|builder| {
+            let mut source = builder.topology()["sources"][0].take();
+            source["Cassandra"]["name"] = json!(builder.address());
+            source
+        });
+        let files = [&json!({"sources": &sources[..]}), builders[0].config()].map(|content| {
+            let file = NamedTempFile::new().expect("a temporary file");
+            serde_json::to_writer(&file, content).expect("writing a temporary file");
+            file
+        });
+        let [topology, config] = files.each_ref().map(|file| file.path().display().to_string());
+        let on_thread_start = self.on_thread_start;
         std::thread::spawn(move || {
             on_thread_start();
-            let (listen, node) = (address.to_string(), node.to_string());
-            shotover::internals::run_proxy(&["--listen", &listen, "--contact-point", &node, "--core-threads", "1"])
+            shotover::internals::run_proxy(&["-t", &topology, "-c", &config, "--core-threads", "1"])
         });
-        self.runtime.block_on(wait::until_ok("the proxy to start", async || Client::connect(address).await));
-        address
+        builders.map(|builder| {
+            let address = builder.address();
+            self.runtime.block_on(wait::until_ok("the proxy to start", async || Client::connect(address).await));
+            address
+        })
     }
 
     /// Connects. Each call of the result makes one round, and panics on a wrong reply.

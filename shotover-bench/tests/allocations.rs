@@ -1,5 +1,6 @@
+use serde_json::json;
 use shotover_bench::allocator::{Counting, allocations, exempt_this_thread};
-use shotover_bench::lockstep::{IN_FLIGHT, Rig, TRAFFIC};
+use shotover_bench::lockstep::{EXECUTE, IN_FLIGHT, Rig, TRAFFIC};
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
@@ -11,8 +12,10 @@ const ROUNDS: usize = 200;
 fn a_request_in_steady_state_allocates_nothing() {
     exempt_this_thread();
     let rig = Rig::start(exempt_this_thread);
-    let proxy = rig.host_proxy();
-    for traffic in TRAFFIC {
+    let calls = vec![json!({"RequestThrottling": {"max_requests_per_second": u32::MAX}}); 3];
+    let [plain, with_calls] = rig.host_proxy([&[], &calls]);
+    let cases = TRAFFIC.map(|it| (it.name, plain, it)).into_iter().chain([("three calls", with_calls, EXECUTE)]);
+    for (name, proxy, traffic) in cases {
         let before_connecting = allocations();
         let mut round = rig.rounds(proxy, traffic);
         let mut count_run = || {
@@ -24,6 +27,6 @@ fn a_request_in_steady_state_allocates_nothing() {
         // a request or a round allocates shows in every run.
         let runs = [(); 4].map(|()| count_run());
         assert!(allocations() > before_connecting, "the worker's allocations are not being counted");
-        assert!(runs.contains(&0), "{}: {runs:?} allocations in runs of {ROUNDS} x {IN_FLIGHT} requests", traffic.name);
+        assert!(runs.contains(&0), "{name}: {runs:?} allocations in runs of {ROUNDS} x {IN_FLIGHT} requests");
     }
 }

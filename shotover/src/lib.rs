@@ -82,7 +82,7 @@ pub mod internals;
 
 pub use chain::{
     Column, Consistency, DataType, Draft, DraftStatement, Error, Kind, Next, NodeEvent, PerClient, ReadKey, Request,
-    Response, Rows, Setup, Statement, Target, Transform, Value,
+    Response, Rows, Setup, Statement, Target, Transform, Value, now,
 };
 pub use config::register;
 pub use observe::{Counter, Gauge, StatusTable};

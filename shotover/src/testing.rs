@@ -98,7 +98,7 @@ impl Kit {
 
 impl Sink for StandIn {
     fn submit(&self, call: Call, _: Instant) {
-        let request = Request { inner: call.request.clone(), client: call.recipient() };
+        let request = Request { inner: call.request.clone() };
         call.answer(self.answer.borrow()(&request).reply);
         self.forwarded.borrow_mut().push(request);
     }
@@ -191,11 +191,12 @@ impl Client {
 
     fn request(&self, opcode: Opcode, statements: Vec<DraftStatement>) -> Request {
         let header = Header::request(Version::V4, 0, opcode);
-        let session = Session::of_application(self.application.clone(), self.identity.clone(), Rc::default());
+        let client = Some(Rc::downgrade(&self.connection));
+        let session = Session::of_client(client, self.application.clone(), self.identity.clone(), Rc::default());
         let query = Header { opcode: Opcode::QUERY, ..header };
         let blank =
             message::CheckedRequest::read(query, &query_body(Version::V4, ""), session, Instant::now(), |_| None);
         let inner = Draft::new(statements).into_request(header, &blank.expect("any text makes a QUERY"));
-        Request { inner: inner.expect("the request fits the protocol"), client: Rc::downgrade(&self.connection) }
+        Request { inner: inner.expect("the request fits the protocol") }
     }
 }

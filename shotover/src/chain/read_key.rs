@@ -3,7 +3,7 @@
 use super::Request;
 use crate::message::SessionIdentity;
 use shotover_cql::protocol::envelope::{Header, Opcode, flags};
-use shotover_cql::text::{StatementKind, SystemKeyspace, may_call_changing_function};
+use shotover_cql::text::{StatementKind, SystemKeyspace};
 use std::borrow::Cow;
 
 /// Each key reads its statement's text, and a short EXECUTE can name a long one.
@@ -51,7 +51,7 @@ impl Request {
             || request.consistency().is_serial()
             || SystemKeyspace::named(&select.keyspace()?).is_some()
             || request.body().len() + text.len() > MAX_BYTES
-            || may_call_changing_function(select.text())
+            || select.may_call_changing_function()
         {
             return None;
         }

@@ -1,7 +1,7 @@
 //! A request, as a transform sees it.
 
 use super::{Draft, Error, Kind, Statement, Target, Value};
-use crate::message::{self, Recipient};
+use crate::message;
 use serde::Deserialize;
 use shotover_cql::protocol::envelope::{Header, Opcode};
 use shotover_cql::protocol::request::query_body;
@@ -9,7 +9,6 @@ use shotover_cql::text::{SystemKeyspace, without_values};
 use std::borrow::Cow;
 use std::fmt;
 use std::net::SocketAddr;
-use std::rc::Weak;
 
 /// A draft has a copy of each statement's text.
 const MAX_EDITED_BYTES: usize = 32 << 20;
@@ -29,7 +28,6 @@ pub(crate) struct TooLargeToEdit(usize);
 #[derive(Clone)]
 pub struct Request {
     pub(crate) inner: message::CheckedRequest,
-    pub(crate) client: Weak<dyn Recipient>,
 }
 
 impl Request {
@@ -107,7 +105,7 @@ impl Request {
 
     /// Where the client connected from. `None` once it has gone.
     pub fn client_address(&self) -> Option<SocketAddr> {
-        self.client.upgrade()?.address()
+        self.inner.session.client()?.address()
     }
 
     pub(crate) fn check_editable(&self) -> Result<(), TooLargeToEdit> {
@@ -139,14 +137,14 @@ impl Request {
     /// A copy to send on behalf of several clients. It runs even if this client goes away, and its response does not
     /// depend on this client's share of memory.
     pub fn for_sharing(&self) -> Self {
-        Self { inner: self.inner.independent(), client: self.client.clone() }
+        Self { inner: self.inner.independent() }
     }
 
     /// A new request of the transform's own, under the same login, keyspace and consistency level.
     pub fn new_query(&self, text: &str, values: impl IntoIterator<Item = Value>) -> Result<Self, Error> {
         let version = self.inner.version();
         let inner = self.inner.derive(Header::request(version, 0, Opcode::QUERY), &query_body(version, text), &[])?;
-        let mut query = Self { inner, client: self.client.clone() };
+        let mut query = Self { inner };
         query.edit(|draft| {
             draft.consistency = self.consistency();
             draft.statements[0].values.extend(values);

@@ -1,17 +1,17 @@
-//! Passes a request along a chain.
+//! A worker's chain, which a source takes for a sink.
 
-use super::request::TooLargeToEdit;
+use super::failure::{self, PANICKED};
+use super::next::{Walk, see_through};
 use super::tasks::{self, Tasks};
-use super::{Error, Request, Response, Stage, StageFactory, Target};
+use super::{Boxes, Request, Response, Stage, StageFactory};
 use crate::message::{Call, Login, Notice, Outage, Sink, SinkFactory, Undiscovered, WorkerSinks};
 use crate::observe::TransformMeter;
-use crate::throttle::warn_throttled;
 use futures_util::future::{FutureExt, LocalBoxFuture, ready};
 use shotover_cql::protocol::envelope::{Opcode, Version};
 use shotover_cql::protocol::error::ErrorCode;
 use shotover_cql::protocol::handshake::Greeting;
 use shotover_cql::protocol::reply::Reply;
-use std::cell::{Cell, OnceCell};
+use std::cell::OnceCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -35,8 +35,13 @@ impl ChainFactory {
     }
 
     pub fn ending_in(&self, sink: Rc<dyn Sink>, sinks: &mut WorkerSinks) -> ChainTail {
-        let stages = self.stages.iter().map(|(kind, stage)| (stage(sinks), TransformMeter::new(kind))).collect();
-        let chain = WorkerChain { stages, sink, tasks: OnceCell::new(), _background: self.background.clone() };
+        let step = |(kind, make): &(&str, StageFactory)| Step {
+            stage: make(sinks),
+            meter: TransformMeter::new(kind),
+            boxes: Boxes::new(),
+        };
+        let steps = self.stages.iter().map(step).collect();
+        let chain = WorkerChain { steps, sink, tasks: OnceCell::new(), _background: self.background.clone() };
         ChainTail { chain: Rc::new(chain), position: 0 }
     }
 
@@ -46,47 +51,41 @@ impl ChainFactory {
 }
 
 /// One worker's chain. Each call in flight holds it, and so finishes on the chain that it started on.
-struct WorkerChain {
-    stages: Vec<(Box<dyn Stage>, TransformMeter)>,
-    sink: Rc<dyn Sink>,
-    tasks: OnceCell<Rc<Tasks>>,
+pub(super) struct WorkerChain {
+    pub steps: Vec<Step>,
+    pub sink: Rc<dyn Sink>,
+    pub tasks: OnceCell<Rc<Tasks>>,
     _background: Vec<Arc<JoinSet<()>>>,
+}
+
+pub(super) struct Step {
+    pub stage: Box<dyn Stage>,
+    pub meter: TransformMeter,
+    pub boxes: Boxes,
 }
 
 impl WorkerChain {
     #[inline]
-    fn first_to_want(&self, request: &Request, from: usize) -> Option<usize> {
-        (from..self.stages.len()).find(|&position| self.stages[position].0.wants(request))
-    }
-
-    async fn see_through(self: Rc<Self>, call: Call, request: Request, first: usize) {
-        let (reached_sink, began, (stage, meter)) = (Cell::new(false), tasks::now(), &self.stages[first]);
-        let next = Next { chain: &self, position: first + 1, reached_sink: &reached_sink };
-        let outcome = unless_it_panics(stage.call(request, next)).await;
-        meter.record(tasks::now().duration_since(began), outcome.is_err());
-        let reply = outcome.map_or_else(|error| failure(&call.request, reached_sink.get(), &error), |it| it.reply);
-        call.answer(reply);
+    pub fn first_to_want(&self, request: &Request, from: usize) -> Option<usize> {
+        (from..self.steps.len()).find(|&position| self.steps[position].stage.wants(request))
     }
 }
 
-/// A chain, or what is left of it after some transform. Unlike a [`Next`], it can outlive a call.
+/// A chain, or what is left of it after some transform. Unlike a [`Next`](super::Next), it can outlive a call.
 #[derive(Clone)]
 pub(crate) struct ChainTail {
-    chain: Rc<WorkerChain>,
-    position: usize,
+    pub(super) chain: Rc<WorkerChain>,
+    pub(super) position: usize,
 }
 
 impl ChainTail {
     /// Runs `request` down the chain. A transform's failure becomes the error that a client would get.
     pub async fn answer(&self, request: Request) -> Response {
-        let (original, reached_sink) = (request.inner.clone(), Cell::new(false));
-        let next = Next { chain: &self.chain, position: self.position, reached_sink: &reached_sink };
-        let outcome = unless_it_panics(next.run(request)).await;
-        outcome.unwrap_or_else(|error| Response::new(failure(&original, reached_sink.get(), &error)))
+        Walk::new(&self.chain).answer(request, self.position).await
     }
 
     async fn greeter(&self) -> Result<Rc<dyn Sink>, Undiscovered> {
-        for asking in self.chain.stages[self.position..].iter().filter_map(|(stage, _)| stage.greeter()) {
+        for asking in self.chain.steps[self.position..].iter().filter_map(|step| step.stage.greeter()) {
             if let Some(greeter) = asking.await? {
                 return Ok(greeter);
             }
@@ -102,100 +101,12 @@ impl ChainTail {
     }
 }
 
-fn unless_it_panics(
-    call: impl Future<Output = Result<Response, Error>>,
-) -> impl Future<Output = Result<Response, Error>> {
-    AssertUnwindSafe(call).catch_unwind().map(|outcome| outcome.unwrap_or_else(|_| Err(PANICKED.into())))
-}
-
-/// What a client is told of a panic. The panic's own message may quote a value, so it goes only to the log.
-const PANICKED: &str = "a transform panicked";
-
-#[cold]
-fn failure(request: &crate::message::CheckedRequest, reached_sink: bool, error: &Error) -> Reply<'static> {
-    if error.is::<TooLargeToEdit>() && !reached_sink {
-        return Reply::error(ErrorCode::INVALID, error).unrun();
-    }
-    warn_throttled!("A transform failed a request: {error}");
-    let message = format_args!("Internal shotover error: {error}");
-    if reached_sink && request.may_write() {
-        request.outcome_unknown(message)
-    } else {
-        Reply::error(ErrorCode::SERVER, message).unrun()
-    }
-}
-
-/// The rest of the chain: the transforms after this one, and then the sink.
-#[derive(Clone, Copy)]
-pub struct Next<'a> {
-    chain: &'a Rc<WorkerChain>,
-    position: usize,
-    reached_sink: &'a Cell<bool>,
-}
-
-impl Next<'_> {
-    /// Sends a request on and waits for its response. It may be called any number of times, or never.
-    ///
-    /// An error from Cassandra is an `Ok` response: see [`Response::error`]. `Err` is a later transform's failure.
-    pub async fn run(self, mut request: Request) -> Result<Response, Error> {
-        let Some(position) = self.chain.first_to_want(&request, self.position) else {
-            // What a transform sends after the first request may depend on that one having run.
-            request.inner.outlives_client |= self.reached_sink.replace(true);
-            let (call, reply) = Call::awaited(request.inner, Some(request.client));
-            if call.is_abandoned() {
-                call.abandon()
-            } else {
-                self.chain.sink.submit(call, tasks::now())
-            }
-            return Ok(Response::new(reply.await));
-        };
-        let (began, (stage, meter)) = (tasks::now(), &self.chain.stages[position]);
-        if stage.reads_rows() {
-            request.inner.ask_for_metadata();
-        }
-        let outcome = stage.call(request, Next { position: position + 1, ..self }).await;
-        meter.record(tasks::now().duration_since(began), outcome.is_err());
-        outcome
-    }
-
-    /// The request's [targets](Request::targets), each with the Murmur3 token of the one partition that it names.
-    ///
-    /// A scan has no token, nor has a statement whose key is a list or an expression. Only CassandraSinkCluster knows
-    /// the tables' keys: see [`Setup::require_tokens`](super::Setup::require_tokens). It waits only while the
-    /// proxy is first reading the schema.
-    pub async fn tokens<'r>(self, request: &'r Request) -> Vec<(Target<'r>, Option<i64>)> {
-        if let Some(discovery) = self.chain.sink.discovery(request.inner.session.identity.login()) {
-            discovery.await;
-        }
-        let mut found = Vec::new();
-        for statement in request.statements() {
-            let first = found.len();
-            found.extend(statement.targets().map(|target| (target, None)));
-            // A read or a write has one target. Whatever has more has no token.
-            let mut tokens = found[first..].iter_mut().map(|(_, token)| token);
-            statement.inner.each_part(request.inner.version(), |part| {
-                if let Some(token) = tokens.next() {
-                    *token = self.chain.sink.token(part);
-                }
-            });
-        }
-        found
-    }
-
-    /// Keeps the rest of the chain beyond this call. The request then counts as having reached the sink.
-    pub(crate) fn into_tail(self) -> ChainTail {
-        self.reached_sink.set(true);
-        ChainTail { chain: self.chain.clone(), position: self.position }
-    }
-}
-
 impl Sink for ChainTail {
     fn submit(&self, mut call: Call, now: Instant) {
         let chain = &self.chain;
-        let view = |call: &Call| Request { inner: call.request.clone(), client: call.recipient() };
         let first = catch_unwind(AssertUnwindSafe(|| {
-            let first = chain.first_to_want(&view(&call), self.position)?;
-            Some((first, chain.stages[first].0.reads_rows()))
+            let first = chain.first_to_want(&Request { inner: call.request.clone() }, self.position)?;
+            Some((first, chain.steps[first].stage.reads_rows()))
         }));
         match first {
             Ok(None) => chain.sink.submit(call, now),
@@ -204,11 +115,10 @@ impl Sink for ChainTail {
                 if reads_rows {
                     call.request.ask_for_metadata();
                 }
-                let request = view(&call);
-                chain.tasks.get_or_init(Tasks::new).start(chain.clone().see_through(call, request, first), now);
+                chain.tasks.get_or_init(Tasks::new).start(see_through(chain.clone(), call, first), now);
             }
             Err(_) => {
-                let reply = failure(&call.request, false, &PANICKED.into());
+                let reply = failure::reply(&call.request, false, &PANICKED.into());
                 call.answer(reply);
             }
         }
@@ -240,13 +150,13 @@ impl Sink for ChainTail {
     }
 
     fn notices(&self) -> broadcast::Receiver<Notice> {
-        let stages = self.chain.stages[self.position..].iter();
-        stages.rfold(self.chain.sink.notices(), |from_below, (stage, _)| stage.notices(from_below))
+        let steps = self.chain.steps[self.position..].iter();
+        steps.rfold(self.chain.sink.notices(), |from_below, step| step.stage.notices(from_below))
     }
 
     fn outage(&self) -> Option<Outage> {
-        let stages = self.chain.stages[self.position..].iter();
-        stages.rfold(self.chain.sink.outage(), |below, (stage, _)| stage.outage(below))
+        let steps = self.chain.steps[self.position..].iter();
+        steps.rfold(self.chain.sink.outage(), |below, step| step.stage.outage(below))
     }
 }
 

@@ -3,8 +3,8 @@
 //! A future is first polled where it is started, which `spawn_local` cannot do. That is what keeps a
 //! client's requests in order whether or not a transform wants them. It also spares each a task of its own.
 
+use super::{BoxedFuture, Boxes};
 use crate::observe::SharedNow;
-use futures_util::future::LocalBoxFuture;
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 use std::cell::{Cell, RefCell};
@@ -14,15 +14,16 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use tokio::time::Instant;
 
-type Task = LocalBoxFuture<'static, ()>;
+type Task = BoxedFuture<'static, ()>;
 
 thread_local! {
     static TURN_BEGAN: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
-/// The clock is read once for all the calls of a turn, as it is for all the requests of a socket read.
+/// The time, on Tokio's clock. In a transform's call it is cheaper than `Instant::now`, and a little behind it: a worker
+/// reads the clock once for all the requests or responses that it handles together.
 #[inline]
-pub(super) fn now() -> Instant {
+pub fn now() -> Instant {
     TURN_BEGAN.get().unwrap_or_else(Instant::now)
 }
 
@@ -31,7 +32,36 @@ pub(super) struct Tasks {
     /// `None` while a slot is idle or being polled.
     running: RefCell<Vec<Option<(Task, Slot)>>>,
     idle: RefCell<Vec<Slot>>,
+    boxes: Boxes,
+    /// The index of the slot that is being polled, and what tells its waker from others.
+    polled: Cell<Option<(usize, *const ())>>,
+    /// The slots that a `LocalWaker` has woken.
+    ready: RefCell<Vec<usize>>,
     woken: Arc<Woken>,
+}
+
+/// A waker that stays on its thread, and so needs no atomics. A combinator that makes wakers of its own gets `Other`.
+pub(super) enum LocalWaker {
+    Slot(Rc<Tasks>, usize),
+    Other(Waker),
+}
+
+impl LocalWaker {
+    #[inline]
+    pub fn of(cx: &Context, tasks: Option<&Rc<Tasks>>) -> Self {
+        match tasks.and_then(|tasks| Some((tasks, tasks.polled.get()?))) {
+            Some((tasks, (index, waker))) if waker == cx.waker().data() => Self::Slot(tasks.clone(), index),
+            _ => Self::Other(cx.waker().clone()),
+        }
+    }
+
+    #[inline]
+    pub fn wake(self) {
+        match self {
+            Self::Slot(tasks, index) => tasks.woken.add(index, &mut tasks.ready.borrow_mut()),
+            Self::Other(waker) => waker.wake(),
+        }
+    }
 }
 
 /// A future's index and waker. Slots are reused, so a late wake may poll a newer future, which does no harm.
@@ -46,27 +76,41 @@ struct Woken {
     driver: AtomicWaker,
 }
 
+impl Woken {
+    #[inline]
+    fn add(&self, index: usize, queue: &mut Vec<usize>) {
+        queue.push(index);
+        if queue.len() == 1 {
+            self.driver.wake();
+        }
+    }
+}
+
 struct SlotWaker(usize, Arc<Woken>);
 
 impl Wake for SlotWaker {
     fn wake(self: Arc<Self>) {
-        let mut indices = self.1.indices.lock();
-        indices.push(self.0);
-        if indices.len() == 1 {
-            self.1.driver.wake();
-        }
+        self.1.add(self.0, &mut self.1.indices.lock());
     }
 }
 
 impl Tasks {
     /// Spawns the task that polls the futures. A future that must outlive its starter has to hold the returned `Rc`.
     pub fn new() -> Rc<Self> {
-        let tasks = Rc::new(Self { running: RefCell::default(), idle: RefCell::default(), woken: Arc::default() });
+        let tasks = Rc::new(Self {
+            running: RefCell::default(),
+            idle: RefCell::default(),
+            boxes: Boxes::new(),
+            polled: Cell::new(None),
+            ready: RefCell::default(),
+            woken: Arc::default(),
+        });
         let (weak, mut batch) = (Rc::downgrade(&tasks), Vec::new());
         tokio::task::spawn_local(poll_fn(move |cx| {
             let Some(tasks) = weak.upgrade() else { return Poll::Ready(()) };
             tasks.woken.driver.register(cx.waker());
-            std::mem::swap(&mut batch, &mut tasks.woken.indices.lock());
+            std::mem::swap(&mut batch, &mut tasks.ready.borrow_mut());
+            batch.append(&mut tasks.woken.indices.lock());
             let now = Instant::now();
             let _shared_now = SharedNow::of(now);
             TURN_BEGAN.set(Some(now));
@@ -86,7 +130,7 @@ impl Tasks {
     pub fn start(&self, future: impl Future<Output = ()> + 'static, now: Instant) {
         let outer_turn = TURN_BEGAN.replace(Some(now));
         let idle = self.idle.borrow_mut().pop();
-        self.poll(Box::pin(future), idle.unwrap_or_else(|| self.add_slot()));
+        self.poll(self.boxes.pin(future), idle.unwrap_or_else(|| self.add_slot()));
         TURN_BEGAN.set(outer_turn);
     }
 
@@ -97,10 +141,16 @@ impl Tasks {
         Slot { index, waker: Arc::new(SlotWaker(index, self.woken.clone())).into() }
     }
 
-    fn poll(&self, mut future: LocalBoxFuture<'static, ()>, slot: Slot) {
+    fn poll(&self, mut future: Task, slot: Slot) {
         let index = slot.index;
-        match future.as_mut().poll(&mut Context::from_waker(&slot.waker)) {
-            Poll::Ready(()) => self.idle.borrow_mut().push(slot),
+        let outer = self.polled.replace(Some((index, slot.waker.data())));
+        let progress = future.as_mut().poll(&mut Context::from_waker(&slot.waker));
+        self.polled.set(outer);
+        match progress {
+            Poll::Ready(()) => {
+                self.boxes.keep(future);
+                self.idle.borrow_mut().push(slot);
+            }
             Poll::Pending => self.running.borrow_mut()[index] = Some((future, slot)),
         }
     }

@@ -1,6 +1,6 @@
 //! The trait that a transform implements, and the form that a chain holds it in.
 
-use super::{Next, NodeEvent, Request, Response, Setup, events};
+use super::{BoxedFuture, Boxes, Next, NodeEvent, Request, Response, Setup, events};
 use crate::message::{Notice, Outage, Recipient, Sink, Undiscovered, WorkerSinks};
 use crate::seam::HashMap;
 use futures_util::future::LocalBoxFuture;
@@ -89,7 +89,7 @@ pub(crate) trait Stage {
 
     fn reads_rows(&self) -> bool;
 
-    fn call<'a>(&'a self, request: Request, next: Next<'a>) -> LocalBoxFuture<'a, Result<Response, Error>>;
+    fn call<'a>(&'a self, request: Request, next: Next<'a>, boxes: &Boxes) -> BoxedFuture<'a, Result<Response, Error>>;
 
     /// The chain that greets clients and checks their logins, if that may be another than the rest of this one.
     fn greeter(&self) -> Option<Greeter> {
@@ -119,8 +119,8 @@ impl<T: Transform> Stage for Arc<T> {
         T::reads_rows(self)
     }
 
-    fn call<'a>(&'a self, request: Request, next: Next<'a>) -> LocalBoxFuture<'a, Result<Response, Error>> {
-        Box::pin(T::call(self, request, next))
+    fn call<'a>(&'a self, request: Request, next: Next<'a>, boxes: &Boxes) -> BoxedFuture<'a, Result<Response, Error>> {
+        boxes.pin(T::call(self, request, next))
     }
 
     fn notices(&self, from_below: Receiver<Notice>) -> Receiver<Notice> {
@@ -141,8 +141,14 @@ pub struct PerClient<T> {
 /// One client's value of a `PerClient`. The weak handles keep both addresses of its map key from being reused.
 struct Kept {
     owner: std::sync::Weak<()>,
-    client: Weak<dyn Recipient>,
+    client: Option<Weak<dyn Recipient>>,
     state: Rc<dyn Any>,
+}
+
+impl Kept {
+    fn is_abandoned(&self) -> bool {
+        self.owner.strong_count() == 0 || self.client.as_ref().is_some_and(|client| client.strong_count() == 0)
+    }
 }
 
 thread_local! {
@@ -152,17 +158,17 @@ thread_local! {
 impl<T: Default + 'static> PerClient<T> {
     /// The value of the connection that sent `request`.
     pub fn get(&self, request: &Request) -> Rc<T> {
-        let key = (Arc::as_ptr(&self.identity), request.client.as_ptr().cast());
+        let client = &request.inner.session.client;
+        let key = (Arc::as_ptr(&self.identity), client.as_ref().map_or(std::ptr::null(), |it| it.as_ptr().cast()));
         let known = KEPT.with_borrow(|kept| kept.get(&key)?.state.clone().downcast().ok());
         known.unwrap_or_else(|| {
             let state = Rc::new(T::default());
-            let (owner, client) = (Arc::downgrade(&self.identity), request.client.clone());
+            let (owner, client) = (Arc::downgrade(&self.identity), client.clone());
             // Abandoned values are dropped outside the borrow, since dropping one runs a transform's code.
             let mut abandoned = Vec::new();
             KEPT.with_borrow_mut(|kept| {
                 if kept.len() == kept.capacity() {
-                    abandoned
-                        .extend(kept.extract_if(|_, it| it.owner.strong_count() == 0 || it.client.strong_count() == 0));
+                    abandoned.extend(kept.extract_if(|_, it| it.is_abandoned()));
                     kept.reserve(kept.len());
                 }
                 kept.insert(key, Kept { owner, client, state: state.clone() });

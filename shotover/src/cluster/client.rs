@@ -151,7 +151,7 @@ impl Client {
         let request =
             CheckedRequest::read(Header::request(VERSION, 0, opcode), body, self.session.clone(), now, look_up)
                 .map_err(|why| anyhow!("cannot make a request: {why:?}"))?;
-        let (call, reply) = Call::awaited(request.clone(), None);
+        let (call, reply) = Call::awaited(request.clone());
         self.dispatcher.submit(call, now);
         let reply = reply.await;
         let Some(error) = reply.as_error() else { return Ok(Answer { reply, _request: request }) };

@@ -97,7 +97,7 @@ fn discovery_table(select: StatementRef) -> Option<SystemTable> {
 async fn answer_gocql(dispatcher: Rc<Dispatcher>, call: Call) {
     let mut described = call.request.clone();
     described.ask_for_metadata();
-    let (asking, reply) = Call::awaited(described, None);
+    let (asking, reply) = Call::awaited(described);
     dispatcher.submit(asking, Instant::now());
     let reply = dispatcher.cluster.safe_for_gocql(reply.await, &dispatcher.cluster);
     call.answer(reply);

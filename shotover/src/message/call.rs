@@ -7,7 +7,7 @@ use shotover_cql::protocol::reply::Reply;
 use std::cell::Cell;
 use std::future::poll_fn;
 use std::net::SocketAddr;
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 use std::task::Poll;
 
 /// A reply up to this size is never refused. It takes the place of its request, which was charged for as much.
@@ -23,8 +23,8 @@ pub(crate) trait Recipient {
         None
     }
 
-    /// Whether the recipient has gone, so that no reply can reach it.
-    fn is_gone(&self) -> bool {
+    /// Whether whoever wanted the request has gone, so that no reply can reach them.
+    fn is_gone(&self, _request: &CheckedRequest) -> bool {
         false
     }
 }
@@ -41,12 +41,9 @@ impl Call {
         Self { request, recipient: Some(recipient) }
     }
 
-    /// A call whose reply can be awaited. Without a `client`, it is one of the proxy's own.
-    pub fn awaited(
-        request: CheckedRequest,
-        client: Option<Weak<dyn Recipient>>,
-    ) -> (Self, impl Future<Output = Reply<'static>> + use<>) {
-        let awaiter = Rc::new(Awaiter { client, ..Awaiter::default() });
+    /// A call of the proxy's own, whose reply can be awaited.
+    pub fn awaited(request: CheckedRequest) -> (Self, impl Future<Output = Reply<'static>> + use<>) {
+        let awaiter = Rc::new(Awaiter::default());
         let call = Self::new(request, awaiter.clone());
         let reply = poll_fn(move |cx| {
             let Some(reply) = awaiter.reply.take() else {
@@ -60,16 +57,13 @@ impl Call {
 
     /// Whether the client has gone, so that the request need not be sent if it has not been already.
     pub fn is_abandoned(&self) -> bool {
-        !self.request.outlives_client && self.recipient.as_ref().is_some_and(|recipient| recipient.is_gone())
+        !self.request.outlives_client
+            && self.recipient.as_ref().is_some_and(|recipient| recipient.is_gone(&self.request))
     }
 
     pub fn abandon(self) {
         let reply = self.request.abandoned();
         self.answer(reply);
-    }
-
-    pub fn recipient(&self) -> Weak<dyn Recipient> {
-        Rc::downgrade(self.recipient.as_ref().expect("present until answered"))
     }
 
     /// The recipient gets an error instead if the client has no room for `reply`.
@@ -100,16 +94,11 @@ fn dropped() -> Reply<'static> {
 struct Awaiter {
     reply: Cell<Option<Reply<'static>>>,
     signal: Signal,
-    client: Option<Weak<dyn Recipient>>,
 }
 
 impl Recipient for Awaiter {
     fn receive(&self, _: &CheckedRequest, reply: Reply<'_>) {
         self.reply.set(Some(reply.into_owned()));
         self.signal.wake();
-    }
-
-    fn is_gone(&self) -> bool {
-        self.client.as_ref().is_some_and(|client| client.upgrade().is_some_and(|client| client.is_gone()))
     }
 }

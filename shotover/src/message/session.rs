@@ -1,11 +1,11 @@
 //! What a node keeps per connection, and so what decides which connections a client may share.
 
-use super::{Account, Login};
+use super::{Account, Login, Recipient};
 use crate::seam::HashSeed;
 use shotover_cql::protocol::envelope::Version;
 use std::cell::Cell;
 use std::hash::{BuildHasher, Hash, Hasher};
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::{Arc, LazyLock};
 use tokio::sync::Mutex;
 
@@ -56,6 +56,8 @@ pub(crate) struct Session {
     pub identity: SessionIdentity,
     /// The account that the session's requests are charged to.
     pub account: Rc<Account>,
+    /// `None` in a session of the proxy's own.
+    pub client: Option<Weak<dyn Recipient>>,
     /// The name that the client gave itself in STARTUP.
     pub application: Option<Rc<str>>,
     /// How many more replies must be light before the client counts as light again.
@@ -66,25 +68,36 @@ pub(crate) struct Session {
 
 impl Session {
     pub fn new(identity: SessionIdentity, account: Rc<Account>) -> Rc<Self> {
-        Self::of_application(None, identity, account)
+        Self::of_client(None, None, identity, account)
     }
 
-    pub fn of_application(application: Option<Rc<str>>, identity: SessionIdentity, account: Rc<Account>) -> Rc<Self> {
-        Rc::new(Self { identity, account, application, heavy_for: Cell::new(0), costly_work: Mutex::new(()) })
+    pub fn of_client(
+        client: Option<Weak<dyn Recipient>>,
+        application: Option<Rc<str>>,
+        identity: SessionIdentity,
+        account: Rc<Account>,
+    ) -> Rc<Self> {
+        Rc::new(Self { identity, account, client, application, heavy_for: Cell::new(0), costly_work: Mutex::new(()) })
     }
 
     pub fn with_identity(&self, identity: SessionIdentity) -> Rc<Self> {
-        Self::of_application(self.application.clone(), identity, self.account.clone())
+        Self::of_client(self.client.clone(), self.application.clone(), identity, self.account.clone())
     }
 
     pub fn with_own_account(&self) -> Rc<Self> {
-        let session = Self::of_application(self.application.clone(), self.identity.clone(), self.account.another());
+        let account = self.account.another();
+        let session = Self::of_client(self.client.clone(), self.application.clone(), self.identity.clone(), account);
         session.heavy_for.set(self.heavy_for.get());
         session
     }
 
     pub fn in_keyspace(&self, keyspace: Option<Arc<str>>) -> Rc<Self> {
         self.with_identity(self.identity.in_keyspace(keyspace))
+    }
+
+    #[inline]
+    pub fn client(&self) -> Option<Rc<dyn Recipient>> {
+        self.client.as_ref()?.upgrade()
     }
 
     /// Whether the client is heavy. Heavy clients get separate connections to nodes, so as not to hold up light ones.

@@ -83,6 +83,15 @@ impl<'a> StatementRef<'a> {
         }
     }
 
+    /// Whether a SELECT may call a function whose value changes.
+    #[inline]
+    pub fn may_call_changing_function(&self) -> bool {
+        match self.origin {
+            Origin::Text { text, .. } => shotover_cql::text::may_call_changing_function(text),
+            Origin::Prepared(prepared) => prepared.definition.may_call_changing_function,
+        }
+    }
+
     /// The prepared statement that is executed, or in a PREPARE is being prepared. `None` for plain text.
     #[inline]
     pub fn prepared(&self) -> Option<&'a PreparedRef> {

@@ -11,7 +11,7 @@ use shotover_cql::protocol::envelope::Version;
 use shotover_cql::protocol::reply::Reply;
 use shotover_cql::protocol::result::Shape;
 use shotover_cql::protocol::wire::Malformed;
-use shotover_cql::text::{Fingerprint, Outline, StatementKind};
+use shotover_cql::text::{Fingerprint, Outline, StatementKind, may_call_changing_function};
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -28,6 +28,8 @@ pub(crate) struct Definition {
     pub keyspace: Option<String>,
     pub table: Option<String>,
     pub fingerprint: Fingerprint,
+    /// Always true of anything but a SELECT.
+    pub may_call_changing_function: bool,
 }
 
 impl Definition {
@@ -36,6 +38,7 @@ impl Definition {
         let keyspace = outline.keyspace(text).as_deref().or(prepared_in).map(String::from);
         Self {
             fingerprint: shotover_cql::text::fingerprint(text, outline.kind(), keyspace.as_deref()),
+            may_call_changing_function: outline.kind() != StatementKind::Select || may_call_changing_function(text),
             keyspace,
             table: outline.table(text).map(String::from),
             prepared_in: prepared_in.map(Arc::from),

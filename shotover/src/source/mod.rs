@@ -112,7 +112,7 @@ impl Source {
     ) -> impl Future<Output = ()> + use<> {
         let Accepted { stream, address, slot } = accepted;
         let has_tls = snapshot.is_none() && self.context.active().settings.tls.is_some();
-        let client = Rc::new(Client::new(self.context.clone(), address, has_tls, slot));
+        let client = Client::new(self.context.clone(), address, has_tls, slot);
         let unhandled = snapshot.map(|snapshot| Box::new(client.restore(*snapshot)));
         if unhandled.is_some() {
             let recent = self.recent_events.borrow();

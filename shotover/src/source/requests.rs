@@ -141,7 +141,7 @@ impl Recipient for Client {
         Some(self.address())
     }
 
-    fn is_gone(&self) -> bool {
+    fn is_gone(&self, _: &CheckedRequest) -> bool {
         self.phase() == Phase::Closed
     }
 

@@ -47,7 +47,7 @@ impl Dispatcher {
         join_all(probes).await;
 
         let view = self.view().context(UNROUTABLE)?;
-        let attempt = Attempt { call: Call::awaited(request, None).0, sent_at: Instant::now(), history: None };
+        let attempt = Attempt { call: Call::awaited(request).0, sent_at: Instant::now(), history: None };
         let (snapshot, request) = (&view.snapshot, &attempt.call.request);
         let Route { preference, is_one_partition, .. } = self.route(request, &view).context(UNROUTABLE)?;
         let trials = 0..TRIALS_PER_NODE * view.node_views.len();

@@ -93,7 +93,7 @@ impl Dispatcher {
         request: CheckedRequest,
         node_view: Option<&Rc<NodeView>>,
     ) -> impl Future<Output = Reply<'static>> + use<> {
-        let (call, reply) = Call::awaited(request, None);
+        let (call, reply) = Call::awaited(request);
         let history = History { pinned: node_view.cloned(), ..History::default() };
         self.redispatch(Attempt { call, sent_at: Instant::now(), history: Some(Box::new(history)) });
         reply

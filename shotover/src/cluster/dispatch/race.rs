@@ -58,7 +58,7 @@ impl Recipient for (Rc<Race>, Runner) {
         call.answer(if prefers_copy { copy } else { original });
     }
 
-    fn is_gone(&self) -> bool {
+    fn is_gone(&self, _: &CheckedRequest) -> bool {
         self.0.call.borrow().as_ref().is_none_or(Call::is_abandoned)
     }
 }

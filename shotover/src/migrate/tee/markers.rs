@@ -63,7 +63,7 @@ async fn ask(request: &Request, statement: Statement<'_>, sides: [&SideRoute; 2]
     inner.outlives_client = true;
     let mut digests = Vec::new();
     for side in sides {
-        let response = side.answer(Request { inner: inner.clone(), client: request.client.clone() }).await;
+        let response = side.answer(Request { inner: inner.clone() }).await;
         if may_pass(&response) {
             return Err(Response::new(response.reply.unrun()));
         }

@@ -40,7 +40,7 @@ impl Client {
 
     pub(super) fn ready_as(&self, identity: SessionIdentity, introduction: &DriverInfo) -> HandshakeStage {
         let application = introduction.application.as_deref().map(Into::into);
-        HandshakeStage::Ready(Session::of_application(application, identity, self.account.clone()))
+        HandshakeStage::Ready(Session::of_client(Some(self.this.clone()), application, identity, self.account.clone()))
     }
 
     /// Makes the client's next AUTH_RESPONSE the step that follows `begun`.

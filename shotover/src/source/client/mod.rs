@@ -23,7 +23,7 @@ use std::borrow::Cow;
 use std::cell::{Cell, Ref, RefCell, RefMut};
 use std::io;
 use std::net::SocketAddr;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::task::Context;
 use tokio::task::AbortHandle;
@@ -33,6 +33,7 @@ const WATERMARK: usize = 1 << 20;
 const WATERMARK_WHEN_SHORT: usize = 4 << 10;
 
 pub(super) struct Client {
+    this: Weak<Self>,
     source: Rc<SourceContext>,
     address: SocketAddr,
     has_tls: bool,
@@ -59,9 +60,10 @@ pub(super) struct Client {
 
 /// Construction and accessors.
 impl Client {
-    pub fn new(source: Rc<SourceContext>, address: SocketAddr, has_tls: bool, slot: Slot) -> Self {
+    pub fn new(source: Rc<SourceContext>, address: SocketAddr, has_tls: bool, slot: Slot) -> Rc<Self> {
         let account = source.account.another();
-        Self {
+        Rc::new_cyclic(|this| Self {
+            this: this.clone(),
             unsent: account.charge(0),
             login: account.charge(0),
             account,
@@ -81,7 +83,7 @@ impl Client {
             timers: Timers::default(),
             failed_logins: Cell::new(0),
             login_check: Cell::new(None),
-        }
+        })
     }
 
     #[inline]

@@ -59,7 +59,7 @@ pub(super) struct Place<'a> {
 
 impl Places {
     pub fn ask(&self, names: impl Hash, weight: u64) -> Place<'_> {
-        let (application, now) = (self.names.hash_one(names), Instant::now());
+        let (application, now) = (self.names.hash_one(names), crate::now());
         let mut state = self.state.lock();
         let admission = state.enter(application, weight, now);
         let claim = admission.is_none().then(|| state.enqueue(application, now));
@@ -104,7 +104,7 @@ impl Drop for Place<'_> {
             claim.try_recv().ok()
         });
         if let Some(admission) = self.admission.or(unseen) {
-            let now = Instant::now();
+            let now = crate::now();
             let mut state = self.places.state.lock();
             state.release(self.application, admission, self.is_answered, now);
             state.advance(now);

@@ -17,12 +17,12 @@ use tokio::sync::{Notify, SetOnce};
 const MAX_WAIT: Duration = Duration::from_millis(500);
 /// Responses of this size are copied one at a time, so that a large group does not stall its workers.
 const LARGE_RESPONSE: usize = 32 << 10;
-const SHARDS: usize = 16;
 
 /// The reads in flight on all workers, by a hash of their key. There are no more of them than requests.
 pub(super) struct Flights<T> {
     keys: HashSeed,
-    shards: [Mutex<Shard<T>>; SHARDS],
+    /// About one for each core, and a power of two. More would only spread the reads over more of the processor's cache.
+    shards: Vec<Mutex<Shard<T>>>,
 }
 
 struct Shard<T> {
@@ -63,7 +63,8 @@ pub(super) struct Leader<'a, T> {
 impl<T> Default for Flights<T> {
     fn default() -> Self {
         let shard = |_| Mutex::new(Shard { flights: HashMap::default(), last_id: 0 });
-        Self { keys: HashSeed::default(), shards: std::array::from_fn(shard) }
+        let count = std::thread::available_parallelism().map_or(1, |cores| cores.get().next_power_of_two());
+        Self { keys: HashSeed::default(), shards: (0..count).map(shard).collect() }
     }
 }
 
@@ -87,7 +88,7 @@ impl<T> Flights<T> {
     }
 
     fn shard(&self, hash: u64) -> MutexGuard<'_, Shard<T>> {
-        self.shards[hash as usize % SHARDS].lock()
+        self.shards[hash as usize & (self.shards.len() - 1)].lock()
     }
 }
 

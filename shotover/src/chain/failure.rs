@@ -1,0 +1,33 @@
+//! What a client is told when a transform fails or panics.
+
+use super::request::TooLargeToEdit;
+use super::{Error, Response};
+use crate::message::CheckedRequest;
+use crate::throttle::warn_throttled;
+use futures_util::FutureExt;
+use shotover_cql::protocol::error::ErrorCode;
+use shotover_cql::protocol::reply::Reply;
+use std::panic::AssertUnwindSafe;
+
+pub(super) fn unless_it_panics(
+    call: impl Future<Output = Result<Response, Error>>,
+) -> impl Future<Output = Result<Response, Error>> {
+    AssertUnwindSafe(call).catch_unwind().map(|outcome| outcome.unwrap_or_else(|_| Err(PANICKED.into())))
+}
+
+/// A panic's own message may quote a value, so it goes only to the log.
+pub(super) const PANICKED: &str = "a transform panicked";
+
+#[cold]
+pub(super) fn reply(request: &CheckedRequest, reached_sink: bool, error: &Error) -> Reply<'static> {
+    if error.is::<TooLargeToEdit>() && !reached_sink {
+        return Reply::error(ErrorCode::INVALID, error).unrun();
+    }
+    warn_throttled!("A transform failed a request: {error}");
+    let message = format_args!("Internal shotover error: {error}");
+    if reached_sink && request.may_write() {
+        request.outcome_unknown(message)
+    } else {
+        Reply::error(ErrorCode::SERVER, message).unrun()
+    }
+}

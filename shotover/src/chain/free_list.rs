@@ -1,0 +1,28 @@
+//! Keeps the memory of finished calls for the next ones.
+
+use std::cell::RefCell;
+
+/// What comes back past this is freed, so that a burst leaves little behind.
+const MAX_KEPT: usize = 1024;
+
+/// Gives out what came back last, which is the likeliest to be in the processor's cache.
+pub(super) struct FreeList<T>(RefCell<Vec<T>>);
+
+impl<T> FreeList<T> {
+    pub const fn new() -> Self {
+        Self(RefCell::new(Vec::new()))
+    }
+
+    #[inline]
+    pub fn take(&self) -> Option<T> {
+        self.0.borrow_mut().pop()
+    }
+
+    #[inline]
+    pub fn keep(&self, spare: T) {
+        let mut kept = self.0.borrow_mut();
+        if kept.len() < MAX_KEPT {
+            kept.push(spare);
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Passes a request along a chain.
+//!
+//! The futures here are kept small. Their memory has left the processor's cache by the time of the reply, and fetching it
+//! again is much of what a call costs.
+
+use super::awaiter::{Awaiter, pass_on};
+use super::failure::{self, unless_it_panics};
+use super::run::{Step, WorkerChain};
+use super::tasks::{self, LocalWaker};
+use super::{BoxedFuture, ChainTail, Error, Request, Response, Target};
+use crate::message::{Call, CheckedRequest};
+use std::cell::Cell;
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use tokio::time::Instant;
+
+/// The rest of the chain: the transforms after this one, and then the sink.
+#[derive(Clone, Copy)]
+pub struct Next<'a> {
+    walk: &'a Walk<'a>,
+    position: usize,
+}
+
+impl<'a> Next<'a> {
+    /// Sends a request on and waits for its response. It may be called any number of times, or never.
+    ///
+    /// An error from Cassandra is an `Ok` response: see [`Response::error`]. `Err` is a later transform's failure or panic.
+    pub async fn run(self, request: Request) -> Result<Response, Error> {
+        self.start(request).await
+    }
+
+    fn start(self, mut request: Request) -> Running<'a> {
+        let Walk { chain, reached_sink } = self.walk;
+        if let Some(position) = chain.first_to_want(&request, self.position) {
+            if chain.steps[position].stage.reads_rows() {
+                request.inner.ask_for_metadata();
+            }
+            return Next { position, ..self }.call_stage(request);
+        }
+        // What a transform sends after the first request may depend on that one having run.
+        request.inner.outlives_client |= reached_sink.replace(true);
+        let awaiter = Awaiter::new();
+        let call = Call::new(request.inner, awaiter.clone());
+        if call.is_abandoned() {
+            call.abandon()
+        } else {
+            chain.sink.submit(call, tasks::now())
+        }
+        Running::Sink { awaiter, chain }
+    }
+
+    #[inline]
+    fn call_stage(self, request: Request) -> Running<'a> {
+        let (began, step) = (tasks::now(), &self.walk.chain.steps[self.position]);
+        let future = step.stage.call(request, Next { position: self.position + 1, ..self }, &step.boxes);
+        Running::Stage { future, step, began }
+    }
+
+    /// The request's [targets](Request::targets), each with the Murmur3 token of the one partition that it names.
+    ///
+    /// A scan has no token, nor has a statement whose key is a list or an expression. Only CassandraSinkCluster knows
+    /// the tables' keys: see [`Setup::require_tokens`](super::Setup::require_tokens). It waits only while the
+    /// proxy is first reading the schema.
+    pub async fn tokens<'r>(self, request: &'r Request) -> Vec<(Target<'r>, Option<i64>)> {
+        if let Some(discovery) = self.walk.chain.sink.discovery(request.inner.session.identity.login()) {
+            discovery.await;
+        }
+        let mut found = Vec::new();
+        for statement in request.statements() {
+            let first = found.len();
+            found.extend(statement.targets().map(|target| (target, None)));
+            // A read or a write has one target. Whatever has more has no token.
+            let mut tokens = found[first..].iter_mut().map(|(_, token)| token);
+            statement.inner.each_part(request.inner.version(), |part| {
+                if let Some(token) = tokens.next() {
+                    *token = self.walk.chain.sink.token(part);
+                }
+            });
+        }
+        found
+    }
+
+    /// Keeps the rest of the chain beyond this call. The request then counts as having reached the sink.
+    pub(crate) fn into_tail(self) -> ChainTail {
+        self.walk.reached_sink.set(true);
+        ChainTail { chain: self.walk.chain.clone(), position: self.position }
+    }
+}
+
+/// Answers `call`, which the transform at `first` wants.
+#[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
+pub(super) fn see_through(chain: Rc<WorkerChain>, call: Call, first: usize) -> impl Future<Output = ()> {
+    async move {
+        let walk = Walk::new(&chain);
+        let outcome = Next { walk: &walk, position: first }.call_stage(Request { inner: call.request.clone() }).await;
+        pass_on(walk.response(&call.request, outcome).reply, call);
+    }
+}
+
+/// One request's way along a chain.
+pub(super) struct Walk<'a> {
+    chain: &'a Rc<WorkerChain>,
+    reached_sink: Cell<bool>,
+}
+
+impl<'a> Walk<'a> {
+    pub fn new(chain: &'a Rc<WorkerChain>) -> Self {
+        Self { chain, reached_sink: Cell::new(false) }
+    }
+
+    pub async fn answer(self, request: Request, position: usize) -> Response {
+        let original = request.inner.clone();
+        let outcome = unless_it_panics(Next { walk: &self, position }.run(request)).await;
+        self.response(&original, outcome)
+    }
+
+    #[inline]
+    fn response(&self, request: &CheckedRequest, outcome: Result<Response, Error>) -> Response {
+        outcome.unwrap_or_else(|error| Response::new(failure::reply(request, self.reached_sink.get(), &error)))
+    }
+}
+
+/// A request that has been passed on.
+enum Running<'a> {
+    Stage { future: BoxedFuture<'a, Result<Response, Error>>, step: &'a Step, began: Instant },
+    Sink { awaiter: Rc<Awaiter>, chain: &'a WorkerChain },
+    Finished,
+}
+
+impl Future for Running<'_> {
+    type Output = Result<Response, Error>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Self::Output> {
+        let outcome = match &mut *self {
+            Self::Stage { future, .. } => ready!(pin!(unless_it_panics(future)).poll(cx)),
+            Self::Sink { awaiter, chain } => {
+                Ok(Response::new(ready!(awaiter.poll(|| LocalWaker::of(cx, chain.tasks.get())))))
+            }
+            Self::Finished => return Poll::Pending,
+        };
+        if let Self::Stage { future, step, began } = std::mem::replace(&mut *self, Self::Finished) {
+            step.boxes.keep(future);
+            step.meter.record(tasks::now().duration_since(began), outcome.is_err());
+        }
+        Poll::Ready(outcome)
+    }
+}
