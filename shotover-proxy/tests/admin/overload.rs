@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use test_helpers::proxy::ProxyBuilder;
 use test_helpers::rig::read;
 use test_helpers::scripted::{Capacity, ScriptedCluster};
+use test_helpers::wait;
 use test_helpers::wire::code;
 
 const MARKUP: &str = "<b>flood</b>";
@@ -49,6 +50,7 @@ async fn the_page_and_the_metrics_show_reads_saved_who_is_shed_and_which_keys_ar
     assert_eq!(browser.complaints, [Value::Null; 0]);
     proxy.reload(|_| plain).await;
     port.status_when("the tables to go with their transforms", |status| status["transforms"] == json!([])).await;
+    wait::until("the gauges to fall", async || port.metrics().await.sum("shotover_shedding_limit", "") == 0.0).await;
 }
 
 #[tokio::test]

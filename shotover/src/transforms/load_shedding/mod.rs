@@ -43,11 +43,12 @@ impl Transform for LoadShedding {
 
     fn new(Keys { weights }: Keys, setup: &mut Setup) -> Result<Self, Error> {
         // A reload in the middle of an incident must not let the flood in again.
-        let places = setup.keep(&format!("{:?}", (setup.chain(), setup.name())), Places::default);
-        setup.spawn(keep_time(places.clone(), gauges(setup.chain())));
+        let (chain, name) = (setup.chain().to_owned(), format!("{:?}", (setup.chain(), setup.name())));
+        let (places, gauges) = (setup.keep(&name, Places::default), setup.keep(&name, || Gauges::new(&chain)));
+        setup.spawn(keep_time(places.clone(), gauges));
         let help = "Requests that LoadShedding held back, by what became of them.";
         let [delayed, shed] = ["delayed", "shed"].map(|outcome| {
-            Counter::new("shotover_shedding_requests_total", help, &[("chain", setup.chain()), ("outcome", outcome)])
+            Counter::new("shotover_shedding_requests_total", help, &[("chain", &chain), ("outcome", outcome)])
         });
         let table = setup.status_table("Load shedding", &["Application", "Role", "Outcome"]);
         Ok(Self { weights, places, delayed, shed, table })
@@ -96,18 +97,33 @@ impl LoadShedding {
     }
 }
 
-fn gauges(chain: &str) -> [Gauge; 3] {
-    [
-        ("shotover_shedding_limit", "How many requests LoadShedding lets be in flight."),
-        ("shotover_shedding_in_flight", "Requests that LoadShedding has let through, and that are not answered."),
-        ("shotover_shedding_waiting", "Requests that wait for a place."),
-    ]
-    .map(|(name, help)| Gauge::new(name, help, &[("chain", chain)]))
+/// They fall to zero when a reload has removed the transform.
+struct Gauges([Gauge; 3]);
+
+impl Gauges {
+    fn new(chain: &str) -> Self {
+        let series = [
+            ("shotover_shedding_limit", "How many requests LoadShedding lets be in flight."),
+            ("shotover_shedding_in_flight", "Requests that LoadShedding has let through, and that are not answered."),
+            ("shotover_shedding_waiting", "Requests that wait for a place."),
+        ];
+        Self(series.map(|(name, help)| Gauge::new(name, help, &[("chain", chain)])))
+    }
+
+    fn set(&self, levels: [usize; 3]) {
+        self.0.iter().zip(levels).for_each(|(gauge, level)| gauge.set(level as i64));
+    }
 }
 
-async fn keep_time(places: Arc<Places>, gauges: [Gauge; 3]) {
+impl Drop for Gauges {
+    fn drop(&mut self) {
+        self.set([0; 3]);
+    }
+}
+
+async fn keep_time(places: Arc<Places>, gauges: Arc<Gauges>) {
     loop {
-        gauges.iter().zip(places.tick()).for_each(|(gauge, level)| gauge.set(level as i64));
+        gauges.set(places.tick());
         tokio::time::sleep(TICK).await;
     }
 }
