@@ -43,11 +43,11 @@ impl Call {
 
     /// A call of the proxy's own, whose reply can be awaited.
     pub fn awaited(request: CheckedRequest) -> (Self, impl Future<Output = Reply<'static>> + use<>) {
-        let awaiter = Rc::new(Awaiter::default());
-        let call = Self::new(request, awaiter.clone());
+        let caller = Rc::new(OwnCaller::default());
+        let call = Self::new(request, caller.clone());
         let reply = poll_fn(move |cx| {
-            let Some(reply) = awaiter.reply.take() else {
-                awaiter.signal.register(cx);
+            let Some(reply) = caller.reply.take() else {
+                caller.signal.register(cx);
                 return Poll::Pending;
             };
             Poll::Ready(reply)
@@ -91,12 +91,12 @@ fn dropped() -> Reply<'static> {
 }
 
 #[derive(Default)]
-struct Awaiter {
+struct OwnCaller {
     reply: Cell<Option<Reply<'static>>>,
     signal: Signal,
 }
 
-impl Recipient for Awaiter {
+impl Recipient for OwnCaller {
     fn receive(&self, _: &CheckedRequest, reply: Reply<'_>) {
         self.reply.set(Some(reply.into_owned()));
         self.signal.wake();
