@@ -1,13 +1,15 @@
 //! Brings the sink's reply to the call that waits for it. In steady state, a small reply allocates nothing.
 
 use super::free_list::FreeList;
+use super::steps::WorkerChain;
 use super::tasks::LocalWaker;
+use super::{Error, Response};
 use crate::message::{Call, CheckedRequest, Recipient, SMALL_REPLY};
 use shotover_cql::protocol::reply::Reply;
 use std::borrow::Cow;
 use std::cell::Cell;
 use std::rc::Rc;
-use std::task::Poll;
+use std::task::{Context, Poll};
 
 thread_local! {
     static AWAITERS: FreeList<Rc<Awaiter>> = const { FreeList::new() };
@@ -30,13 +32,13 @@ impl Awaiter {
     /// Do not poll again after `Ready`: the awaiter is then another call's. One that never gets there is not reused, so a
     /// late reply reaches nobody.
     #[inline]
-    pub fn poll(self: &Rc<Self>, waker: impl FnOnce() -> LocalWaker) -> Poll<Reply<'static>> {
+    pub fn poll(self: &Rc<Self>, cx: &Context, chain: &WorkerChain) -> Poll<Result<Response, Error>> {
         let Some(reply) = self.reply.take() else {
-            self.waker.set(Some(waker()));
+            self.waker.set(Some(LocalWaker::of(cx, chain.tasks.get())));
             return Poll::Pending;
         };
         AWAITERS.with(|awaiters| awaiters.keep(self.clone()));
-        Poll::Ready(reply)
+        Poll::Ready(Ok(Response::new(reply)))
     }
 }
 

@@ -1,19 +1,11 @@
 //! What a client is told when a transform fails or panics.
 
+use super::Error;
 use super::request::TooLargeToEdit;
-use super::{Error, Response};
 use crate::message::CheckedRequest;
 use crate::throttle::warn_throttled;
-use futures_util::FutureExt;
 use shotover_cql::protocol::error::ErrorCode;
 use shotover_cql::protocol::reply::Reply;
-use std::panic::AssertUnwindSafe;
-
-pub(super) fn unless_it_panics(
-    call: impl Future<Output = Result<Response, Error>>,
-) -> impl Future<Output = Result<Response, Error>> {
-    AssertUnwindSafe(call).catch_unwind().map(|outcome| outcome.unwrap_or_else(|_| Err(PANICKED.into())))
-}
 
 /// A panic's own message may quote a value, so it goes only to the log.
 pub(super) const PANICKED: &str = "a transform panicked";

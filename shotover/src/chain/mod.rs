@@ -16,6 +16,7 @@ mod rows;
 mod run;
 mod setup;
 mod statement;
+mod steps;
 mod tasks;
 #[cfg(test)]
 mod tests;

@@ -4,15 +4,17 @@
 //! again is much of what a call costs.
 
 use super::awaiter::{Awaiter, pass_on};
-use super::failure::{self, unless_it_panics};
-use super::run::{Step, WorkerChain};
-use super::tasks::{self, LocalWaker};
+use super::failure::{self, PANICKED};
+use super::steps::{Step, WorkerChain};
+use super::tasks;
 use super::{BoxedFuture, ChainTail, Error, Request, Response, Target};
 use crate::message::{Call, CheckedRequest};
+use futures_util::FutureExt;
 use std::cell::Cell;
-use std::pin::{Pin, pin};
+use std::panic::AssertUnwindSafe;
+use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use tokio::time::Instant;
 
 /// The rest of the chain: the transforms after this one, and then the sink.
@@ -25,7 +27,7 @@ pub struct Next<'a> {
 impl<'a> Next<'a> {
     /// Sends a request on and waits for its response. It may be called any number of times, or never.
     ///
-    /// An error from Cassandra is an `Ok` response: see [`Response::error`]. `Err` is a later transform's failure or panic.
+    /// An error from Cassandra is an `Ok` response: see [`Response::error`]. `Err` is a later transform's failure.
     pub async fn run(self, request: Request) -> Result<Response, Error> {
         self.start(request).await
     }
@@ -93,7 +95,12 @@ impl<'a> Next<'a> {
 pub(super) fn see_through(chain: Rc<WorkerChain>, call: Call, first: usize) -> impl Future<Output = ()> {
     async move {
         let walk = Walk::new(&chain);
-        let outcome = Next { walk: &walk, position: first }.call_stage(Request { inner: call.request.clone() }).await;
+        let mut running = Next { walk: &walk, position: first }.call_stage(Request { inner: call.request.clone() });
+        let outcome = AssertUnwindSafe(&mut running).catch_unwind().await.unwrap_or_else(|_| {
+            running.finish(true);
+            Err(PANICKED.into())
+        });
+        drop(running);
         pass_on(walk.response(&call.request, outcome).reply, call);
     }
 }
@@ -111,8 +118,8 @@ impl<'a> Walk<'a> {
 
     pub async fn answer(self, request: Request, position: usize) -> Response {
         let original = request.inner.clone();
-        let outcome = unless_it_panics(Next { walk: &self, position }.run(request)).await;
-        self.response(&original, outcome)
+        let outcome = AssertUnwindSafe(Next { walk: &self, position }.run(request)).catch_unwind().await;
+        self.response(&original, outcome.unwrap_or_else(|_| Err(PANICKED.into())))
     }
 
     #[inline]
@@ -131,19 +138,27 @@ enum Running<'a> {
 impl Future for Running<'_> {
     type Output = Result<Response, Error>;
 
+    /// This recurs for each transform, so its frame is kept small.
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Self::Output> {
-        let outcome = match &mut *self {
-            Self::Stage { future, .. } => ready!(pin!(unless_it_panics(future)).poll(cx)),
-            Self::Sink { awaiter, chain } => {
-                Ok(Response::new(ready!(awaiter.poll(|| LocalWaker::of(cx, chain.tasks.get())))))
-            }
-            Self::Finished => return Poll::Pending,
+        let progress = match &mut *self {
+            Self::Stage { future, .. } => future.as_mut().poll(cx),
+            Self::Sink { awaiter, chain } => awaiter.poll(cx, chain),
+            Self::Finished => Poll::Pending,
         };
-        if let Self::Stage { future, step, began } = std::mem::replace(&mut *self, Self::Finished) {
-            step.boxes.keep(future);
-            step.meter.record(tasks::now().duration_since(began), outcome.is_err());
+        if let Poll::Ready(outcome) = &progress {
+            self.finish(outcome.is_err());
         }
-        Poll::Ready(outcome)
+        progress
+    }
+}
+
+impl Running<'_> {
+    #[inline]
+    fn finish(&mut self, has_failed: bool) {
+        if let Self::Stage { future, step, began } = std::mem::replace(self, Self::Finished) {
+            step.boxes.keep(future);
+            step.meter.record(tasks::now().duration_since(began), has_failed);
+        }
     }
 }

@@ -1,9 +1,10 @@
-//! A worker's chain, which a source takes for a sink.
+//! Makes a worker's chain, and lets a source take it for a sink.
 
 use super::failure::{self, PANICKED};
 use super::next::{Walk, see_through};
+use super::steps::{Step, WorkerChain};
 use super::tasks::{self, Tasks};
-use super::{Boxes, Request, Response, Stage, StageFactory};
+use super::{Boxes, Request, Response, StageFactory};
 use crate::message::{Call, Login, Notice, Outage, Sink, SinkFactory, Undiscovered, WorkerSinks};
 use crate::observe::TransformMeter;
 use futures_util::future::{FutureExt, LocalBoxFuture, ready};
@@ -47,27 +48,6 @@ impl ChainFactory {
 
     pub fn into_sink(self) -> SinkFactory {
         if self.stages.is_empty() { self.sink } else { Arc::new(move |sinks| Rc::new(self.start(sinks))) }
-    }
-}
-
-/// One worker's chain. Each call in flight holds it, and so finishes on the chain that it started on.
-pub(super) struct WorkerChain {
-    pub steps: Vec<Step>,
-    pub sink: Rc<dyn Sink>,
-    pub tasks: OnceCell<Rc<Tasks>>,
-    _background: Vec<Arc<JoinSet<()>>>,
-}
-
-pub(super) struct Step {
-    pub stage: Box<dyn Stage>,
-    pub meter: TransformMeter,
-    pub boxes: Boxes,
-}
-
-impl WorkerChain {
-    #[inline]
-    pub fn first_to_want(&self, request: &Request, from: usize) -> Option<usize> {
-        (from..self.steps.len()).find(|&position| self.steps[position].stage.wants(request))
     }
 }
 

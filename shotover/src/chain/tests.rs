@@ -36,7 +36,7 @@ impl Transform for Obedient {
                 let response = timeout(Duration::from_secs(1), next.run(request.new_query("late", [])?)).await;
                 response.unwrap_or_else(|_| Ok(Response::invalid("gave up")))
             }
-            "recover" => next.run(request.new_query("panic", [])?).await.or_else(|error| Ok(Response::invalid(error))),
+            "panic later" => next.run(request.new_query("panic", [])?).await,
             "panic" => panic!("a secret"),
             _ => next.run(request).await,
         }
@@ -128,10 +128,14 @@ async fn reused_memory_shows_a_call_nothing_of_an_earlier_one() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_panic_is_an_error_to_whatever_comes_before_it() {
-    Rig::run(async |rig| {
-        assert_eq!(rig.send("panic").await, "Internal shotover error: a transform panicked");
-        assert_eq!(rig.send("recover").await, "a transform panicked");
+async fn a_panic_fails_one_request() {
+    Rig::run(async |mut rig| {
+        for text in ["panic", "panic later"] {
+            assert_eq!(rig.send(text).await, "Internal shotover error: a transform panicked");
+        }
+        let answer = rig.send("next");
+        echo(rig.next_held().await);
+        assert_eq!(answer.await, "next");
     })
     .await;
 }
