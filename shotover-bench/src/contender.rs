@@ -50,7 +50,7 @@ impl Kind {
         !matches!(self, Kind::Peer | Kind::Haproxy | Kind::Direct)
     }
 
-    fn transforms(self) -> Vec<Value> {
+    pub fn transforms(self) -> Vec<Value> {
         match self {
             Kind::IdleTransform => vec![json!({"QueryTypeFilter": {"DenyList": ["SchemaChange"]}})],
             Kind::ThreeCalls => vec![json!({"RequestThrottling": {"max_requests_per_second": u32::MAX}}); 3],

@@ -1,5 +1,5 @@
-use serde_json::json;
 use shotover_bench::allocator::{Counting, allocations, exempt_this_thread};
+use shotover_bench::contender::Kind;
 use shotover_bench::lockstep::{EXECUTE, IN_FLIGHT, Rig, TRAFFIC};
 
 #[global_allocator]
@@ -12,8 +12,7 @@ const ROUNDS: usize = 200;
 fn a_request_in_steady_state_allocates_nothing() {
     exempt_this_thread();
     let rig = Rig::start(exempt_this_thread);
-    let calls = vec![json!({"RequestThrottling": {"max_requests_per_second": u32::MAX}}); 3];
-    let [plain, with_calls] = rig.host_proxy([&[], &calls]);
+    let [plain, with_calls] = rig.host_proxy([&[], &Kind::ThreeCalls.transforms()]);
     let cases = TRAFFIC.map(|it| (it.name, plain, it)).into_iter().chain([("three calls", with_calls, EXECUTE)]);
     for (name, proxy, traffic) in cases {
         let before_connecting = allocations();

@@ -6,8 +6,8 @@ mod callgrind;
 use anyhow::{Context, Result, ensure};
 use baseline::{Counts, TOLERANCE_PERCENT};
 use clap::Parser;
-use serde_json::json;
 use shotover::internals::steps;
+use shotover_bench::contender::Kind;
 use shotover_bench::lockstep::{EXECUTE, TRAFFIC};
 use std::collections::BTreeMap;
 use std::process::ExitCode;
@@ -51,10 +51,11 @@ fn gate(options: Options) -> Result<()> {
 }
 
 fn count() -> Result<Counts> {
-    let idle = [json!({"QueryTypeFilter": {"DenyList": ["SchemaChange"]}})];
-    let calls = vec![json!({"RequestThrottling": {"max_requests_per_second": u32::MAX}}); 3];
-    let looks = ["a", "b", "c"].map(|name| json!({"QueryCounter": {"name": name}}));
-    let chains = [("chain/idle_transform", &idle[..]), ("chain/three_looks", &looks), ("chain/three_calls", &calls)];
+    let chains = [
+        ("chain/idle_transform", Kind::IdleTransform),
+        ("chain/three_looks", Kind::ThreeLooks),
+        ("chain/three_calls", Kind::ThreeCalls),
+    ];
     let plain = || TRAFFIC.map(|it| Ok((it.name.into(), callgrind::per_request(it, &[])?)));
     // Two at a time. More would stretch each proxy's life, and so add its timers to the counts.
     let steps = std::thread::scope(|scope| {
@@ -63,8 +64,8 @@ fn count() -> Result<Counts> {
         for (name, _) in steps::all() {
             counts.insert(name.clone(), callgrind::per_step(&name)?);
         }
-        for (name, transforms) in chains {
-            counts.insert(name.into(), callgrind::per_request(EXECUTE, transforms)?);
+        for (name, kind) in chains {
+            counts.insert(name.into(), callgrind::per_request(EXECUTE, &kind.transforms())?);
         }
         counts.extend(plain.join().expect("counting panicked").into_iter().collect::<Result<Vec<_>>>()?);
         anyhow::Ok(counts)
