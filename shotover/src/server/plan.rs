@@ -5,7 +5,7 @@ use crate::cluster::{ProxyLocation, Scope, Settings, SinkSettings};
 use crate::config::{Bypass, ChainConfig, Config, Launcher, SourceConfig, TopologyFile, credentials};
 use crate::migrate::TeeSinks;
 use crate::net::Address;
-use crate::source::SourceSettings;
+use crate::source::{SharedSchedule, SourceSettings};
 
 use anyhow::{Context, Result, ensure};
 use shotover_cql::protocol::envelope::Version;
@@ -101,6 +101,7 @@ impl SourcePlan {
             },
             statements: launcher.services.statements.clone(),
             meter: launcher.services.meters.source(&self.name),
+            schedule: SharedSchedule::default(),
         })
     }
 

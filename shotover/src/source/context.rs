@@ -2,6 +2,7 @@
 
 use super::limits::Limits;
 use super::listener::{ClientCounter, Slot};
+use super::schedule::SharedSchedule;
 use crate::message::{Account, Outage, Sink, SinkFactory};
 use crate::observe::SourceMeter;
 use crate::prepared::{Cache, WorkerCache};
@@ -27,6 +28,7 @@ pub(crate) struct SourceSettings {
     pub sink: SinkFactory,
     pub statements: Arc<Cache>,
     pub meter: Arc<SourceMeter>,
+    pub schedule: SharedSchedule,
 }
 
 /// The settings and the chain in force, which a reload replaces together.

@@ -12,6 +12,7 @@ mod listener;
 mod mover;
 mod opening;
 mod requests;
+mod schedule;
 mod shapes;
 mod shutdown;
 mod snapshot;
@@ -23,6 +24,7 @@ pub(crate) use context::SourceSettings;
 pub(crate) use limits::Limits;
 pub(crate) use listener::{Accepted, ClientCounter, Listener};
 pub(crate) use mover::{Mover, MovingClient};
+pub(crate) use schedule::SharedSchedule;
 pub(crate) use snapshot::ClientSnapshot;
 
 use crate::message::{Account, Notice, WorkerSinks};
@@ -50,8 +52,8 @@ const SWEEP: Duration = Duration::from_millis(500);
 /// A client that arrives in an upgrade is sent the events of this recent period, which outlasts its move.
 const REPLAY_FOR: Duration = Duration::from_secs(10);
 const MAX_REPLAYED: usize = 1024;
-/// Clients that must connect again to log in are closed over this period, so that a driver's pool seldom empties.
-const RECONNECT_WITHIN: Duration = Duration::from_secs(10);
+/// Clients that must connect again to log in are closed over this period, which leaves a driver time to replace each.
+const RECONNECT_WITHIN: Duration = Duration::from_secs(20);
 
 /// One source's clients on one worker. It lives until it is retired and its last client has gone.
 pub(crate) struct Source {

@@ -29,15 +29,14 @@ impl Source {
         self.until_every_client(|client| client.is_sibling()).await;
     }
 
-    /// Has each client that `is_chosen` closed, at even intervals over `duration`.
+    /// Has each client that `is_chosen` closed in its turn, before `duration` has passed.
     pub(super) fn dismiss(&self, duration: Duration, is_chosen: impl Fn(&Client) -> bool) {
-        let clients = self.clients.borrow();
-        let chosen = Vec::from_iter(clients.iter().map(|(_, client)| client).filter(|client| is_chosen(client)));
-        // Workers must not all begin at once, and the last client needs time to find its lull.
-        let (count, offset) = (chosen.len() as f64, fastrand::f64());
-        for (index, client) in chosen.into_iter().enumerate() {
-            client.depart(Departure::Dismissed { within: duration.mul_f64(0.9 * (index as f64 + offset) / count) });
-        }
+        let schedule = self.context.active().settings.schedule.current();
+        self.each_client(|client| {
+            if !client.is_sibling() && is_chosen(client) {
+                client.depart(Departure::dismissed(schedule.add(client.address().ip(), client.traffic()), duration));
+            }
+        });
     }
 
     pub fn cut_clients_off(&self) {

@@ -30,6 +30,8 @@ pub struct Network(Arc<Mutex<State>>);
 struct State {
     began: Instant,
     hosts: u32,
+    /// Where every connection comes from, if not each from a new host.
+    origin: Option<Ipv4Addr>,
     listeners: BTreeMap<SocketAddr, mpsc::UnboundedSender<(Stream, SocketAddr)>>,
     /// Each with the address that was dialled.
     connections: Vec<(SocketAddr, Weak<Mutex<Connection>>)>,
@@ -41,8 +43,9 @@ struct State {
 impl Network {
     /// Gives this thread a network, for the rest of its life.
     pub fn install() -> Network {
-        let (listeners, connections, latencies, silent_until, digest) = Default::default();
-        let state = State { began: Instant::now(), hosts: 0, listeners, connections, latencies, silent_until, digest };
+        let (origin, listeners, connections, latencies, silent_until, digest) = Default::default();
+        let state =
+            State { began: Instant::now(), hosts: 0, origin, listeners, connections, latencies, silent_until, digest };
         let network = Network(Arc::new(Mutex::new(state)));
         CURRENT.set(Some(network.clone()));
         network
@@ -81,13 +84,20 @@ impl Network {
     pub async fn connect(&self, address: SocketAddr) -> io::Result<Stream> {
         sleep_until(self.arrival_at(address)).await;
         let (client, server) = Stream::pair(self, address);
-        let from = SocketAddr::from((self.new_host(), 50_000));
+        let origin = self.state().origin;
+        let from = SocketAddr::from((origin.unwrap_or_else(|| self.new_host()), 50_000));
         let listener = self.state().listeners.get(&address).cloned().ok_or(io::ErrorKind::ConnectionRefused)?;
         listener.send((server, from)).map_err(|_| io::ErrorKind::ConnectionRefused)?;
         let mut state = self.state();
         state.connections.retain(|(_, connection)| connection.strong_count() > 0);
         state.connections.push((address, client.connection()));
         Ok(client)
+    }
+
+    /// From now on all connections come from one host, as those of a driver's pool do.
+    pub fn connect_from_one_host(&self) {
+        let host = self.new_host();
+        self.state().origin = Some(host);
     }
 
     /// From now on, bytes to and from `address` take up to this long.

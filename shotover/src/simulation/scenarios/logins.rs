@@ -3,7 +3,9 @@
 use super::uneven::steady_load;
 use crate::simulation::{Rig, simulate};
 use anyhow::Result;
+use futures_util::future::try_join_all;
 use std::time::Duration;
+use test_helpers::network::Network;
 use test_helpers::rig::{RunningProxy, is_error, read, served, three_racks};
 use test_helpers::scripted::{Fault, Quirks, Received, ScriptedCluster};
 use test_helpers::wait;
@@ -14,6 +16,19 @@ const POLL: &str = "SELECT schema_version FROM system.local WHERE key='local'";
 
 fn with_ann() -> ScriptedCluster {
     three_racks().role("ann", "secret").start()
+}
+
+fn without_logins() -> ScriptedCluster {
+    let cluster = with_ann();
+    cluster.nodes().iter().for_each(|node| node.set_quirks(Quirks { asks_for_no_login: true, ..Quirks::default() }));
+    cluster
+}
+
+async fn turn_logins_on(rig: &Rig, node: usize) {
+    rig.cluster.stop(node).await;
+    rig.cluster.node(node).set_quirks(Quirks::default());
+    rig.cluster.start(node);
+    rig.cluster.announce(&Event::Status { change: "UP".into(), node: rig.cluster.node(node).address });
 }
 
 fn ann(rig: &Rig) -> Connector {
@@ -70,35 +85,45 @@ fn a_node_that_rejects_the_proxys_login_does_not_hold_up_schema_agreement() {
 fn logins_are_turned_on_node_by_node() {
     for order in [[0, 1, 2], [2, 1, 0]] {
         simulate(async || {
-            let cluster = with_ann();
-            cluster
-                .nodes()
-                .iter()
-                .for_each(|node| node.set_quirks(Quirks { asks_for_no_login: true, ..Quirks::default() }));
-            let rig = Rig::before(cluster, |proxy| proxy).await.expecting_trouble();
-            let turn_on = async |node| {
-                rig.cluster.stop(node).await;
-                rig.cluster.node(node).set_quirks(Quirks::default());
-                rig.cluster.start(node);
-                rig.cluster.announce(&Event::Status { change: "UP".into(), node: rig.cluster.node(node).address });
-            };
+            let rig = Rig::before(without_logins(), |proxy| proxy).await.expecting_trouble();
             let mut early = ann(&rig).connect().await?;
             served(&mut early).await?;
 
-            turn_on(order[0]).await;
+            turn_logins_on(&rig, order[0]).await;
             steady_load(&mut early).await?;
             for connector in [ann(&rig), rig.connector()] {
                 steady_load(&mut connector.connect().await?).await?;
             }
 
-            turn_on(order[1]).await;
+            turn_logins_on(&rig, order[1]).await;
             assert_eq!(early.until_closed().await?, []);
             let mut late = ann(&rig).connect().await?;
             steady_load(&mut late).await?;
 
-            turn_on(order[2]).await;
+            turn_logins_on(&rig, order[2]).await;
             steady_load(&mut late).await?;
             assert_eq!(refusal(rig.connector().login("ann", "guess")).await?, code::BAD_CREDENTIALS);
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn a_host_has_time_to_replace_each_connection_that_must_log_in_and_loses_its_busiest_last() {
+    for workers in [1, 2, 3] {
+        simulate(async || {
+            let rig = Rig::before(without_logins(), |proxy| proxy.workers(workers)).await.expecting_trouble();
+            Network::current().unwrap().connect_from_one_host();
+            let mut pool = [rig.client().await?, rig.client().await?, rig.client().await?];
+            served(&mut pool[0]).await?;
+            turn_logins_on(&rig, 1).await;
+            turn_logins_on(&rig, 2).await;
+
+            let closings = pool.iter_mut().map(async |client| client.until_closed().await.map(|_| Instant::now()));
+            let mut closed_at = try_join_all(closings).await?;
+            closed_at[1..].sort();
+            let gaps = [closed_at[2] - closed_at[1], closed_at[0] - closed_at[2]];
+            assert!(gaps.iter().all(|gap| *gap > Duration::from_secs(5)), "{gaps:?}");
             Ok(())
         });
     }

@@ -70,8 +70,8 @@ impl Client {
     /// Whether the replies that are ready must wait. They may instead turn out to be the client's last.
     #[cold]
     pub(super) fn holds_replies(&self) -> bool {
-        let mut departure = self.departure.borrow_mut();
-        if self.unsent() > 0 && departure.ends_pause() && self.in_flight() == 0 && !self.is_sibling() {
+        let departure = self.departure.borrow();
+        if self.unsent() > 0 && departure.is_quiet_moment() && self.in_flight() == 0 && !self.is_sibling() {
             self.drain();
         }
         self.phase() < Phase::Draining && matches!(*departure, Departure::HoldingReplies)
@@ -80,7 +80,7 @@ impl Client {
     /// Applies the client's timeouts. `elapsed` is the time since the previous sweep.
     pub fn sweep(self: &Rc<Self>, elapsed: Duration) {
         self.apply_timeouts(&self.timers, elapsed);
-        let is_dismissed = self.departure.borrow_mut().advance(elapsed);
+        let is_dismissed = self.departure.borrow_mut().advance();
         if is_dismissed && !self.is_sibling() {
             self.close_at_lull();
         }

@@ -128,6 +128,11 @@ impl Client {
         self.out.borrow().unsent()
     }
 
+    /// How many bytes the client has been sent.
+    pub fn traffic(&self) -> u64 {
+        self.out.borrow().written()
+    }
+
     /// Whether the client has had no traffic since the last sweep.
     #[inline]
     pub fn is_idle(&self) -> bool {
@@ -186,6 +191,7 @@ impl Client {
     #[inline]
     pub fn note_input(&self, held: usize) {
         self.timers.note_input(held);
+        self.departure.borrow_mut().note_input();
     }
 
     /// Counts a request as in flight. If it `pauses` the client, nothing more is read until `resume`.
