@@ -1,5 +1,6 @@
 //! Closes the clients that have run out of time, or sit on memory that others need.
 
+use super::SWEEP;
 use super::client::Client;
 use super::state::{HandshakeStage, Phase};
 use super::timers::{SweepState, Timeout, Timers};
@@ -19,7 +20,7 @@ macro_rules! evict {
 }
 
 impl Client {
-    pub(super) fn apply_timeouts(&self, timers: &Timers, elapsed: Duration) {
+    pub(super) fn apply_timeouts(&self, timers: &Timers) {
         let (settings, budget) = (&self.source().active().settings, self.account().limit());
         let (seconds, unsent) = (settings.limits.handshake_timeout.get(), self.unsent());
         let state = SweepState {
@@ -31,7 +32,7 @@ impl Client {
             idle_timeout: settings.idle_timeout,
         };
         let is_in_the_way = state.is_memory_short && self.account().holds_much();
-        match timers.advance(elapsed, state) {
+        match timers.advance(SWEEP, state) {
             _ if self.phase() == Phase::Closed => {}
             Some(Timeout::Handshake) => {
                 evict!(self, Limit::HandshakeTimeout, "it was not ready within handshake_timeout ({seconds} s)")

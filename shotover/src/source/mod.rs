@@ -180,7 +180,7 @@ impl Source {
                 }
             });
         }
-        self.each_client(|client| client.sweep(SWEEP));
+        self.each_client(|client| client.sweep());
     }
 
     fn pass_on(&self, notice: Notice) {

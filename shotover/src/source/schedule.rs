@@ -33,7 +33,7 @@ struct Queue {
 }
 
 /// The least used connection goes first. The Java driver prefers its oldest, so if that went first, the traffic would
-/// move to the next that is to close. A driver is also slowest to notice its first close.
+/// move to the next that is to close.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Place {
     traffic: u64,

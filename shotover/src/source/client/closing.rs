@@ -77,9 +77,9 @@ impl Client {
         self.phase() < Phase::Draining && matches!(*departure, Departure::HoldingReplies)
     }
 
-    /// Applies the client's timeouts. `elapsed` is the time since the previous sweep.
-    pub fn sweep(self: &Rc<Self>, elapsed: Duration) {
-        self.apply_timeouts(&self.timers, elapsed);
+    /// Applies the client's timeouts, and closes it if it was dismissed and its time is up.
+    pub fn sweep(self: &Rc<Self>) {
+        self.apply_timeouts(&self.timers);
         let is_dismissed = self.departure.borrow_mut().advance();
         if is_dismissed && !self.is_sibling() {
             self.close_at_lull();
