@@ -5,7 +5,7 @@
 
 use crate::rig::{Rig, one_node, served};
 use anyhow::{Context, Result, ensure};
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, stream};
 use serde_json::json;
 use std::time::Duration;
 use test_helpers::proxy::{Proxy, Signal};
@@ -99,6 +99,17 @@ async fn trial(halt_after: usize, victim: Victim, fate: Fate, seed: u64) -> Resu
     served(&mut client).await.map(drop)
 }
 
+/// Lets every trial end, since one that is dropped midway can panic, and so hide the failure.
+async fn run_all(trials: impl Iterator<Item = impl Future<Output = Result<()>>>) -> Result<()> {
+    stream::iter(trials).buffer_unordered(12).collect::<Vec<_>>().await.into_iter().collect()
+}
+
+/// The signal and the last message both wait for the new process as it wakes. Which it sees first must not be chance.
+#[tokio::test]
+async fn a_new_process_that_is_stopped_just_before_the_commit_never_commits() -> Result<()> {
+    run_all((0..48).map(|seed| trial(MESSAGES - 1, Victim::New, Fate::Terminated, seed))).await
+}
+
 /// `SEED=n` gives the trials other clients and workers.
 #[tokio::test]
 async fn whatever_befalls_either_process_at_any_step_exactly_one_serves() -> Result<()> {
@@ -113,9 +124,9 @@ async fn whatever_befalls_either_process_at_any_step_exactly_one_serves() -> Res
         }
     }
     let trials =
-        trials.into_iter().zip(setting("SEED").unwrap_or(0)..).map(async |((halt_after, victim, fate), seed)| {
+        trials.into_iter().zip(setting("SEED").unwrap_or(0)..).map(|((halt_after, victim, fate), seed)| async move {
             let outcome = trial(halt_after, victim, fate, seed).await;
             outcome.with_context(|| format!("the {victim:?} process was {fate:?} after message {halt_after}"))
         });
-    stream::iter(trials).buffer_unordered(12).try_collect().await
+    run_all(trials).await
 }

@@ -11,6 +11,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::mpsc;
+use tokio::task::yield_now;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::info;
 
@@ -134,6 +135,8 @@ pub(super) async fn receive_clients(channel: &Channel, server: &Server, max_wait
             adopted += usize::from(sources.adopt(source, socket, snapshot));
         }
     }
+    // Let the caller see a stop signal that came meanwhile: a process that commits and then stops leaves none serving.
+    yield_now().await;
     channel.say(&Receipt(Vec::new())).await?;
     info!("Took over {adopted} clients from the other process");
     Ok(())
