@@ -103,10 +103,12 @@ impl World {
         Sshd::start(self, host_key, config["ssh_authorized_keys"][0].as_str().unwrap())
     }
 
-    /// Runs the `bootcmd` of `config`, `seconds` into the instance's life. Returns the timer that it asked for.
+    /// Runs the `bootcmd` of `config`, `seconds` into the instance's life. Returns what it asked of systemd.
     pub fn run_bootcmd(&self, config: &Value, seconds: u32) -> String {
         self.script("boot/date", &format!("echo {}", 1_700_000_000 + seconds));
-        self.script("boot/systemd-run", r#"echo "$*" > "$WORLD/remote/timer""#);
+        for program in ["boot/systemd-run", "boot/systemctl"] {
+            self.script(program, r#"echo "$*" > "$WORLD/remote/timer""#);
+        }
         self.script("boot/cat", r#"echo "$(<"$1")""#);
         self.write("remote/timer", "");
         let words: Vec<String> = serde_json::from_value(config["bootcmd"][0].clone()).unwrap();

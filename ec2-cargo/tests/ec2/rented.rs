@@ -49,10 +49,12 @@ fn a_run_rents_what_was_asked_for_and_removes_it() {
     ]);
     assert_eq!(shutdown["InstanceInitiatedShutdownBehavior"]["Value"], "terminate");
     let config = world.cloud_config(instance);
-    for (boot_at, left) in [(0, 1800), (600, 1200), (5000, 1)] {
-        let timer = world.run_bootcmd(&config, boot_at);
-        assert!(timer.contains(&format!("--on-active={left} systemctl poweroff")), "{timer}");
+    assert_eq!(world.run_bootcmd(&config, 0), world.run_bootcmd(&config, 600), "a reboot moved the deadline");
+    for too_late in [1790, 5000] {
+        assert_eq!(world.run_bootcmd(&config, too_late), "poweroff --force\n");
     }
+    let timer = world.run_bootcmd(&config, 600);
+    assert!(timer.contains("--on-calendar=@1700001800 systemctl poweroff"), "{timer}");
 
     let _sshd = world.boot(&config, None);
     run.ends_with(3, "deleted sg-");
