@@ -15,15 +15,25 @@ jobs:
   package:
     strategy:
       matrix:
-        # The oldest runners, since the binary needs a glibc at least as new as theirs.
-        runner: [ubuntu-22.04, ubuntu-22.04-arm]
+        runner: [ubuntu-24.04, ubuntu-24.04-arm]
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - run: ./dev package "$GITHUB_REF_NAME"
+      - run: rustup toolchain install
+      # The binary needs a glibc as new as the one that it is built with, so it is built in an older system.
+      - run: |
+          docker run --rm --interactive --env GITHUB_REF_NAME --env MAX_GLIBC=2.35 --workdir /src --volume "$PWD:/src" \
+              --volume "$HOME/.cargo:/root/.cargo" --volume "$HOME/.rustup:/root/.rustup" ubuntu:22.04 bash -e <<'END'
+          {
+              apt-get update -qq
+              apt-get install -qq --no-install-recommends ca-certificates git
+              git config --global safe.directory /src
+              ./dev package "$GITHUB_REF_NAME"
+          } </dev/null
+          END
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.runner }}
