@@ -39,6 +39,10 @@ tests:
       - { series: 'shotover_client_connections_limit{instance="ill"}', values: 100x20 }
       - { series: 'shotover_last_reload_successful{instance="well"}', values: 1x20 }
       - { series: 'shotover_last_reload_successful{instance="ill"}', values: 0x20 }
+      - { series: 'shotover_certificate_expiry_timestamp_seconds{instance="well"}', values: 1300000x20 }
+      - { series: 'shotover_certificate_expiry_timestamp_seconds{instance="ill"}', values: 1200000x20 }
+      - { series: 'shotover_audit_failures_total{instance="well", outcome="refused"}', values: 7x20 }
+      - { series: 'shotover_audit_failures_total{instance="ill", outcome="dropped"}', values: 0+1x20 }
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 15m
@@ -52,6 +56,8 @@ tests:
           - { labels: '{alertname="ShotoverShedsLoad"}', value: 1 }
           - { labels: '{alertname="ShotoverNearConnectionLimit"}', value: 1 }
           - { labels: '{alertname="ShotoverReloadFailed"}', value: 1 }
+          - { labels: '{alertname="ShotoverCertificateExpires"}', value: 1 }
+          - { labels: '{alertname="ShotoverAuditLogFails"}', value: 1 }
           - { labels: '{alertname="ShotoverMirrorLosesWrites"}', value: 1 }
           - { labels: '{alertname="ShotoverMirrorBehind"}', value: 1 }
           - { labels: '{alertname="ShotoverMirrorRepairsLag"}', value: 1 }

@@ -64,6 +64,18 @@ groups:
         annotations:
           summary: "Proxy {{ $labels.instance }} refused its files, and would not start with them."
 
+      - alert: ShotoverCertificateExpires
+        expr: shotover_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        labels: { severity: warning }
+        annotations:
+          summary: "Certificate {{ $labels.subject }} in {{ $labels.file }} of {{ $labels.instance }} has under 14 days left."
+
+      - alert: ShotoverAuditLogFails
+        expr: sum by (instance, outcome) (increase(shotover_audit_failures_total[5m])) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Proxy {{ $labels.instance }} cannot write its audit log ({{ $labels.outcome }})."
+
       - alert: ShotoverMirrorLosesWrites
         expr: sum by (instance, chain, reason) (increase(shotover_tee_lost_writes_total[5m])) > 0
         labels: { severity: warning }

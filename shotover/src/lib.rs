@@ -85,6 +85,7 @@ pub use chain::{
     Response, Rows, Setup, Statement, Target, Transform, Value, now,
 };
 pub use config::register;
+pub use message::{LoginAttempt, TraceIds};
 pub use observe::{Counter, Gauge, StatusTable};
 pub use server::{run, run_as_version};
 pub use shotover_cql::text::Fingerprint;

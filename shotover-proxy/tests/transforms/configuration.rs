@@ -49,6 +49,11 @@ async fn mistakes_stop_the_proxy_and_are_shown_together() {
 async fn what_is_lacking_is_refused_by_name() {
     let source = |keys: &str| format!("sources: [Cassandra: {{name: a, listen_addr: '${{LISTEN}}', {keys}}}]");
     for (topology, refusal) in [
+        (
+            "sources: {a: {Cassandra: {listen_addr: ':1'}}}\nchain_config: {b: [NullSink]}".into(),
+            "topology.yaml:2:1: this is Shotover's older layout",
+        ),
+        (source("chain: [NullSink], proxy_protocol: {trusted: []}"), "`trusted` is empty"),
         ("sources: [Kafka: {}]".into(), "the source Kafka is not supported"),
         (source("chain: [NullSink], transport: WebSocket"), "WebSocket is not supported"),
         (source("chain: [ValkeyCache: {}, NullSink]"), "ValkeyCache is not supported"),

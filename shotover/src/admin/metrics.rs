@@ -20,6 +20,11 @@ pub(super) fn render(overview: &Overview, board: &Board) -> String {
         &[],
         dropped,
     );
+    for ((file, subject), expiry) in &overview.in_force().expiries.0 {
+        let (help, labels) =
+            ("When a certificate that is in force expires.", [("file", &**file), ("subject", subject)]);
+        out.gauge("shotover_certificate_expiry_timestamp_seconds", help, &labels, *expiry as f64);
+    }
     registered(out, board);
     let (clusters, Services { statements, meters, .. }) = (overview.clusters(), &overview.services);
     let evictions = statements.evictions() as f64;

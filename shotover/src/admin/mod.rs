@@ -6,11 +6,11 @@ mod metrics;
 mod overview;
 mod readiness;
 
-pub(crate) use overview::{Log, Overview};
+pub(crate) use overview::{InForce, Log, Overview};
 
 use crate::net::http::{Endpoint, Http};
 use crate::observe::{Counter, Gauge, Limit};
-use axum::extract::{DefaultBodyLimit, State};
+use axum::extract::State;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::Response;
 use axum::routing::{get, put};
@@ -25,7 +25,6 @@ use tokio::time::Instant;
 use tokio::time::MissedTickBehavior;
 use tracing::{error, info};
 
-const MAX_BODY_BYTES: usize = 16 << 10;
 /// The page shows text that clients chose. Even if some became markup, it could run and load nothing.
 const CONTENT_POLICY: &str = "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'";
 
@@ -100,7 +99,6 @@ fn routes(shared: Arc<Shared>) -> Router {
         .route("/healthz", get(serve_health))
         .route("/readyz", get(serve_readiness))
         .route("/filter", put(set_filter))
-        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(middleware::map_response(with_fixed_headers))
         .with_state(shared)
 }

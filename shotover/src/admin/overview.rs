@@ -2,6 +2,7 @@
 
 use crate::cluster::{Cluster, Services};
 use crate::migrate::{Side, Sides};
+use crate::net::tls::Expiries;
 use crate::observe::StatusTable;
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -19,23 +20,27 @@ pub(crate) trait Log: Send + Sync {
 pub(crate) struct Overview {
     pub(super) log: Arc<dyn Log>,
     pub(super) services: Services,
-    /// The clusters of the configuration in force.
-    clusters: Mutex<Vec<Arc<Cluster>>>,
-    tees: Mutex<Vec<Arc<Sides>>>,
-    tables: Mutex<Vec<Arc<StatusTable>>>,
+    in_force: Mutex<Arc<InForce>>,
     is_draining: AtomicBool,
+}
+
+/// The configuration that is serving.
+#[derive(Default)]
+pub(crate) struct InForce {
+    pub clusters: Vec<Arc<Cluster>>,
+    pub tees: Vec<Arc<Sides>>,
+    pub tables: Vec<Arc<StatusTable>>,
+    pub expiries: Expiries,
 }
 
 impl Overview {
     pub fn new(services: Services, log: Arc<dyn Log>) -> Self {
-        let (clusters, tees, tables, is_draining) = Default::default();
-        Self { log, services, clusters, tees, tables, is_draining }
+        let (in_force, is_draining) = Default::default();
+        Self { log, services, in_force, is_draining }
     }
 
-    pub fn set_running(&self, clusters: Vec<Arc<Cluster>>, tees: Vec<Arc<Sides>>, tables: Vec<Arc<StatusTable>>) {
-        *self.clusters.lock() = clusters;
-        *self.tees.lock() = tees;
-        *self.tables.lock() = tables;
+    pub fn put_in_force(&self, configuration: InForce) {
+        *self.in_force.lock() = configuration.into();
     }
 
     /// Makes `/readyz` fail from now on.
@@ -48,20 +53,16 @@ impl Overview {
     }
 
     pub(super) fn clusters(&self) -> Vec<Arc<Cluster>> {
-        self.clusters.lock().clone()
+        self.in_force().clusters.clone()
     }
 
-    pub(super) fn tees(&self) -> Vec<Arc<Sides>> {
-        self.tees.lock().clone()
-    }
-
-    pub(super) fn tables(&self) -> Vec<Arc<StatusTable>> {
-        self.tables.lock().clone()
+    pub(super) fn in_force(&self) -> Arc<InForce> {
+        self.in_force.lock().clone()
     }
 
     /// The cluster that answers in place of `cluster`: itself, unless it is behind a Tee whose mirror leads.
     pub(super) fn leader_for(&self, cluster: Arc<Cluster>) -> Arc<Cluster> {
-        let tees = self.tees.lock();
+        let tees = &self.in_force().tees;
         let ahead = tees.iter().filter(|tee| tee.cluster(Side::Regular).is_some_and(|it| Arc::ptr_eq(it, &cluster)));
         let mut leading = ahead.filter(|tee| tee.mirror.leader() == Side::Tee);
         leading.find_map(|tee| tee.cluster(Side::Tee).cloned()).unwrap_or(cluster)

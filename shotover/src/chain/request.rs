@@ -1,7 +1,7 @@
 //! A request, as a transform sees it.
 
 use super::{Draft, Error, Kind, Statement, Target, Value};
-use crate::message;
+use crate::message::{self, TraceIds};
 use serde::Deserialize;
 use shotover_cql::protocol::envelope::{Header, Opcode};
 use shotover_cql::protocol::request::query_body;
@@ -106,6 +106,11 @@ impl Request {
     /// Where the client connected from. `None` once it has gone.
     pub fn client_address(&self) -> Option<SocketAddr> {
         self.inner.session.client()?.address()
+    }
+
+    /// The `traceparent` and `request-id` that the application put in the custom payload.
+    pub fn trace_ids(&self) -> TraceIds {
+        self.inner.trace_ids()
     }
 
     pub(crate) fn check_editable(&self) -> Result<(), TooLargeToEdit> {

@@ -58,6 +58,11 @@ impl Response {
         Some((self.reply.message().ok()?.int().ok()?, message))
     }
 
+    /// The error's name as in the metrics, such as `read_timeout`. Unlike the message, it can hold no value.
+    pub fn error_name(&self) -> Option<&'static str> {
+        self.reply.as_error().map(|error| error.code.name())
+    }
+
     /// The length of the response in bytes, uncompressed. A clone copies that much.
     pub fn size(&self) -> usize {
         self.reply.body.len()

@@ -5,12 +5,13 @@ use super::next::{Walk, see_through};
 use super::steps::{Step, WorkerChain};
 use super::tasks::{self, Tasks};
 use super::{Boxes, Request, Response, StageFactory};
-use crate::message::{Call, Login, Notice, Outage, Sink, SinkFactory, Undiscovered, WorkerSinks};
+use crate::message::{Call, Login, LoginAttempt, Notice, Outage, Sink, SinkFactory, Undiscovered, WorkerSinks};
 use crate::observe::TransformMeter;
 use futures_util::future::{FutureExt, LocalBoxFuture, ready};
 use shotover_cql::protocol::envelope::{Opcode, Version};
 use shotover_cql::protocol::error::ErrorCode;
 use shotover_cql::protocol::handshake::Greeting;
+use shotover_cql::protocol::presence::Introduction;
 use shotover_cql::protocol::reply::Reply;
 use std::cell::OnceCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -129,9 +130,25 @@ impl Sink for ChainTail {
         })
     }
 
+    fn review_login(&self, mut attempt: LoginAttempt) -> Option<Reply<'static>> {
+        let mut refusal = None;
+        for step in self.chain.steps[self.position..].iter().rev() {
+            let heard = catch_unwind(AssertUnwindSafe(|| step.stage.on_login(&attempt)));
+            if let Err(cause) = heard.unwrap_or_else(|_| Err(PANICKED.into())) {
+                attempt.error_name = Some(ErrorCode::OVERLOADED.name());
+                refusal = Some(Reply::error(ErrorCode::OVERLOADED, cause));
+            }
+        }
+        refusal
+    }
+
     fn notices(&self) -> broadcast::Receiver<Notice> {
         let steps = self.chain.steps[self.position..].iter();
         steps.rfold(self.chain.sink.notices(), |from_below, step| step.stage.notices(from_below))
+    }
+
+    fn introduction(&self) -> Option<Introduction> {
+        self.chain.sink.introduction()
     }
 
     fn outage(&self) -> Option<Outage> {

@@ -1,7 +1,7 @@
 //! The trait that a transform implements, and the form that a chain holds it in.
 
 use super::{BoxedFuture, Boxes, Next, NodeEvent, Request, Response, Setup, events};
-use crate::message::{Notice, Outage, Recipient, Sink, Undiscovered, WorkerSinks};
+use crate::message::{LoginAttempt, Notice, Outage, Recipient, Sink, Undiscovered, WorkerSinks};
 use crate::seam::HashMap;
 use futures_util::future::LocalBoxFuture;
 use serde::de::DeserializeOwned;
@@ -81,6 +81,27 @@ pub trait Transform: Sized + Send + Sync + 'static {
     /// Says that the schema has changed, so what the transform remembers of it may be wrong.
     /// Each worker calls it once for each SCHEMA_CHANGE event.
     fn on_schema_change(&self) {}
+
+    /// Hears the cluster's verdict on a login before the client does. The transforms of a source's own chain hear it,
+    /// from the last to the first. After an `Err` the client is told OVERLOADED, whatever the verdict was.
+    fn on_login(&self, _attempt: &LoginAttempt) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Says that the process is about to exit. Every client has gone, though calls for them may still be running.
+    /// This alone may block, and the process waits up to 5 s for it.
+    fn on_exit(&self) {}
+}
+
+/// What the server itself asks of a transform.
+pub(crate) trait ExitHook: Send + Sync {
+    fn on_exit(&self);
+}
+
+impl<T: Transform> ExitHook for T {
+    fn on_exit(&self) {
+        Transform::on_exit(self);
+    }
 }
 
 /// A transform on one worker.
@@ -94,6 +115,10 @@ pub(crate) trait Stage {
     /// The chain that greets clients and checks their logins, if that may be another than the rest of this one.
     fn greeter(&self) -> Option<Greeter> {
         None
+    }
+
+    fn on_login(&self, _attempt: &LoginAttempt) -> Result<(), Error> {
+        Ok(())
     }
 
     /// The notices to pass towards clients, given those that come from the rest of the chain.
@@ -121,6 +146,10 @@ impl<T: Transform> Stage for Arc<T> {
 
     fn call<'a>(&'a self, request: Request, next: Next<'a>, boxes: &Boxes) -> BoxedFuture<'a, Result<Response, Error>> {
         boxes.pin(T::call(self, request, next))
+    }
+
+    fn on_login(&self, attempt: &LoginAttempt) -> Result<(), Error> {
+        T::on_login(self, attempt)
     }
 
     fn notices(&self, from_below: Receiver<Notice>) -> Receiver<Notice> {

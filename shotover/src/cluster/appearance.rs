@@ -2,7 +2,6 @@
 //!
 //! The Java driver will not use a node whose cluster name changes, and every driver remembers its data center.
 
-use super::settings::{ProxyLocation, Scope};
 use super::snapshot::ProxyList;
 use super::{Cluster, ClusterMemory, SinkSettings, Snapshot};
 use shotover_ring::system_tables::Facade;
@@ -58,12 +57,9 @@ impl Cluster {
             return snapshot.facade.clone();
         }
         let (discovery, proxies) = snapshot.origin.as_ref()?;
-        let proxies = match &front.settings.scope {
-            Scope::Cluster { location: location @ ProxyLocation::Listed { .. }, .. } => {
-                ProxyList::settle(location, &[], 0).without(front.siblings.absent())
-            }
-            _ => proxies.clone(),
-        };
+        let proxies = front
+            .own_proxy()
+            .map_or_else(|| proxies.clone(), |own| ProxyList { own, siblings: front.siblings.shown() });
         let appearance = Appearance { proxies, cluster_name: front.shown_name() };
         let mut last = self.other_facade.lock();
         last.take_if(|last| last.of.as_ptr() != Arc::as_ptr(snapshot) || last.appearance != appearance);

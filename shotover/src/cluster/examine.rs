@@ -103,13 +103,12 @@ impl Survey {
 
     /// The address, data center, rack and host id that a proxy configured with `location` would have.
     pub fn placement(&self, location: &ProxyLocation) -> Result<Proxy, UnknownDataCenter> {
-        Ok(ProxyList::settle(location, &self.topology.node_rows, self.deciding.clone()?).own().clone())
+        Ok(ProxyList::settle(location, &self.topology.node_rows, self.deciding.clone()?).own)
     }
 
     /// A message that lists the valid names, if the cluster lacks `proxy`'s data center or rack, or a fallback.
     pub fn misplacement(&self, proxy: &Proxy, fallback_data_centers: &[String]) -> Option<String> {
         let node_rows = &self.topology.node_rows;
-        ProxyList::settle(&ProxyLocation::Listed { proxies: vec![proxy.clone()], own: 0 }, node_rows, 0)
-            .misplacement(node_rows, fallback_data_centers)
+        ProxyList { own: proxy.clone(), siblings: Vec::new() }.misplacement(node_rows, fallback_data_centers)
     }
 }

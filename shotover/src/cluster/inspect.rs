@@ -4,6 +4,7 @@ use super::link::{Link, LinkError};
 use super::{Cluster, Scope, Snapshot};
 use crate::message::{CheckedRequest, Outage};
 use crate::net::Address;
+use crate::net::tls::{CertificateFile, Connector};
 use futures_util::future::{FutureExt, select_ok};
 use shotover_cql::protocol::envelope::Version;
 use shotover_cql::text::KeyColumn;
@@ -32,6 +33,10 @@ impl Cluster {
 
     pub fn sink_name(&self) -> &'static str {
         self.settings.scope.sink_name()
+    }
+
+    pub fn certificate_files(&self) -> impl Iterator<Item = &CertificateFile> {
+        self.settings.tls.iter().flat_map(Connector::certificate_files)
     }
 
     /// Why there is no control connection, if one has failed.

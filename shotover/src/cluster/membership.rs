@@ -22,6 +22,12 @@ impl Membership {
     pub fn is_same_cluster(&self, other: &Self) -> bool {
         self.cluster_name == other.cluster_name && !self.host_ids.is_disjoint(&other.host_ids)
     }
+
+    /// A digest of the name with each host id. Two memberships share one if they are of the same cluster, and it tells
+    /// a stranger nothing.
+    pub fn marks(&self) -> impl Iterator<Item = Uuid> {
+        self.host_ids.iter().map(|host_id| Uuid::new_v5(host_id, self.cluster_name.as_bytes()))
+    }
 }
 
 pub(super) fn host_id(row: Record) -> Option<Uuid> {

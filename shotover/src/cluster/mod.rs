@@ -130,6 +130,7 @@ impl Cluster {
         Arc::new(Self {
             id: services.statements.new_cluster_id(),
             policy: policy.into(),
+            siblings: siblings::Siblings::new(&settings.scope),
             settings,
             services,
             next_node_id: AtomicU32::new(0),
@@ -139,7 +140,6 @@ impl Cluster {
             look_again: Notify::new(),
             poll_greetings: Notify::new(),
             agreement: agreement::Agreement::default(),
-            siblings: siblings::Siblings::default(),
             notices: broadcast::Sender::new(NOTICE_BACKLOG),
             early_notices: Some(Vec::new()).into(),
             login_checks: Arc::new(Semaphore::new(MAX_CONCURRENT_LOGINS)),

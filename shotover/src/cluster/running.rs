@@ -6,6 +6,7 @@ use super::{Cluster, ProxyLocation, Scope, Services, Settings, SinkSettings};
 use crate::message::Login;
 
 use serde::{Deserialize, Serialize};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use tokio::task::AbortHandle;
 
@@ -22,6 +23,8 @@ pub(crate) struct ClusterMemory {
     membership: Option<Membership>,
     /// The data center and rack, if the proxy was left to find them.
     place: Option<(String, String)>,
+    /// Where the siblings were, in case their name cannot be looked up now.
+    siblings: Vec<SocketAddr>,
 }
 
 impl ClusterMemory {
@@ -89,6 +92,7 @@ impl Cluster {
             borrowed_login: self.borrowed_login.borrow().clone(),
             membership: state.membership.clone(),
             place: place().or_else(|| state.predecessor.as_ref()?.place.clone()),
+            siblings: self.siblings.probed_addresses(),
         }
     }
 
@@ -104,6 +108,7 @@ impl Cluster {
 
     fn inherit(&self, memory: &ClusterMemory) {
         if memory.name == self.name() {
+            self.siblings.inherit(&memory.siblings);
             self.borrow_login_if_needed(memory.borrowed_login.as_ref());
             self.state.modify(|it| it.membership = memory.membership.clone().or(it.membership.take()));
         }

@@ -9,10 +9,6 @@ use shotover_ring::routing::EligibleNodes;
 use shotover_ring::system_tables::Proxy;
 use std::net::SocketAddr;
 use std::time::Duration;
-use tokio::time::timeout;
-
-/// Long enough for a resolver to give up on one name server and ask the next.
-const LOOKUP_TIMEOUT: Duration = Duration::from_secs(6);
 
 pub(crate) struct SinkSettings {
     pub cluster: Settings,
@@ -101,9 +97,9 @@ impl Settings {
     /// The contact points' addresses, in order and without repeats, and why any could not be looked up.
     pub(super) async fn resolve_contact_points(&self) -> (Vec<Address>, Vec<String>) {
         let (mut addresses, mut failures) = (Vec::new(), Vec::new());
-        let lookups = self.contact_points().iter().map(async |it| (it, timeout(LOOKUP_TIMEOUT, it.resolve()).await));
+        let lookups = self.contact_points().iter().map(async |it| (it, it.resolve_in_time().await));
         for (contact_point, found) in join_all(lookups).await {
-            match found.unwrap_or_else(|late| Err(late.into())) {
+            match found {
                 Ok(found) => addresses.extend(found.map(Address::from)),
                 Err(error) => failures.push(format!("{contact_point}: {error}")),
             }
@@ -127,8 +123,21 @@ pub(crate) enum Scope {
 pub(crate) enum ProxyLocation {
     /// The proxy is entry `own` of a list that all its siblings share.
     Listed { proxies: Vec<Proxy>, own: usize },
-    /// The proxy has no siblings. A data center or rack that is not given is taken from the first contact point.
-    Discovered { address: SocketAddr, data_center: Option<String>, rack: Option<String> },
+    /// A data center or rack that is not given is taken from the first contact point. Any siblings are found by name.
+    Discovered { address: SocketAddr, data_center: Option<String>, rack: Option<String>, siblings: Option<Address> },
+}
+
+impl Scope {
+    /// This proxy's entry and the whole of `shotover_nodes`.
+    pub(super) fn listed_proxies(&self) -> Option<(&Proxy, &[Proxy])> {
+        let Self::Cluster { location: ProxyLocation::Listed { proxies, own }, .. } = self else { return None };
+        Some((&proxies[*own], proxies))
+    }
+
+    pub fn siblings_name(&self) -> Option<&Address> {
+        let Self::Cluster { location: ProxyLocation::Discovered { siblings, .. }, .. } = self else { return None };
+        siblings.as_ref()
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Deserialize)]

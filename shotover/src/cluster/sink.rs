@@ -13,6 +13,7 @@ use shotover_cql::text::StatementKind;
 use futures_util::future::{FutureExt, LocalBoxFuture};
 use shotover_cql::protocol::error::ErrorCode;
 use shotover_cql::protocol::handshake::Greeting;
+use shotover_cql::protocol::presence::Introduction;
 use shotover_cql::protocol::reply::Reply;
 use shotover_ring::system_tables::{Answer, SystemTable, gocql, polls_schema_version};
 use std::rc::Rc;
@@ -80,6 +81,10 @@ impl Sink for CassandraSink {
 
     fn token(&self, part: &Part) -> Option<i64> {
         self.dispatcher.token(part)
+    }
+
+    fn introduction(&self) -> Option<Introduction> {
+        self.dispatcher.cluster.introduction()
     }
 
     fn outage(&self) -> Option<Outage> {

@@ -10,7 +10,6 @@ use shotover_cql::protocol::table::Table;
 use shotover_ring::routing::{EligibleNodes, NodeRow, Ring};
 use shotover_ring::system_tables::{Facade, Proxy};
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use uuid::Uuid;
 
@@ -31,8 +30,6 @@ pub(crate) struct Snapshot {
     pub(super) schema: Arc<Schema>,
     /// `None` while `schema` may be out of date, because it could not be read.
     pub(super) schema_version: Option<Vec<u8>>,
-    /// The siblings that the facade leaves out.
-    pub(super) absent: Vec<SocketAddr>,
     /// `None` where clients may see the real tables.
     pub facade: Option<Arc<Facade>>,
     /// What `facade` was built from.
@@ -56,7 +53,7 @@ impl Discovery {
     }
 
     /// With a `cluster_name`, drivers see that in place of the real one.
-    pub fn facade(&self, ProxyList { proxies, own, .. }: &ProxyList, cluster_name: Option<&str>) -> Arc<Facade> {
+    pub fn facade(&self, ProxyList { own, siblings }: &ProxyList, cluster_name: Option<&str>) -> Arc<Facade> {
         let Topology { node_rows, lowest_release, .. } = &*self.topology;
         let PeersColumns { peers, peers_v2 } = &*self.peers_columns;
         let mut local = self.local.clone();
@@ -64,24 +61,24 @@ impl Discovery {
         if let (Some(name), Some(column), Some(row)) = (cluster_name, column, local.rows.first_mut()) {
             row[column] = Some(name.into());
         }
-        Facade::build(&local, peers, peers_v2.as_ref(), node_rows, lowest_release, proxies, *own).into()
+        let proxies = Vec::from_iter([own].into_iter().chain(siblings).cloned());
+        Facade::build(&local, peers, peers_v2.as_ref(), node_rows, lowest_release, &proxies, 0).into()
     }
 }
 
 /// The proxies that drivers see, and which of them is this one.
 #[derive(Clone, PartialEq)]
 pub(super) struct ProxyList {
-    proxies: Vec<Proxy>,
-    own: usize,
-    absent: Vec<SocketAddr>,
+    pub own: Proxy,
+    pub siblings: Vec<Proxy>,
 }
 
 impl ProxyList {
-    /// Takes the data center and rack that `location` leaves open from the node at index `deciding`.
+    /// This proxy alone. The data center and rack that `location` leaves open are those of the node at index `deciding`.
     pub fn settle(location: &ProxyLocation, node_rows: &[NodeRow], deciding: usize) -> Self {
-        match location {
-            ProxyLocation::Listed { proxies, own } => Self { proxies: proxies.clone(), own: *own, absent: Vec::new() },
-            ProxyLocation::Discovered { address, data_center, rack } => {
+        let own = match location {
+            ProxyLocation::Listed { proxies, own } => proxies[*own].clone(),
+            ProxyLocation::Discovered { address, data_center, rack, .. } => {
                 let deciding = &node_rows[deciding];
                 let data_center = data_center.clone().unwrap_or_else(|| deciding.data_center.clone());
                 let neighbour = [deciding]
@@ -92,28 +89,14 @@ impl ProxyList {
                 let rack = rack.clone().unwrap_or_else(|| neighbour.rack.clone());
                 // The host id is derived from the address, so that drivers recognise the proxy after a restart.
                 let host_id = Uuid::new_v5(&Uuid::NAMESPACE_URL, format!("shotover://{address}").as_bytes());
-                Self {
-                    proxies: vec![Proxy { address: *address, data_center, rack, host_id }],
-                    own: 0,
-                    absent: Vec::new(),
-                }
+                Proxy { address: *address, data_center, rack, host_id }
             }
-        }
-    }
-
-    /// The placement that drivers should see while the `absent` siblings are away.
-    pub fn without(&self, absent: Vec<SocketAddr>) -> Self {
-        let is_present = |proxy: &&Proxy| !absent.contains(&proxy.address);
-        let own = self.proxies[..self.own].iter().filter(is_present).count();
-        Self { proxies: self.proxies.iter().filter(is_present).cloned().collect(), own, absent }
-    }
-
-    pub fn own(&self) -> &Proxy {
-        &self.proxies[self.own]
+        };
+        Self { own, siblings: Vec::new() }
     }
 
     pub fn eligible(&self, node_rows: &[NodeRow]) -> EligibleNodes {
-        let Proxy { data_center, rack, .. } = self.own();
+        let Proxy { data_center, rack, .. } = &self.own;
         let nodes = (0..=u16::MAX).zip(node_rows).filter(|(_, node_row)| node_row.data_center == *data_center);
         EligibleNodes {
             rack: nodes.clone().filter(|(_, node_row)| node_row.rack == *rack).map(|(index, _)| index).collect(),
@@ -123,7 +106,7 @@ impl ProxyList {
 
     /// A message that lists the valid names, if the cluster lacks this proxy's data center or rack, or a fallback.
     pub fn misplacement(&self, node_rows: &[NodeRow], fallback_data_centers: &[String]) -> Option<String> {
-        let Proxy { data_center, rack, .. } = self.own();
+        let Proxy { data_center, rack, .. } = &self.own;
         let data_centers: BTreeSet<_> = node_rows.iter().map(|node_row| &node_row.data_center).collect();
         let racks: BTreeSet<_> =
             node_rows.iter().filter(|it| it.data_center == *data_center).map(|it| &it.rack).collect();
@@ -158,8 +141,7 @@ impl Snapshot {
         let eligible = placement.eligible(node_rows);
         let mut control_first = eligible.data_center.clone();
         control_first.sort_by_cached_key(|node| (*node != 0, !eligible.rack.contains(node)));
-        let build_ring =
-            || Ring::build(partitioner, node_rows, &placement.own().data_center, &schema.replication).into();
+        let build_ring = || Ring::build(partitioner, node_rows, &placement.own.data_center, &schema.replication).into();
         let nodes_of = |name: &String| {
             let nodes = (0..=u16::MAX).zip(node_rows).filter(|(_, node_row)| node_row.data_center == *name);
             EligibleNodes { rack: Vec::new(), data_center: nodes.map(|(index, _)| index).collect() }
@@ -173,10 +155,14 @@ impl Snapshot {
             ring: ring.unwrap_or_else(build_ring),
             schema: schema.clone(),
             schema_version: discovery.schema_version().filter(|_| *has_current_schema).map(Vec::from),
-            absent: placement.absent.clone(),
             facade: Some(discovery.facade(placement, None)),
             origin: Some((discovery.clone(), placement.clone())),
         }
+    }
+
+    /// Whether the peers tables have these siblings.
+    pub(super) fn shows(&self, siblings: &[Proxy]) -> bool {
+        self.origin.as_ref().is_none_or(|(_, proxies)| proxies.siblings == siblings)
     }
 
     /// Every node that may get requests, in the order in which to try them: a fallback's only before lost ones.

@@ -8,9 +8,11 @@ use crate::chain::{ChainFactory, NoSink, Setup, StageFactory, Transform};
 use crate::cluster::{Scope, SinkSettings};
 use crate::message::{Login, SinkFactory};
 use crate::migrate::{Side, Sides};
+use crate::net::Address;
 use crate::yaml::{Mistake, YamlNode};
 
 use std::mem::replace;
+use std::net::SocketAddr;
 use std::num::NonZeroU16;
 use std::sync::Arc;
 use tokio::task::JoinSet;
@@ -30,6 +32,8 @@ pub(crate) struct Builder<'a> {
     /// Set if drivers can go round the source's chain.
     pub bypass: Option<Bypass>,
     pub(super) current: ChainContext,
+    /// Where the source whose chain is being built listens.
+    listen_addr: Address,
     entries: usize,
 }
 
@@ -107,7 +111,19 @@ pub(super) type Find = fn(&YamlNode) -> Result<(&'static str, Make), Mistake>;
 impl<'a> Builder<'a> {
     pub(super) fn checking(find: Find) -> Self {
         let (mistakes, unstarted_sinks, tees, switch_ports, current) = Default::default();
-        Self { find, launcher: None, mistakes, unstarted_sinks, tees, switch_ports, bypass: None, current, entries: 0 }
+        let listen_addr = Address::from(SocketAddr::from(([127, 0, 0, 1], 9042)));
+        Self {
+            find,
+            listen_addr,
+            launcher: None,
+            mistakes,
+            unstarted_sinks,
+            tees,
+            switch_ports,
+            bypass: None,
+            current,
+            entries: 0,
+        }
     }
 
     /// A builder that starts what it builds, on the current runtime. Each chain runs until it is dropped.
@@ -123,6 +139,14 @@ impl<'a> Builder<'a> {
     /// only fit for use if `mistakes` stays empty.
     pub fn chain(&mut self, owner: &YamlNode, label: &str) -> ChainFactory {
         self.chain_with(owner, ChainContext::named(label))
+    }
+
+    /// Builds a source's chain. A mistake in the source's own keys is left to the caller.
+    pub(super) fn source(&mut self, source: &YamlNode) -> ChainFactory {
+        if let Some(Ok(address)) = source.get("listen_addr").map(YamlNode::read) {
+            self.listen_addr = address;
+        }
+        self.chain(source, source.get("name").and_then(YamlNode::text).unwrap_or_default())
     }
 
     pub(super) fn chain_with(&mut self, owner: &YamlNode, context: ChainContext) -> ChainFactory {
@@ -242,6 +266,9 @@ pub(super) fn transform<T: Transform>(builder: &mut Builder, entry: Entry) -> Re
     builder.current.sharer = builder.current.sharer.or(T::SHARES_RESPONSES.then_some(entry.kind));
     builder.current.token_user = builder.current.token_user.or(setup.needs_tokens.then_some(entry.kind));
     let transform = Arc::new(made.map_err(|why| entry.keys.mistake(format_args!("{}: {why}", entry.kind)))?);
+    if let Some(launcher) = &mut builder.launcher {
+        launcher.launched.transforms.push(transform.clone());
+    }
     Ok(Part {
         stages: vec![(entry.kind, Arc::new(move |_| Box::new(transform.clone())))],
         sink: T::IS_TERMINAL.then(NoSink::factory),
@@ -250,7 +277,7 @@ pub(super) fn transform<T: Transform>(builder: &mut Builder, entry: Entry) -> Re
 }
 
 pub(super) fn cluster_sink(builder: &mut Builder, entry: Entry) -> Result<Part, Mistake> {
-    builder.sink(&entry, entry.keys.read::<ClusterSinkConfig>()?.settings())
+    builder.sink(&entry, entry.keys.read::<ClusterSinkConfig>()?.settings(&builder.listen_addr))
 }
 
 pub(super) fn single_sink(builder: &mut Builder, entry: Entry) -> Result<Part, Mistake> {

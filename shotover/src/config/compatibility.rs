@@ -1,7 +1,7 @@
 //! What exists only so that Shotover 0.7's files load, or are refused with a plain reason.
 
 use super::builder::{Builder, Entry, Part};
-use crate::yaml::Mistake;
+use crate::yaml::{Mistake, YamlNode};
 use crate::{Error, Next, Request, Response, Setup, Transform};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -14,6 +14,16 @@ pub(super) const OTHER_PROTOCOLS: [&str; 4] = ["Valkey", "Redis", "Kafka", "Open
 pub(super) fn is_unsupported_transform(name: &str) -> bool {
     ["Protect", "DebugForceEncode", "DebugForceParse", "DebugLogToFile"].contains(&name)
         || OTHER_PROTOCOLS.iter().any(|protocol| name.starts_with(protocol))
+}
+
+/// Explains what has changed, if the topology is laid out as in Shotover's early releases.
+pub(super) fn older_layout(topology: &YamlNode) -> Option<Mistake> {
+    let is_old = |key: &&YamlNode| matches!(key.text(), Some("chain_config" | "source_to_chain_mapping"));
+    Some(topology.entries().iter().map(|(key, _)| key).find(is_old)?.mistake(
+        "this is Shotover's older layout. `sources` is now a list, and each source has its own `name` and `chain`: \
+         `sources: [Cassandra: {name: NAME, listen_addr: ADDRESS, chain: [TRANSFORMS]}]`. Move each chain of \
+         `chain_config` into its source, then delete `chain_config` and `source_to_chain_mapping`",
+    ))
 }
 
 #[derive(Debug, Clone, Deserialize)]

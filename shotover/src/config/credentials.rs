@@ -2,7 +2,7 @@
 
 use crate::message::Login;
 use crate::yaml::Document;
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use serde::Deserialize;
 use std::env;
 use std::path::Path;
@@ -20,9 +20,7 @@ struct Credentials {
 /// Reads the login from `file` if one is given, and else from the environment.
 pub(crate) fn load(file: Option<&Path>) -> Result<Option<Login>> {
     let Some(path) = file else { return from_environment() };
-    let Credentials { username, password } = Document::open(path)?
-        .parse_secret()
-        .with_context(|| format!("{} must be YAML with the keys `username` and `password`", path.display()))?;
+    let Credentials { username, password } = Document::open(path)?.read_secret("the keys `username` and `password`")?;
     Ok(Some(Login::plain(&username, &password)))
 }
 

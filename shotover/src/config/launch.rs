@@ -1,6 +1,6 @@
 //! Starts a configuration's clusters and Tees, or reuses those of the configuration before it.
 
-use crate::chain::Kept;
+use crate::chain::{ExitHook, Kept};
 use crate::cluster::{ClusterMemory, Policy, RunningCluster, Services, SinkSettings};
 use crate::migrate::{Mirror, Side, Sides, SwitchPort};
 use crate::net::http::Http;
@@ -17,6 +17,7 @@ pub(crate) struct Launched {
     policies: Vec<Policy>,
     pub tees: Vec<Arc<Sides>>,
     pub kept: Kept,
+    pub transforms: Vec<Arc<dyn ExitHook>>,
 }
 
 impl Launched {

@@ -5,8 +5,8 @@ use super::compatibility::{self, Coalesce, ConnectionBalanceAndPool, ParallelMap
 use super::tee;
 use crate::chain::Transform;
 use crate::transforms::{
-    ConsistencyOverride, DebugPrinter, DebugReturner, LoadShedding, MergeReads, NullSink, PeersRewrite, QueryCounter,
-    QueryRules, QueryTypeFilter, RequestThrottling,
+    AuditLog, ConsistencyOverride, DebugPrinter, DebugReturner, LoadShedding, MergeReads, NullSink, PeersRewrite,
+    QueryCounter, QueryRules, QueryTypeFilter, RequestThrottling,
 };
 use crate::yaml::{self, Mistake, YamlNode};
 use parking_lot::{Mutex, MutexGuard};
@@ -14,6 +14,7 @@ use std::sync::LazyLock;
 
 fn built_in() -> Vec<(&'static str, Make)> {
     vec![
+        ("AuditLog", builder::transform::<AuditLog>),
         ("CassandraPeersRewrite", builder::transform::<PeersRewrite>),
         ("CassandraSinkCluster", builder::cluster_sink),
         ("CassandraSinkSingle", builder::single_sink),

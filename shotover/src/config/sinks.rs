@@ -7,7 +7,7 @@ use crate::net::tls::{Connector, SinkTls};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use shotover_ring::system_tables::Proxy;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -17,8 +17,12 @@ use uuid::Uuid;
 #[serde(deny_unknown_fields)]
 pub(crate) struct ClusterSinkConfig {
     first_contact_points: Vec<Address>,
-    shotover_nodes: Vec<ShotoverNode>,
-    local_shotover_host_id: Uuid,
+    shotover_nodes: Option<Vec<ShotoverNode>>,
+    local_shotover_host_id: Option<Uuid>,
+    siblings: Option<String>,
+    advertise: Option<String>,
+    data_center: Option<String>,
+    rack: Option<String>,
     connect_timeout_ms: Option<NonZeroU64>,
     /// In seconds.
     read_timeout: Option<NonZeroU64>,
@@ -61,9 +65,14 @@ pub(crate) struct SingleSinkConfig {
 }
 
 impl ClusterSinkConfig {
-    pub fn settings(&self) -> Result<SinkSettings> {
+    /// `listen_addr` is the source's.
+    pub fn settings(&self, listen_addr: &Address) -> Result<SinkSettings> {
         ensure!(!self.first_contact_points.is_empty(), "first_contact_points is empty");
-        let scope = Scope::Cluster { contact_points: self.first_contact_points.clone(), location: self.location()? };
+        let location = match &self.shotover_nodes {
+            Some(nodes) => self.listed(nodes)?,
+            None => self.discovered(listen_addr)?,
+        };
+        let scope = Scope::Cluster { contact_points: self.first_contact_points.clone(), location };
         let base = Settings::new(scope, credentials::load(self.credentials_file.as_deref())?);
         let cluster = Settings {
             fallback_data_centers: self.fallback_data_centers.clone(),
@@ -83,14 +92,37 @@ impl ClusterSinkConfig {
         Ok(SinkSettings { cluster: cluster.with(self.connect_timeout_ms, self.tls.as_ref())?, policy })
     }
 
-    fn location(&self) -> Result<ProxyLocation> {
-        let nodes = &self.shotover_nodes;
+    fn discovered(&self, listen_addr: &Address) -> Result<ProxyLocation> {
+        ensure!(self.local_shotover_host_id.is_none(), "local_shotover_host_id needs shotover_nodes");
+        ensure!(
+            self.siblings.is_some() || self.advertise.is_some(),
+            "give `siblings` or `shotover_nodes`, or only `advertise` if drivers are to see one proxy"
+        );
+        let parse = |text: &Option<String>| text.as_ref().map(|it| Address::parse(it, listen_addr.port)).transpose();
+        let advertised = parse(&self.advertise).context("advertise")?.unwrap_or_else(|| listen_addr.clone());
+        let ip = advertised.host.parse().ok().filter(|ip: &IpAddr| !ip.is_unspecified());
+        let ip = ip.with_context(|| {
+            format!("drivers cannot be given {advertised}; give `advertise` an IP address that they can dial")
+        })?;
+        Ok(ProxyLocation::Discovered {
+            address: SocketAddr::new(ip, advertised.port),
+            data_center: self.data_center.clone(),
+            rack: self.rack.clone(),
+            siblings: parse(&self.siblings).context("siblings")?,
+        })
+    }
+
+    fn listed(&self, nodes: &[ShotoverNode]) -> Result<ProxyLocation> {
+        ensure!(
+            [&self.siblings, &self.advertise, &self.data_center, &self.rack].iter().all(|key| key.is_none()),
+            "shotover_nodes cannot stand beside `siblings`, `advertise`, `data_center` or `rack`"
+        );
         for (index, ShotoverNode { address, host_id, .. }) in nodes.iter().enumerate() {
             ensure!(!address.ip().is_unspecified(), "shotover_nodes has {address}, which drivers cannot dial");
             ensure!(nodes[..index].iter().all(|it| it.address != *address), "shotover_nodes has {address} twice");
             ensure!(nodes[..index].iter().all(|it| it.host_id != *host_id), "shotover_nodes has {host_id} twice");
         }
-        let own_id = self.local_shotover_host_id;
+        let own_id = self.local_shotover_host_id.context("the key `local_shotover_host_id` is missing")?;
         let own = nodes.iter().position(|node| node.host_id == own_id);
         let own = own.with_context(|| format!("local_shotover_host_id {own_id} is no host_id of shotover_nodes"))?;
         let proxy =

@@ -4,11 +4,11 @@ use super::builder::{Builder, Bypass, TeeEntry};
 use super::compatibility::{self, Transport};
 use super::launch::Launcher;
 use super::registry;
-use crate::chain::ChainFactory;
 use crate::cluster::SinkSettings;
 use crate::message::SinkFactory;
 use crate::migrate::TeeSinks;
 use crate::net::Address;
+use crate::net::proxy_protocol::ProxyProtocol;
 use crate::net::tls::SourceTls;
 use crate::source::Limits;
 use crate::yaml::{self, Document, Mistake, YamlNode};
@@ -41,6 +41,7 @@ pub(crate) struct SourceConfig {
     pub max_protocol_version: Option<ProtocolVersion>,
     transport: Option<Transport>,
     pub tls: Option<SourceTls>,
+    pub proxy_protocol: Option<ProxyProtocol>,
     #[serde(default)]
     pub limits: Limits,
 }
@@ -72,6 +73,9 @@ impl TopologyFile {
     /// Reports all mistakes together. It reads the files that the topology names, and starts nothing.
     pub fn read(document: Document) -> Result<Self> {
         let (root, document) = (document.parse()?, Arc::new(document));
+        if let Some(mistake) = compatibility::older_layout(&root) {
+            return Err(document.explain(vec![mistake]));
+        }
         #[derive(Deserialize)]
         struct Keys {
             sources: Vec<IgnoredAny>,
@@ -108,7 +112,7 @@ fn read_source(
         other => return Err(heading.mistake(yaml::unknown("source", other, &["Cassandra"]))),
     }
     if source.get("chain").is_some() {
-        check.chain(&source, name_of(&source));
+        check.source(&source);
     }
     let keys: SourceConfig = source.read()?;
     let mut refuse = |key, why: String| check.mistakes.push(source.get(key).unwrap_or(&source).mistake(why));
@@ -121,14 +125,13 @@ fn read_source(
     if let Some((other, _)) = earlier.iter().find(|(other, _)| other.listen_addr == keys.listen_addr) {
         refuse("listen_addr", format!("source {:?} already listens on {}", other.name, keys.listen_addr));
     }
+    if keys.proxy_protocol.as_ref().is_some_and(|it| it.trusted.is_empty()) {
+        refuse("proxy_protocol", "`trusted` is empty; list the load balancers' networks".into());
+    }
     if let Some(Err(why)) = keys.tls.as_ref().map(SourceTls::load) {
         refuse("tls", format!("{why:#}"));
     }
     Ok((keys, source))
-}
-
-fn name_of(source: &YamlNode) -> &str {
-    source.get("name").and_then(YamlNode::text).unwrap_or_default()
 }
 
 impl SourceConfig {
@@ -144,20 +147,17 @@ impl SourceConfig {
             max_protocol_version: None,
             transport: None,
             tls: None,
+            proxy_protocol: None,
             limits: Limits::default(),
         }
     }
 }
 
 impl ChainConfig {
-    fn walk(&self, builder: &mut Builder) -> ChainFactory {
-        builder.chain(&self.source, name_of(&self.source))
-    }
-
     /// Starts the chain. It stops when the factory and all that was made from it are dropped, or at once on an error.
     pub fn start(&self, launcher: &mut Launcher) -> Result<SinkFactory> {
         let mut builder = Builder::starting(registry::find, launcher);
-        let chain = self.walk(&mut builder);
+        let chain = builder.source(&self.source);
         match &builder.bypass {
             Some(Bypass { finding, skips_guard: true }) => warn!("Note that {finding}. {}", Bypass::ADVICE),
             Some(Bypass { finding, skips_guard: false }) => info!("Note that {finding}"),
@@ -168,7 +168,7 @@ impl ChainConfig {
 
     pub fn bypass(&self) -> Option<Bypass> {
         let mut check = Builder::checking(registry::find);
-        self.walk(&mut check);
+        check.source(&self.source);
         check.bypass
     }
 
@@ -176,7 +176,7 @@ impl ChainConfig {
     pub fn tees(&self) -> Vec<TeeSinks> {
         let checked = || {
             let mut check = Builder::checking(registry::find);
-            self.walk(&mut check);
+            check.source(&self.source);
             check
         };
         // Settings cannot be cloned, and two Tees can share a sink.
@@ -190,7 +190,7 @@ impl ChainConfig {
     /// The settings of every Cassandra sink in the chain, in the order of the file.
     pub fn sink_settings(&self) -> Result<Vec<SinkSettings>> {
         let mut check = Builder::checking(registry::find);
-        self.walk(&mut check);
+        check.source(&self.source);
         if check.mistakes.is_empty() { Ok(check.unstarted_sinks) } else { Err(self.document.explain(check.mistakes)) }
     }
 }

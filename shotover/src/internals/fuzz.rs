@@ -9,6 +9,7 @@ use shotover_cql::protocol::encoder::Encoder;
 use shotover_cql::protocol::envelope::{Framing, Header, Opcode, Version};
 use shotover_cql::protocol::event::{Event, Registrations};
 use shotover_cql::protocol::handshake::{Greeting, Startup};
+use shotover_cql::protocol::presence::ProbeAnswer;
 use shotover_cql::protocol::reply::Reply;
 use shotover_cql::protocol::request::Layout;
 use shotover_cql::protocol::translate;
@@ -94,6 +95,7 @@ pub fn request_bodies(data: &[u8]) {
     let [version, flags, opcode, body @ ..] = data else { return };
     let version = Version::ALL[usize::from(version % 3)];
     let _ = (Startup::read(version, body), Registrations::default().with(body));
+    let _ = ProbeAnswer::read(&Reply::new(Opcode::SUPPORTED, body.into()));
 
     let header = Header { flags: *flags, ..Header::request(version, 0, Opcode(opcode % 16)) };
     let mut layout = Layout::default();

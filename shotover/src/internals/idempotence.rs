@@ -18,7 +18,7 @@ pub async fn verdicts(
     texts: &BTreeMap<Vec<u8>, String>,
     envelopes: &[Vec<u8>],
 ) -> Result<Vec<bool>> {
-    let location = ProxyLocation::Discovered { address: node, data_center: None, rack: None };
+    let location = ProxyLocation::Discovered { address: node, data_center: None, rack: None, siblings: None };
     let settings = Settings::new(Scope::Cluster { contact_points: vec![node.into()], location }, None);
     let services = Services::new(Cache::new(CacheLimits { statements: 1, bytes: 1 }));
     let discover = async { RunningCluster::start(settings.into(), services, &[]).cluster.snapshot(None).await };

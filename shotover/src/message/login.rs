@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use std::fmt;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 /// Before a password, DataStax Enterprise wants the mechanism's name, and answers with a fixed challenge.
@@ -64,6 +65,20 @@ impl Login {
             _ => None,
         }
     }
+}
+
+/// A login that the cluster has judged. It never holds the password.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct LoginAttempt<'a> {
+    /// Where the client connected from.
+    pub client_address: SocketAddr,
+    /// The role that the client gave, if its authenticator takes a name and a password.
+    pub role: Option<&'a str>,
+    /// The application name that the client's driver gave. Nothing vouches for it.
+    pub application: Option<&'a str>,
+    /// If the login failed, the error's name as in the metrics: mostly `bad_credentials`.
+    pub error_name: Option<&'static str>,
 }
 
 impl From<Vec<Vec<u8>>> for Login {

@@ -8,11 +8,14 @@ mod request;
 mod session;
 mod sink;
 mod statement;
+mod trace;
 
 pub(crate) use budget::{Account, Budget, Charge};
 pub(crate) use call::{Call, Recipient, SMALL_REPLY};
 pub(crate) use login::Login;
+pub use login::LoginAttempt;
 pub(crate) use request::{CheckedRequest, Rejection};
 pub(crate) use session::{Session, SessionIdentity};
 pub(crate) use sink::{Notice, Outage, Sink, SinkFactory, Undiscovered, WorkerSinks};
 pub(crate) use statement::{Part, StatementRef};
+pub use trace::TraceIds;

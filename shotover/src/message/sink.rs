@@ -1,10 +1,11 @@
 //! The end of a chain, which takes requests and sends notices to clients.
 
-use super::{Call, Login, Part};
+use super::{Call, Login, LoginAttempt, Part};
 use crate::prepared::ClusterId;
 use futures_util::future::LocalBoxFuture;
 use shotover_cql::protocol::event::Event;
 use shotover_cql::protocol::handshake::Greeting;
+use shotover_cql::protocol::presence::Introduction;
 use shotover_cql::protocol::reply::Reply;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -22,6 +23,11 @@ pub(crate) trait Sink {
     /// Checks a client's login, and answers with AUTH_SUCCESS, AUTH_CHALLENGE or an error.
     fn check_login(&self, login: Login) -> LocalBoxFuture<'static, Reply<'static>>;
 
+    /// Hears the verdict on a login before its client does, and may return an error to take its place.
+    fn review_login(&self, _attempt: LoginAttempt) -> Option<Reply<'static>> {
+        None
+    }
+
     fn notices(&self) -> broadcast::Receiver<Notice>;
 
     /// `None` if the sink has read its cluster's schema, or never will. Else it is ready when that is done or has failed.
@@ -31,6 +37,11 @@ pub(crate) trait Sink {
 
     /// The token of the one partition that `part` names, if the sink knows its table.
     fn token(&self, _part: &Part) -> Option<i64> {
+        None
+    }
+
+    /// What to tell a sibling that has found this proxy through DNS.
+    fn introduction(&self) -> Option<Introduction> {
         None
     }
 

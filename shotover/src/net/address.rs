@@ -3,8 +3,12 @@
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
+use std::time::Duration;
+use tokio::time::timeout;
 
 const CQL_PORT: u16 = 9042;
+/// Long enough for a resolver to give up on one name server and ask the next.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(6);
 
 /// A host and a port. A host name is kept unresolved, so that it is looked up again whenever it is dialled.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, serde::Deserialize)]
@@ -17,6 +21,10 @@ pub(crate) struct Address {
 impl Address {
     pub async fn resolve(&self) -> std::io::Result<impl Iterator<Item = SocketAddr>> {
         Ok(crate::seam::resolve(&self.host, self.port).await?.into_iter())
+    }
+
+    pub async fn resolve_in_time(&self) -> std::io::Result<impl Iterator<Item = SocketAddr>> {
+        timeout(LOOKUP_TIMEOUT, self.resolve()).await?
     }
 }
 
@@ -38,12 +46,18 @@ impl FromStr for Address {
     type Err = AddressError;
 
     fn from_str(text: &str) -> Result<Self, AddressError> {
+        Self::parse(text, CQL_PORT)
+    }
+}
+
+impl Address {
+    pub fn parse(text: &str, default_port: u16) -> Result<Self, AddressError> {
         let unbracket = |host| str::strip_prefix(host, '[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
         let (host, port) = match text.rsplit_once(':') {
             Some((host, port)) if unbracket(text).parse::<IpAddr>().is_err() => {
                 (host, port.parse().ok().filter(|&port| port != 0).ok_or_else(|| AddressError::Port(text.into()))?)
             }
-            _ => (text, CQL_PORT),
+            _ => (text, default_port),
         };
         let host = unbracket(host);
         let is_name = !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));

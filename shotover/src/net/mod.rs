@@ -2,13 +2,16 @@
 
 mod address;
 pub(crate) mod http;
+mod network;
 pub(crate) mod ports;
+pub(crate) mod proxy_protocol;
 mod signal;
 mod socket;
 pub(crate) mod tls;
 mod turns;
 
 pub(crate) use address::Address;
+pub(crate) use network::Network;
 pub(crate) use signal::Signal;
 pub(crate) use socket::{READ_BUFFER, Socket, is_out_of_resources, yield_to_others};
 pub(crate) use turns::in_turns;

@@ -33,15 +33,18 @@ pub use status_table::StatusTable;
 
 use serde::Deserialize;
 use std::num::NonZeroU64;
+use std::path::PathBuf;
 
 /// `observability` in `config.yaml`.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct Options {
     /// Requests that take at least this long are logged.
     pub slow_request_ms: Option<NonZeroU64>,
     /// Whether the status page shows the key of a hot partition, and not only its token.
     pub show_partition_keys: bool,
+    /// Holds the token that the HTTP ports ask for.
+    pub token_file: Option<PathBuf>,
 }
 
 /// Cuts text that came from outside to at most `bytes`, at a character boundary.

@@ -20,7 +20,7 @@ pub(crate) struct Samples {
 
 impl Samples {
     /// Applies the `observability` options, at the start or on a reload.
-    pub fn configure(&self, options: Options) {
+    pub fn configure(&self, options: &Options) {
         self.slow_log.set_threshold(options.slow_request_ms.map(|it| Duration::from_millis(it.get())));
         self.partitions.keep_keys(options.show_partition_keys);
     }

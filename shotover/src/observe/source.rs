@@ -102,6 +102,10 @@ impl ClientMeter {
         Self { source, ip: address.ip().to_canonical(), introduction: RefCell::default(), group: OnceCell::new() }
     }
 
+    pub fn set_address(&mut self, address: SocketAddr) {
+        self.ip = address.ip().to_canonical();
+    }
+
     pub fn moved_to(&self, source: Arc<SourceMeter>) -> Self {
         source.connections.add(1);
         Self { source, ip: self.ip, introduction: Some(self.introduction().into()).into(), group: OnceCell::new() }

@@ -55,6 +55,11 @@ pub(super) struct Cli {
     #[arg(long, value_name = "N", default_value_t = 10)]
     pub leave_seconds: u64,
 
+    /// On SIGTERM or SIGINT, how long to go on serving first, until a load balancer has noticed [default:
+    /// --leave-seconds if the proxy advertises an address that is not its own, or has proxy_protocol; else 0]
+    #[arg(long, value_name = "N")]
+    pub balancer_seconds: Option<u64>,
+
     /// Print the completion script for a shell, and exit
     #[arg(long, value_name = "SHELL", exclusive = true)]
     completions: Option<Shell>,
@@ -111,6 +116,10 @@ pub(super) struct Direct {
     /// The rack to prefer [default: that of the first contact point]
     #[arg(long, value_name = "NAME", global = true, requires = "contact_points")]
     pub rack: Option<String>,
+
+    /// A DNS name that leads to all the proxies, as a headless Service does [default port: that of --listen]
+    #[arg(long, value_name = "NAME[:PORT]", global = true, requires = "contact_points")]
+    pub siblings: Option<String>,
 
     /// YAML with the `username` and `password` for discovery [default: SHOTOVER_USERNAME and
     /// SHOTOVER_PASSWORD, else a client's login]

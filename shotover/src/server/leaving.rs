@@ -14,15 +14,21 @@ const SIBLINGS_NOTICE: Duration = Duration::from_millis(600);
 /// Long enough for drivers to have read the event that removes this proxy.
 const DRIVERS_NOTICE: Duration = Duration::from_millis(200);
 
-/// Does nothing if there is no live sibling: drivers must never be told that their only node is gone.
-pub(super) async fn leave(workers: &Workers, clusters: &[Arc<RunningCluster>], max_wait: Duration) {
+/// With no live sibling it announces nothing: drivers must never be told that their only node is gone.
+pub(super) async fn leave(workers: &Workers, clusters: &[Arc<RunningCluster>], is_balanced: bool, max_wait: Duration) {
     if max_wait.is_zero() {
         return;
     }
     join_all(clusters.iter().map(|running| running.cluster.until_drivers_know_siblings())).await;
-    if !clusters.iter().any(|running| running.cluster.has_live_sibling()) {
-        return;
+    if clusters.iter().any(|running| running.cluster.has_live_sibling()) {
+        send_to_siblings(workers, clusters, max_wait).await;
+    } else if is_balanced {
+        info!("Closing clients one at a time, so that they reconnect through the load balancer");
+        drop(timeout(max_wait, workers.await_each_source(move |source| source.dismiss_clients(max_wait))).await);
     }
+}
+
+async fn send_to_siblings(workers: &Workers, clusters: &[Arc<RunningCluster>], max_wait: Duration) {
     info!("Sending drivers to the other proxies");
     clusters.iter().for_each(|running| running.cluster.begin_leaving());
     let steps = async {

@@ -2,6 +2,7 @@
 
 use super::log_rate::WarningRate;
 use crate::admin::Log;
+use crate::net::http;
 use anyhow::{Context, Result, ensure};
 use std::io::IsTerminal;
 use tracing::field::Field;
@@ -63,7 +64,7 @@ impl Logging {
     }
 
     fn replace_filter(&self, lists: &[(&str, &str)]) -> Result<()> {
-        Ok(self.filter.reload(parse_filter(lists)?)?)
+        Ok(self.filter.reload(parse_filter(lists)?.add_directive(format!("{}=info", http::CHANGES).parse()?))?)
     }
 }
 

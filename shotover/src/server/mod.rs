@@ -22,31 +22,35 @@ pub(crate) use plan::Plan;
 pub(crate) use run::run_with;
 pub use run::{run, run_as_version};
 
-use crate::admin::{self, Admin, Log, Overview};
+use crate::admin::{self, Admin, InForce, Log, Overview};
+use crate::chain::ExitHook;
 use crate::cluster::{Cluster, ClusterMemory, Services};
 use crate::config::{Config, Launched, Launcher, ProcessLimits};
 use crate::message::Budget;
 use crate::migrate::Mirrors;
-use crate::net::http::Http;
+use crate::net::http::{Http, Token};
 use crate::net::ports::Ports;
 use crate::observe::Limit;
 use crate::prepared::{Cache, CacheLimits};
+use crate::seam;
 use crate::source::{Listener, Source, SourceSettings};
 use crate::supervisor::Dead;
 use anyhow::{Context, Result, ensure};
-use futures_util::future::try_join_all;
+use futures_util::future::{FutureExt, join_all, try_join_all};
 use plan::SourcePlan;
 use sources::Sources;
 use std::net::SocketAddr;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
-use tokio::time::{Instant, timeout, timeout_at};
-use tracing::warn;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tracing::{info, warn};
 use workers::Workers;
 
 /// How long after an upgrade's deadline the remaining clients may wait for replies before they are cut off.
 const LAST_REPLIES_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long transforms have for [`Transform::on_exit`](crate::Transform::on_exit).
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The settings that are fixed at start, and that no reload can change.
 pub(crate) struct ServerSettings {
@@ -64,6 +68,8 @@ pub(crate) struct Server {
     sources: Sources,
     /// The clusters and Tees of the configuration in force.
     launched: Launched,
+    /// Those of earlier configurations are among them for as long as they have calls.
+    transforms: Vec<Weak<dyn ExitHook>>,
     mirrors: Mirrors,
     overview: Arc<Overview>,
     admin: Option<(SocketAddr, Admin)>,
@@ -72,8 +78,19 @@ pub(crate) struct Server {
 /// A configuration that is ready to serve. Dropping it leaves the server as it was.
 pub(crate) struct Built {
     config: Config,
+    token: Option<Token>,
     sources: Vec<(Listener, SourceSettings)>,
     launched: Launched,
+}
+
+impl Built {
+    fn overview(&self) -> InForce {
+        let Launched { clusters, tees, kept, .. } = &self.launched;
+        let clusters = Vec::from_iter(clusters.iter().map(|running| running.cluster.clone()));
+        let of_sources = self.sources.iter().flat_map(|(_, source)| &source.tls).flat_map(|tls| &tls.certificate_files);
+        let expiries = of_sources.chain(clusters.iter().flat_map(|cluster| cluster.certificate_files())).collect();
+        InForce { clusters, tees: tees.clone(), tables: kept.status_tables(), expiries }
+    }
 }
 
 impl Server {
@@ -87,6 +104,7 @@ impl Server {
             sources: Sources::new(workers.clone(), services.supervisor.clone()),
             overview: Arc::new(Overview::new(services.clone(), settings.log)),
             launched: Launched::default(),
+            transforms: Vec::new(),
             mirrors: Mirrors::default(),
             admin: None,
 
@@ -100,6 +118,10 @@ impl Server {
     /// Builds a configuration and warms it up, which is all that can fail in a start, a reload or an upgrade.
     /// `predecessor` is what the process that this one replaces knew of its clusters.
     pub async fn prepare(&self, plan: &Plan, predecessor: Option<&[ClusterMemory]>) -> Result<Built> {
+        if self.sources.is_empty() {
+            // A Tee opens its port before the commit.
+            self.http.set_token(plan.token);
+        }
         let built = self.build(plan, predecessor.unwrap_or_default())?;
         // At a first start there is nothing to lose, and the cluster may come up later.
         if predecessor.is_some() || !self.sources.is_empty() {
@@ -140,23 +162,28 @@ impl Server {
             anyhow::Ok((listener, settings))
         };
         let sources = plan.sources.iter().map(|it| build(it).with_context(|| format!("source {:?}", it.name)));
-        Ok(Built { config: plan.config.clone(), sources: sources.collect::<Result<_>>()?, launched: launcher.launched })
+        let sources = sources.collect::<Result<_>>()?;
+        Ok(Built { config: plan.config.clone(), token: plan.token, sources, launched: launcher.launched })
     }
 
-    pub async fn commit(&mut self, Built { config, sources, launched }: Built) {
+    pub async fn commit(&mut self, built: Built) {
+        let overview = built.overview();
+        let Built { config, token, sources, launched } = built;
+        self.http.set_token(token);
         launched.apply_policies();
         launched.apply_result_sources(&self.launched);
         self.services.statements.set_limits(cache_limits(config.limits));
         self.budget.set_limit(config.limits.max_buffered_bytes.get());
-        self.services.meters.samples.configure(config.observability);
+        self.services.meters.samples.configure(&config.observability);
         self.sources.replace(sources).await;
         self.mirrors.replace(&launched.tees, &self.services.supervisor);
         for running in &launched.clusters {
             running.cluster.begin_notifying();
             running.cluster.warn_of_former_name();
         }
-        let clusters = launched.clusters.iter().map(|running| running.cluster.clone());
-        self.overview.set_running(clusters.collect(), launched.tees.clone(), launched.kept.status_tables());
+        self.overview.put_in_force(overview);
+        self.transforms.retain(|transform| transform.strong_count() > 0);
+        self.transforms.extend(launched.transforms.iter().map(Arc::downgrade));
         self.launched = launched;
         self.serve_admin(config.observability_interface);
     }
@@ -173,11 +200,17 @@ impl Server {
         self.services.supervisor.until_a_worker_dies().await;
     }
 
-    /// Stops accepting, and takes up to `limit` to send drivers to the other proxies.
-    pub async fn leave(&mut self, limit: Duration) {
+    /// Gives any load balancer its `notice`, stops accepting, and takes up to `limit` to send drivers elsewhere.
+    pub async fn leave(&mut self, notice: Option<Duration>, limit: Duration) {
         self.overview.set_draining();
+        let is_balanced = self.sources.is_behind_balancer(&self.launched.clusters);
+        let notice = notice.unwrap_or(if is_balanced { limit } else { Duration::ZERO });
+        if !notice.is_zero() {
+            info!("Serving for {} s more, until the load balancer has noticed", notice.as_secs());
+            sleep(notice).await;
+        }
         self.sources.stop_accepting().await;
-        leaving::leave(&self.workers, &self.launched.clusters, limit).await;
+        leaving::leave(&self.workers, &self.launched.clusters, is_balanced || !notice.is_zero(), limit).await;
     }
 
     /// Closes the remaining clients one by one until `deadline`, once a successor has taken the ports.
@@ -205,7 +238,8 @@ impl Server {
         if let Some(path) = upgrade_socket.filter(|_| !lost.is_empty()) {
             upgrade::report_lost_writes(path, lost).await;
         }
-        self.http.finish().await;
+        let exits = self.transforms.iter().filter_map(Weak::upgrade).map(|it| seam::off_thread(move || it.on_exit()));
+        tokio::join!(timeout(EXIT_TIMEOUT, join_all(exits)).map(drop), self.http.finish());
         self.services.supervisor.check_workers()
     }
 }

@@ -5,6 +5,7 @@ use crate::cluster::{ProxyLocation, Scope, Settings, SinkSettings};
 use crate::config::{Bypass, ChainConfig, Config, Launcher, SourceConfig, TopologyFile, credentials};
 use crate::migrate::TeeSinks;
 use crate::net::Address;
+use crate::net::http::Token;
 use crate::source::{SharedSchedule, SourceSettings};
 
 use anyhow::{Context, Result, ensure};
@@ -20,6 +21,7 @@ const DEFAULT_CONNECTION_LIMIT: usize = 20_000;
 /// Flags and files that have been read and checked. Nothing has been bound or dialled.
 pub(crate) struct Plan {
     pub config: Config,
+    pub token: Option<Token>,
     pub sources: Vec<SourcePlan>,
     /// Every file that the plan depends on, certificates and credentials included.
     pub files: Vec<PathBuf>,
@@ -45,6 +47,7 @@ struct FlagSink {
     advertised: SocketAddr,
     data_center: Option<String>,
     rack: Option<String>,
+    siblings: Option<Address>,
     credentials_file: Option<PathBuf>,
 }
 
@@ -60,7 +63,7 @@ impl Plan {
         } else {
             let keys = SourceConfig::listening_on(cli.direct.listen.clone());
             let source = SourcePlan::new(keys, Chain::FromFlags(FlagSink::check(&cli.direct).await?)).await?;
-            Self { config, sources: vec![source], files: Vec::from_iter(cli.direct.credentials_file.clone()) }
+            Self::new(config, vec![source], Vec::from_iter(cli.direct.credentials_file.clone()))?
         };
         plan.files.extend(config_path(cli).map(PathBuf::from));
         Ok(plan)
@@ -71,7 +74,14 @@ impl Plan {
         for (keys, chain) in topology.sources {
             sources.push(SourcePlan::new(keys, Chain::FromFile(chain)).await?);
         }
-        Ok(Self { config, sources, files: topology.files })
+        Self::new(config, sources, topology.files)
+    }
+
+    fn new(config: Config, sources: Vec<SourcePlan>, mut files: Vec<PathBuf>) -> Result<Self> {
+        let token_file = config.observability.token_file.as_deref();
+        files.extend(token_file.map(PathBuf::from));
+        let token = token_file.map(Token::read).transpose().context("observability.token_file")?;
+        Ok(Self { config, token, sources, files })
     }
 }
 
@@ -95,6 +105,7 @@ impl SourcePlan {
             idle_timeout: self.keys.timeout.map(|seconds| Duration::from_secs(seconds.get())),
             max_protocol_version: self.keys.max_protocol_version.map_or(Version::V5, |highest| highest.0),
             tls: self.keys.tls.as_ref().map(|tls| tls.load()).transpose()?,
+            proxy_protocol: self.keys.proxy_protocol.clone(),
             sink: match &self.chain {
                 Chain::FromFile(chain) => chain.start(launcher)?,
                 Chain::FromFlags(sink) => launcher.sink(sink.settings()?).into_sink(),
@@ -142,7 +153,7 @@ fn load_config(cli: &Cli) -> Result<Config> {
 
 impl FlagSink {
     async fn check(flags: &Direct) -> Result<Self> {
-        let Direct { contact_points, listen, advertise, data_center, rack, credentials_file, .. } = flags;
+        let Direct { contact_points, listen, advertise, data_center, rack, siblings, credentials_file } = flags;
         let advertised = resolve(advertise.as_ref().unwrap_or(listen)).await?;
         ensure!(
             !advertised.ip().is_unspecified(),
@@ -161,14 +172,19 @@ impl FlagSink {
             advertised,
             data_center: data_center.clone(),
             rack: rack.clone(),
+            siblings: siblings
+                .as_ref()
+                .map(|name| Address::parse(name, listen.port))
+                .transpose()
+                .context("--siblings")?,
             credentials_file: credentials_file.clone(),
         };
         sink.settings().map(|_| sink)
     }
 
     fn settings(&self) -> Result<SinkSettings> {
-        let (data_center, rack) = (self.data_center.clone(), self.rack.clone());
-        let location = ProxyLocation::Discovered { address: self.advertised, data_center, rack };
+        let (data_center, rack, siblings) = (self.data_center.clone(), self.rack.clone(), self.siblings.clone());
+        let location = ProxyLocation::Discovered { address: self.advertised, data_center, rack, siblings };
         let scope = Scope::Cluster { contact_points: self.contact_points.clone(), location };
         Ok(Settings::new(scope, credentials::load(self.credentials_file.as_deref())?).into())
     }

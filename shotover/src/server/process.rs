@@ -183,6 +183,8 @@ impl Process {
         if let Some(upgrade_listener) = self.upgrade_listener.take() {
             drop(std::fs::remove_file(upgrade_listener.path()));
         }
-        self.server.leave(Duration::from_secs(self.cli.leave_seconds)).await;
+        self.server
+            .leave(self.cli.balancer_seconds.map(Duration::from_secs), Duration::from_secs(self.cli.leave_seconds))
+            .await;
     }
 }

@@ -1,11 +1,13 @@
 //! The sources that are listening now.
 
 use super::workers::Workers;
+use crate::cluster::RunningCluster;
 use crate::seam;
 use crate::source::{ClientCounter, ClientSnapshot, Listener, SourceSettings};
 use crate::supervisor::Supervisor;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use tokio::task::JoinSet;
 use tracing::info;
 
@@ -17,9 +19,19 @@ pub(super) struct Sources {
 }
 
 struct Listening {
+    name: String,
     address: SocketAddr,
     has_tls: bool,
+    has_proxy_protocol: bool,
     counter: ClientCounter,
+}
+
+impl Listening {
+    /// Whether a client that dials `address` comes straight here. Only an address of this machine can be bound.
+    fn is_at(&self, address: SocketAddr) -> bool {
+        let listens_everywhere = self.address.ip().is_unspecified() && self.address.port() == address.port();
+        self.address == address || listens_everywhere && seam::listen((address.ip(), 0).into()).is_ok()
+    }
 }
 
 impl Sources {
@@ -43,7 +55,13 @@ impl Sources {
             }
             let counter = kept.unwrap_or_default();
             listener.begin_counting(counter.clone());
-            self.listening.push(Listening { address, has_tls: settings.tls.is_some(), counter });
+            self.listening.push(Listening {
+                name: settings.meter.name.clone(),
+                address,
+                has_tls: settings.tls.is_some(),
+                has_proxy_protocol: settings.proxy_protocol.is_some(),
+                counter,
+            });
             let (workers, supervisor) = (self.workers.clone(), self.supervisor.clone());
             self.acceptors.spawn_local(async move {
                 let accept = async || loop {
@@ -57,6 +75,14 @@ impl Sources {
     /// Stops accepting clients, and closes the ports that nothing else holds.
     pub async fn stop_accepting(&mut self) {
         self.acceptors.shutdown().await;
+    }
+
+    /// Whether any source's clients come by way of another address, which other proxies may stand behind too.
+    pub fn is_behind_balancer(&self, clusters: &[Arc<RunningCluster>]) -> bool {
+        self.listening.iter().any(|source| {
+            let own = clusters.iter().filter(|running| running.cluster.chain() == source.name);
+            source.has_proxy_protocol || own.filter_map(|it| it.cluster.advertised()).any(|it| !source.is_at(it))
+        })
     }
 
     pub fn is_empty(&self) -> bool {

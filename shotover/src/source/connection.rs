@@ -24,7 +24,7 @@ const LINGER: Duration = Duration::from_secs(1);
 
 /// Serves a client until it closes or moves. The rare steps are boxed, to keep each connection's future small.
 pub(super) async fn run(client: &Rc<Client>, stream: DetachedStream, unhandled: Option<Box<UnhandledInput>>) {
-    let Some((socket, welcome)) = Box::pin(open(client, stream)).await else { return };
+    let Some((socket, welcome)) = Box::pin(open(client, stream, unhandled.is_some())).await else { return };
     let mut connection =
         ClientConnection { socket, input: Input::new(client, welcome, unhandled.map(|unhandled| *unhandled)) };
     loop {

@@ -4,6 +4,8 @@ use super::limits::Limits;
 use super::listener::{ClientCounter, Slot};
 use super::schedule::SharedSchedule;
 use crate::message::{Account, Outage, Sink, SinkFactory};
+use crate::net::proxy_protocol::ProxyProtocol;
+use crate::net::tls::Acceptor;
 use crate::observe::SourceMeter;
 use crate::prepared::{Cache, WorkerCache};
 use shotover_cql::protocol::envelope::Version;
@@ -13,7 +15,6 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio_rustls::TlsAcceptor;
 
 /// How many siblings may keep a connection open to one worker. Further ones must connect for each probe.
 const MAX_SIBLINGS: usize = 128;
@@ -24,7 +25,8 @@ pub(crate) struct SourceSettings {
     pub limits: Limits,
     pub idle_timeout: Option<Duration>,
     pub max_protocol_version: Version,
-    pub tls: Option<TlsAcceptor>,
+    pub tls: Option<Acceptor>,
+    pub proxy_protocol: Option<ProxyProtocol>,
     pub sink: SinkFactory,
     pub statements: Arc<Cache>,
     pub meter: Arc<SourceMeter>,

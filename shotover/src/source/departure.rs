@@ -7,6 +7,7 @@
 use super::SWEEP;
 use super::mover::Mover;
 use super::schedule::Turn;
+use serde::{Deserialize, Serialize};
 use std::time::Duration;
 use tokio::time::Instant;
 
@@ -83,11 +84,24 @@ impl Departure {
     }
 }
 
-/// Whether a driver sends a request to another node when it is told IS_BOOTSTRAPPING, whatever the request.
-/// With default policies gocql and Node fail it, and C++ drops the connection with all that is in flight.
-pub(super) fn follows_redirects(driver_name: &str) -> bool {
-    let name = driver_name.to_ascii_lowercase();
-    ["java", "python", "rust", "cdrs"].iter().any(|family| name.contains(family))
+/// What a client's STARTUP says about how best to let go of it.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct Traits {
+    /// Whether the driver sends a request to another node when it is told IS_BOOTSTRAPPING, whatever the request.
+    /// With default policies gocql and Node fail it, and C++ drops the connection with all that is in flight.
+    pub follows_redirects: bool,
+    /// Tells the pools of one host apart, as far as can be. Behind a load balancer, all clients are of one host.
+    pub pool: u32,
+}
+
+impl Traits {
+    pub fn of(driver_name: &str, client_id: &str) -> Self {
+        let name = driver_name.to_ascii_lowercase();
+        Self {
+            follows_redirects: ["java", "python", "rust", "cdrs"].iter().any(|family| name.contains(family)),
+            pool: crc32fast::hash((name + client_id).as_bytes()),
+        }
+    }
 }
 
 #[cfg(test)]
@@ -97,7 +111,7 @@ mod tests {
     use tokio::time::sleep;
 
     fn dismissed(within: Duration) -> Departure {
-        Departure::dismissed(SharedSchedule::default().current().add([10, 0, 0, 1].into(), 0), within)
+        Departure::dismissed(SharedSchedule::default().current().add(([10, 0, 0, 1].into(), 0), 0), within)
     }
 
     /// Whether a reply that takes `latency` is the last, if its request came `pause` after the one before.

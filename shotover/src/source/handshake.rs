@@ -3,16 +3,16 @@
 //! None of these goes down a shared connection: a second AUTH_RESPONSE would switch its role for everyone.
 
 use super::client::Client;
-use super::departure::follows_redirects;
+use super::departure::Traits;
 use super::limits::MAX_HANDSHAKE_BYTES;
 use super::state::HandshakeStage;
-use crate::message::{Login, SessionIdentity, Undiscovered};
+use crate::message::{Login, LoginAttempt, SessionIdentity, Undiscovered};
 use crate::observe::{DriverInfo, Limit};
 use shotover_cql::protocol::decoder::{Body, Flow, Unreadable};
 use shotover_cql::protocol::envelope::{Framing, FramingError, Header, Opcode, Version, flags};
 use shotover_cql::protocol::error::ErrorCode;
 use shotover_cql::protocol::handshake::{Greeting, Startup, version_refusal};
-use shotover_cql::protocol::presence::{PROBE, Presence};
+use shotover_cql::protocol::presence::{PROBE, Presence, ProbeAnswer};
 use shotover_cql::protocol::reply::Reply;
 use shotover_cql::protocol::wire::{Malformed, Reader};
 use std::fmt::Display;
@@ -122,7 +122,8 @@ impl Client {
             presence => presence,
         };
         if header == PROBE {
-            self.answer(header, &presence.to_reply());
+            let introduction = self.source().active().sink.introduction();
+            self.answer(header, &ProbeAnswer { presence, introduction }.to_reply());
         }
         // Close the connection: a greeting is fetched once for each, so only a new one can see the cluster reached.
         if header != PROBE || welcome.is_err() || !may_stay {
@@ -133,10 +134,10 @@ impl Client {
     }
 
     fn answer_startup(&self, header: Header, body: &[u8], greeting: &Greeting) -> Result<Flow, Malformed> {
-        let Startup { compression, driver_name } = Startup::read(header.version, body)?;
+        let Startup { compression, driver_name, client_id } = Startup::read(header.version, body)?;
         let framing = Framing::after_startup(header.version, compression);
         self.answer(header, &greeting.answer_to_startup());
-        self.start(header.version, framing, DriverInfo::from_startup(body), follows_redirects(driver_name));
+        self.start(header.version, framing, DriverInfo::from_startup(body), Traits::of(driver_name, client_id));
         if greeting.authenticator.is_none() {
             self.become_ready(SessionIdentity::new(header.version, None, None));
         }
@@ -151,25 +152,39 @@ impl Client {
         self.begin_login(async move {
             let mut verdict = verdict.await;
             match (verdict.opcode, verdict.message().and_then(|mut message| message.bytes())) {
-                (Opcode::AUTH_SUCCESS, _) => client.become_ready(SessionIdentity::new(
-                    header.version,
-                    Some(login.normalized_for(&authenticator)),
-                    None,
-                )),
                 (Opcode::AUTH_CHALLENGE, Ok(challenge)) if login.steps() < Login::MAX_STEPS => {
                     client.continue_login(header.version, login.followed_by(challenge.unwrap_or_default()))
                 }
-                (Opcode::AUTH_CHALLENGE, _) => {
-                    let why = format_args!("The proxy relays logins of at most {} steps", Login::MAX_STEPS);
-                    verdict = Reply::error(ErrorCode::BAD_CREDENTIALS, why);
-                    client.note_failed_login(header.version);
-                }
-                _ => client.note_failed_login(header.version),
+                _ => verdict = client.conclude_login(header.version, login.normalized_for(&authenticator), verdict),
             }
             client.end_login();
             client.answer(header, &verdict);
         });
         Flow::Pause
+    }
+
+    /// Returns the reply to the last step of `login`.
+    fn conclude_login(&self, version: Version, login: Login, mut verdict: Reply<'static>) -> Reply<'static> {
+        if verdict.opcode == Opcode::AUTH_CHALLENGE {
+            let why = format_args!("The proxy relays logins of at most {} steps", Login::MAX_STEPS);
+            verdict = Reply::error(ErrorCode::BAD_CREDENTIALS, why);
+        }
+        let error = |verdict: &Reply| {
+            (verdict.opcode != Opcode::AUTH_SUCCESS).then(|| verdict.as_error().map_or(ErrorCode::SERVER, |it| it.code))
+        };
+        let introduction = self.introduction();
+        let attempt = LoginAttempt {
+            client_address: self.address(),
+            role: login.role(),
+            application: introduction.application.as_deref(),
+            error_name: error(&verdict).map(ErrorCode::name),
+        };
+        let verdict = self.source().active().sink.review_login(attempt).unwrap_or(verdict);
+        match error(&verdict) {
+            None => self.become_ready(SessionIdentity::new(version, Some(login), None)),
+            Some(_) => self.note_failed_login(version),
+        }
+        verdict
     }
 
     /// Answers with a protocol error and keeps reading, for a fault that leaves the next request readable.

@@ -1,8 +1,9 @@
-//! What comes before a client's first request is read: TLS, and the cluster's greeting.
+//! What comes before a client's first request is read: a PROXY header, TLS, and the cluster's greeting.
 
 use super::client::Client;
 use super::handshake::Welcome;
 use super::state::Phase;
+use crate::net::proxy_protocol::{self, ProxyProtocol};
 use crate::net::{Socket, in_turns, tls};
 use crate::seam::{self, DetachedStream, TcpStream};
 use crate::throttle::warn_throttled;
@@ -14,11 +15,15 @@ use std::pin::pin;
 use std::task::Poll;
 use tracing::debug;
 
-/// Does any TLS handshake and waits for the greeting. Returns `None` on failure, or if the client is closed meanwhile.
-pub(super) async fn open(client: &Client, stream: DetachedStream) -> Option<(Socket, Welcome)> {
+/// Returns `None` on failure, or if the client is closed meanwhile. A client that `has_moved` here from a predecessor
+/// only waits for the greeting.
+pub(super) async fn open(client: &Client, stream: DetachedStream, has_moved: bool) -> Option<(Socket, Welcome)> {
     let active = client.source().active();
     let mut opening = pin!(async {
-        let stream = seam::attach(stream)?;
+        let mut stream = seam::attach(stream)?;
+        if let Some(keys) = active.settings.proxy_protocol.as_ref().filter(|_| !has_moved) {
+            find_real_client(client, &mut stream, keys).await?;
+        }
         let socket = match active.settings.tls.as_ref().filter(|_| client.has_tls()) {
             Some(_) if begins_with_probe(&stream).await? => {
                 client.become_sibling();
@@ -37,7 +42,23 @@ pub(super) async fn open(client: &Client, stream: DetachedStream) -> Option<(Soc
     opened.inspect_err(|error| report(client, error)).ok()
 }
 
-/// Whether a sibling's probe comes first. A sibling has no certificate, so it may skip TLS, but only to probe.
+/// A trusted peer must send a header, or its clients could send their own through it. No other peer may.
+async fn find_real_client(client: &Client, stream: &mut TcpStream, keys: &ProxyProtocol) -> io::Result<()> {
+    let mut first = [0];
+    if !keys.trusts(client.address().ip()) {
+        if stream.peek(&mut first).await? > 0 && proxy_protocol::begins_header(first[0]) {
+            let fault = "it sent a PROXY header, and is not in proxy_protocol.trusted";
+            return Err(io::Error::new(io::ErrorKind::InvalidData, fault));
+        }
+    } else if begins_with_probe(stream).await? {
+        client.become_sibling();
+    } else if let Some(address) = proxy_protocol::read_client(stream).await? {
+        client.set_address(address);
+    }
+    Ok(())
+}
+
+/// Whether a sibling's probe comes first. A sibling may skip TLS and the PROXY header, but only to probe.
 async fn begins_with_probe(stream: &TcpStream) -> io::Result<bool> {
     let mut first = [0xFF; Header::LENGTH];
     stream.peek(&mut first).await?;

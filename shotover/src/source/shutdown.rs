@@ -34,7 +34,8 @@ impl Source {
         let schedule = self.context.active().settings.schedule.current();
         self.each_client(|client| {
             if !client.is_sibling() && is_chosen(client) {
-                client.depart(Departure::dismissed(schedule.add(client.address().ip(), client.traffic()), duration));
+                let pool = (client.address().ip(), client.state().traits.pool);
+                client.depart(Departure::dismissed(schedule.add(pool, client.traffic()), duration));
             }
         });
     }
@@ -48,7 +49,7 @@ impl Source {
         self.context.presence.set(Presence::Unready);
         self.each_client(|client| match () {
             () if client.is_sibling() => {}
-            () if client.state().follows_redirects => client.redirect(),
+            () if client.state().traits.follows_redirects => client.redirect(),
             // A client that registered for events must first hear that this proxy is removed.
             () if client.is_registered() => {}
             () => client.close_at_lull(),

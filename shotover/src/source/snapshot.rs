@@ -1,5 +1,6 @@
 //! A client as it travels to another process: its socket, and all that this one knew about it.
 
+use super::departure::Traits;
 use super::shapes::Shapes;
 use super::state::{HandshakeStage, State};
 use crate::message::{Login, SessionIdentity};
@@ -16,7 +17,7 @@ pub(crate) struct ClientSnapshot {
     pub address: SocketAddr,
     stage: SavedStage,
     introduction: DriverInfo,
-    follows_redirects: bool,
+    traits: Traits,
     framing: Framing,
     registrations: Registrations,
     shapes: Shapes,
@@ -52,14 +53,13 @@ impl ClientSnapshot {
                 keyspace: session.identity.keyspace().map(String::from),
             },
         };
-        let State { framing, registrations, follows_redirects, ref shapes, stage: _ } = *state;
+        let State { framing, registrations, traits, ref shapes, stage: _ } = *state;
         let shapes = shapes.clone();
-        Self { address, stage, introduction, follows_redirects, framing, registrations, shapes, input, unsent }
+        Self { address, stage, introduction, traits, framing, registrations, shapes, input, unsent }
     }
 
     pub(super) fn restore(self, ready: impl FnOnce(SessionIdentity, &DriverInfo) -> HandshakeStage) -> Restored {
-        let Self { address: _, stage, introduction, follows_redirects, framing, registrations, shapes, input, unsent } =
-            self;
+        let Self { address: _, stage, introduction, traits, framing, registrations, shapes, input, unsent } = self;
         let stage = match stage {
             SavedStage::AwaitingStartup => HandshakeStage::AwaitingStartup,
             SavedStage::AwaitingLogin(version, begun) => HandshakeStage::AwaitingLogin(version, begun),
@@ -67,12 +67,7 @@ impl ClientSnapshot {
                 ready(SessionIdentity::new(version, login, keyspace.map(Into::into)), &introduction)
             }
         };
-        Restored {
-            state: State { stage, framing, registrations, shapes, follows_redirects },
-            introduction,
-            input,
-            unsent,
-        }
+        Restored { state: State { stage, framing, registrations, shapes, traits }, introduction, input, unsent }
     }
 
     /// How many bytes of unhandled requests and unsent replies the snapshot holds.

@@ -1,5 +1,6 @@
 //! How far a client has come, in its handshake and towards being closed.
 
+use super::departure::Traits;
 use super::shapes::Shapes;
 use crate::message::{Login, Session};
 use shotover_cql::protocol::envelope::{Framing, Version};
@@ -13,8 +14,7 @@ pub(super) struct State {
     pub framing: Framing,
     pub registrations: Registrations,
     pub shapes: Shapes,
-    /// Whether the client's driver can be sent to another proxy without failing a request.
-    pub follows_redirects: bool,
+    pub traits: Traits,
 }
 
 #[derive(Default, Clone)]

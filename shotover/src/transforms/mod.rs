@@ -1,5 +1,6 @@
 //! The built-in transforms, one file or folder each. They are written as a user's own would be.
 
+mod audit_log;
 mod consistency_override;
 mod debug;
 mod load_shedding;
@@ -11,6 +12,7 @@ mod query_type_filter;
 mod rate;
 mod request_throttling;
 
+pub(crate) use audit_log::AuditLog;
 pub(crate) use consistency_override::ConsistencyOverride;
 pub(crate) use debug::{DebugPrinter, DebugReturner, NullSink};
 pub(crate) use load_shedding::LoadShedding;

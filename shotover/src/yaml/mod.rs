@@ -164,9 +164,15 @@ impl Document {
         parse::tree(&self.text, |text| variables::fill_in(text, look_up)).map_err(|mistakes| self.explain(mistakes))
     }
 
-    /// Parses a file of secrets: no variable is filled in, and there is no error that could quote a secret.
-    pub fn parse_secret<T: DeserializeOwned>(&self) -> Option<T> {
-        parse::tree(&self.text, |text| Ok(text.into())).ok()?.read().ok()
+    /// Reads a file of secrets, which should hold `wanted`. No variable is filled in, and an error gives only a line's
+    /// number, since any more could quote a secret.
+    pub fn read_secret<T: DeserializeOwned>(&self, wanted: &str) -> Result<T> {
+        let refuse = |mistake: &Mistake, fault: &str| {
+            let (name, line) = (&self.name, mistake.at.map_or(1, |at| at.line));
+            anyhow!("{name}, line {line}: {fault}. Put each value in single quotes, and write any ' in it twice")
+        };
+        let root = parse::tree(&self.text, |text| Ok(text.into())).map_err(|all| refuse(&all[0], "not valid YAML"))?;
+        root.read().map_err(|mistake| refuse(&mistake, &format!("expected {wanted}")))
     }
 
     pub fn read<T: DeserializeOwned>(&self) -> Result<T> {

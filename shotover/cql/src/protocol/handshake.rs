@@ -57,6 +57,8 @@ fn version_names(highest: Version) -> Vec<String> {
 pub struct Startup<'a> {
     pub compression: Option<Compression>,
     pub driver_name: &'a str,
+    /// The same on all the connections of one session, if its driver gives any.
+    pub client_id: &'a str,
 }
 
 impl<'a> Startup<'a> {
@@ -66,6 +68,7 @@ impl<'a> Startup<'a> {
             match (reader.string()?.to_ascii_uppercase().as_str(), reader.string()?) {
                 ("CQL_VERSION", _) => has_cql_version = true,
                 ("DRIVER_NAME", name) => startup.driver_name = name,
+                ("CLIENT_ID", id) => startup.client_id = id,
                 ("COMPRESSION", name) => startup.compression = Some(compression_named(name, version)?),
                 _ => {}
             }

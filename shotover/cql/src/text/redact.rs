@@ -20,6 +20,10 @@ const ROLE_OPTIONS: &str = "password hashed generated superuser nosuperuser logi
 
 /// The statement on one line, with `?` for each value. It is cut short if it is long.
 pub fn without_values(text: &str, kind: StatementKind) -> String {
+    without_values_up_to(text, kind, MAX_TEXT_BYTES)
+}
+
+pub fn without_values_up_to(text: &str, kind: StatementKind, max_bytes: usize) -> String {
     let mut pieces: Vec<_> = pieces(text, kind).collect();
     if let Some(stray) = stray_role_option(&pieces, text).or_else(|| stray_value(&pieces, text, kind)) {
         pieces.splice(stray.., [None]);
@@ -38,14 +42,14 @@ pub fn without_values(text: &str, kind: StatementKind) -> String {
         };
         shown.push_str(if is_attached { "" } else { " " });
         let source = piece.map_or("?", |piece| piece.source(text));
-        let source = &source[..source.floor_char_boundary(MAX_TEXT_BYTES)];
+        let source = &source[..source.floor_char_boundary(max_bytes)];
         match piece {
             Some(word) if is_keyword(word) => shown.push_str(&source.to_ascii_uppercase()),
             Some(word) if word.class == Class::Word => shown.push_str(&source.to_ascii_lowercase()),
             _ => shown.push_str(source),
         }
-        if shown.len() > MAX_TEXT_BYTES {
-            shown.truncate(shown.floor_char_boundary(MAX_TEXT_BYTES));
+        if shown.len() > max_bytes {
+            shown.truncate(shown.floor_char_boundary(max_bytes));
             return shown + "…";
         }
         previous = piece;

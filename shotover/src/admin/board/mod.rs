@@ -75,7 +75,7 @@ impl Board {
         self.partitions.advance(&samples.partitions, period);
         self.clients.advance(&samples.clients, period);
         self.nodes.advance(&self.overview, period);
-        self.transforms.advance(&self.overview.tables(), period);
+        self.transforms.advance(&self.overview.in_force().tables, period);
         self.advance_totals(period, Period::new(seconds, SUMMARY_HALF_LIFE));
     }
 
@@ -125,7 +125,8 @@ impl Board {
                 "requests_per_second": recent::tidy(counted.recent / span),
             })
         });
-        let migrations = self.overview.tees().into_iter().filter_map(|tee| {
+        let in_force = self.overview.in_force();
+        let migrations = in_force.tees.iter().filter_map(|tee| {
             let mut status = tee.mirror.status.lock().clone()?;
             status["tee"] = tee.mirror.label.clone().into();
             Some(status)

@@ -46,7 +46,7 @@ impl Publisher {
 
     /// Whether `publish` has work to do even if the cluster has not changed.
     pub fn is_behind(&self) -> bool {
-        self.cluster.current_snapshot().is_none_or(|snapshot| snapshot.absent != self.cluster.siblings.absent())
+        self.cluster.current_snapshot().is_none_or(|snapshot| !snapshot.shows(&self.cluster.siblings.shown()))
     }
 
     /// The last schema that could be read. It is empty if none could.
@@ -73,7 +73,8 @@ impl Publisher {
 
     pub async fn publish(&mut self, placement: &ProxyList, discovery: &Discovery) {
         let node_rows = &discovery.topology.node_rows;
-        let placement = placement.without(self.cluster.siblings.absent());
+        self.cluster.siblings.until_settled().await;
+        let placement = ProxyList { own: placement.own.clone(), siblings: self.cluster.siblings.shown() };
         let misplacement = placement.misplacement(node_rows, &self.cluster.settings.fallback_data_centers);
         if let Some(news) = misplacement.as_ref().filter(|_| misplacement != self.misplacement) {
             error!("This proxy is misplaced: {news}");
@@ -97,7 +98,7 @@ impl Publisher {
         let same_ring = same_nodes.is_some_and(|before| before.schema.replication == discovery.schema.replication);
         let ring = self.cluster.current_snapshot().filter(|_| same_ring).map(|snapshot| snapshot.ring.clone());
         if self.published.is_none() {
-            let own = placement.own();
+            let own = &placement.own;
             let (count, data_center, rack) = (node_rows.len(), &own.data_center, &own.rack);
             info!("Found {count} nodes; standing for rack {rack:?} of data center {data_center:?}");
         }

@@ -18,7 +18,7 @@ use shotover_cql::protocol::encoder::Encoder;
 use shotover_cql::protocol::envelope::{EVENT_STREAM, Header, Opcode, Version};
 use shotover_cql::protocol::event::Event;
 use shotover_cql::protocol::parameters::Options;
-use shotover_cql::protocol::presence::{PROBE, Presence};
+use shotover_cql::protocol::presence::{PROBE, ProbeAnswer};
 use shotover_cql::protocol::reply::Reply;
 use shotover_cql::protocol::request::{query_body, query_body_with};
 use shotover_cql::protocol::table::Table;
@@ -71,7 +71,7 @@ pub(super) struct Link {
 }
 
 impl Link {
-    /// Connects to a sibling. The link can only be used for `presence`.
+    /// Connects to a sibling. The link can only be used for `probe`.
     pub async fn to_sibling(address: SocketAddr, settings: &Settings) -> Result<Self, LinkError> {
         let stream = dial(&address.into(), settings.connect_timeout).await?;
         Ok(Self::over(Socket::Plain(stream), PROBE.version))
@@ -97,10 +97,10 @@ impl Link {
         }
     }
 
-    pub async fn presence(&mut self) -> Result<Presence, LinkError> {
+    pub async fn probe(&mut self) -> Result<ProbeAnswer, LinkError> {
         // A sibling recognises a probe by its stream id.
         self.last_stream = PROBE.stream - 1;
-        Ok(Presence::of(&self.expect(PROBE.opcode, &[], Opcode::SUPPORTED).await?))
+        ProbeAnswer::read(&self.expect(PROBE.opcode, &[], Opcode::SUPPORTED).await?).map_err(LinkError::garbage)
     }
 
     pub async fn select(&mut self, text: &str) -> Result<Table, LinkError> {

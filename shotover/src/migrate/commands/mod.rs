@@ -49,7 +49,8 @@ impl Migration {
         let clusters = running.each_ref().map(|running| &running.cluster);
         ensure!(
             clusters.iter().all(|it| it.proxies().is_some()),
-            "both sides of Tee {label:?} must end in CassandraSinkCluster"
+            "both sides of Tee {label:?} must end in CassandraSinkCluster with shotover_nodes, since a migration \
+             has to know every proxy that may write"
         );
         let mut failures = Vec::new();
         for (side, found) in Side::BOTH.into_iter().zip(join_all(clusters.map(|cluster| cluster.snapshot(None))).await)

@@ -2,9 +2,13 @@
 
 #![expect(clippy::disallowed_types, reason = "it needs `closed`, and no request to Cassandra depends on its order")]
 
+mod access;
+
+pub(crate) use access::{CHANGES, Token};
+
 use super::ports::{Port, Ports};
 use crate::throttle::warn_throttled;
-use axum::Router;
+use axum::{Router, middleware};
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::TokioIo;
@@ -30,6 +34,7 @@ const LAST_REQUESTS_TIMEOUT: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 pub(crate) struct Http {
     ports: Ports,
+    token: access::SharedToken,
     /// Every endpoint and connection holds a receiver, so none left means that all have finished.
     is_ending: watch::Sender<bool>,
 }
@@ -57,13 +62,19 @@ impl Stop {
 
 impl Http {
     pub fn new(ports: Ports) -> Self {
-        Self { ports, is_ending: watch::Sender::new(false) }
+        Self { ports, token: Default::default(), is_ending: watch::Sender::new(false) }
+    }
+
+    /// Sets what every endpoint asks for, from its next request on.
+    pub fn set_token(&self, token: Option<Token>) {
+        *self.token.lock() = token;
     }
 
     /// Serves `routes`. Call it on the control thread. Two endpoints may share an address during a reload.
     pub fn serve(&self, address: SocketAddr, routes: Router) -> io::Result<Endpoint> {
         let running = watch::Sender::new(());
         let stop = Stop { own: running.subscribe(), all: self.is_ending.subscribe() };
+        let routes = routes.layer(middleware::from_fn_with_state(self.token.clone(), access::guard));
         tokio::spawn(accept(self.ports.open(address)?, routes, stop));
         Ok(Endpoint { _running: running })
     }
@@ -89,12 +100,12 @@ async fn accept(port: Port, routes: Router, mut stop: Stop) {
             accepted = port.accept() => accepted,
         };
         match accepted {
-            Ok((socket, _)) => {
+            Ok((socket, peer)) => {
                 connections.retain(|connection| !connection.is_finished());
                 if connections.len() == MAX_CONNECTIONS {
                     connections.pop_front().inspect(|oldest| oldest.abort());
                 }
-                connections.push_back(tokio::spawn(answer(socket, routes.clone(), stop.clone())));
+                connections.push_back(tokio::spawn(answer(socket, peer, routes.clone(), stop.clone())));
             }
             Err(error) => {
                 warn_throttled!("Cannot accept HTTP clients: {error}");
@@ -104,9 +115,10 @@ async fn accept(port: Port, routes: Router, mut stop: Stop) {
     }
 }
 
-async fn answer(socket: TcpStream, routes: Router, mut stop: Stop) {
+async fn answer(socket: TcpStream, peer: SocketAddr, routes: Router, mut stop: Stop) {
     let (routes, has_asked) = (TowerToHyperService::new(routes), Notify::new());
-    let service = service_fn(|request| {
+    let service = service_fn(|mut request| {
+        request.extensions_mut().insert(peer);
         has_asked.notify_one();
         routes.call(request)
     });

@@ -13,9 +13,9 @@ mod source;
 mod trust;
 
 pub(crate) use error::{TlsError, explain};
-pub(crate) use files::CertificateFile;
+pub(crate) use files::{CertificateFile, Expiries};
 pub(crate) use sink::{Certificate, Connector, SinkTls};
-pub(crate) use source::SourceTls;
+pub(crate) use source::{Acceptor, SourceTls};
 
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use std::sync::Arc;

@@ -3,6 +3,7 @@
 use super::files::{self, CertificateFile, OwnCertificate};
 use super::trust::Authorities;
 use super::{provider, signature};
+use crate::seam::TcpStream;
 use anyhow::{Context, Result};
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::pki_types::{CertificateDer, UnixTime};
@@ -11,7 +12,7 @@ use rustls::{DigitallySignedStruct, DistinguishedName, Error, ServerConfig, Sign
 use serde::Deserialize;
 use std::path::PathBuf;
 use std::sync::Arc;
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::{Accept, TlsAcceptor};
 
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -26,18 +27,29 @@ pub(crate) struct SourceTls {
     truststore_password_file: Option<PathBuf>,
 }
 
+/// Does clients' handshakes, with the files as they were when it was loaded.
+#[derive(Clone)]
+pub(crate) struct Acceptor {
+    inner: TlsAcceptor,
+    pub certificate_files: Vec<CertificateFile>,
+}
+
+impl Acceptor {
+    pub fn accept(&self, stream: TcpStream) -> Accept<TcpStream> {
+        self.inner.accept(stream)
+    }
+}
+
 impl SourceTls {
-    pub fn load(&self) -> Result<TlsAcceptor> {
+    pub fn load(&self) -> Result<Acceptor> {
+        let (trusted, own) = (self.authorities()?, self.own_certificate()?);
         let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-        let builder = match self.authorities()? {
-            Some(file) => builder.with_client_cert_verifier(Arc::new(ClientVerifier(Authorities::new(&file)?))),
+        let builder = match &trusted {
+            Some(file) => builder.with_client_cert_verifier(Arc::new(ClientVerifier(Authorities::new(file)?))),
             None => builder.with_no_client_auth(),
         };
-        Ok(Arc::new(builder.with_cert_resolver(self.own_certificate()?.resolver)).into())
-    }
-
-    pub fn certificate_files(&self) -> Result<impl Iterator<Item = CertificateFile>> {
-        Ok(self.authorities()?.into_iter().chain([self.own_certificate()?.file]))
+        let inner = Arc::new(builder.with_cert_resolver(own.resolver)).into();
+        Ok(Acceptor { inner, certificate_files: trusted.into_iter().chain([own.file]).collect() })
     }
 
     fn authorities(&self) -> Result<Option<CertificateFile>> {

@@ -28,7 +28,7 @@ pub(super) async fn run(cli: &Cli, arguments: &CheckArguments) -> Result<()> {
             report.warning(bypass.finding, Bypass::ADVICE);
         }
         if let Some(tls) = &source.keys.tls {
-            files.extend(tls.certificate_files()?);
+            files.extend(tls.load()?.certificate_files);
         }
         for SinkSettings { cluster: sink, .. } in source.sink_settings()? {
             files.extend(sink.tls.iter().flat_map(|tls| tls.certificate_files().cloned()));
@@ -78,6 +78,15 @@ async fn try_sink(settings: &Settings, report: &mut Report) {
         }
         return;
     };
+    if let Some(name) = settings.scope.siblings_name() {
+        match name.resolve_in_time().await {
+            Ok(found) => report.ok(format_args!("the siblings' name {name} has {} addresses", found.count())),
+            Err(error) => report.warning(
+                format_args!("cannot look up the siblings at {name}: {error}"),
+                "That is as it should be only while no proxy is running.",
+            ),
+        }
+    }
     let mut first = None::<Survey>;
     for (address, outcome) in
         contact_points.iter().zip(join_all(contact_points.iter().map(|it| settings.survey(it))).await)

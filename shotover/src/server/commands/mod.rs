@@ -38,8 +38,8 @@ pub(super) fn run(command: &Command, cli: &Cli) -> ExitCode {
 fn settings_from_flags(cli: &Cli) -> Result<Settings> {
     let flags = &cli.direct;
     let address = SocketAddr::from((Ipv4Addr::LOCALHOST, flags.listen.port));
-    let location =
-        ProxyLocation::Discovered { address, data_center: flags.data_center.clone(), rack: flags.rack.clone() };
+    let (data_center, rack) = (flags.data_center.clone(), flags.rack.clone());
+    let location = ProxyLocation::Discovered { address, data_center, rack, siblings: None };
     let scope = Scope::Cluster { contact_points: flags.contact_points.clone(), location };
     Ok(Settings::new(scope, credentials::load(flags.credentials_file.as_deref())?))
 }

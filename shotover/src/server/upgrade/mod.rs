@@ -45,7 +45,7 @@ use std::num::NonZeroU16;
 use std::time::Duration;
 
 /// The upgrade's format. Raise it with any change to the messages after `Upgrade`, [`ClientSnapshot`] included.
-const FORMAT: u32 = 5;
+const FORMAT: u32 = 6;
 
 /// The first message on each connection.
 #[derive(Serialize, Deserialize)]

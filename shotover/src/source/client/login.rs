@@ -3,6 +3,7 @@
 use super::Client;
 use crate::message::{Login, Session, SessionIdentity};
 use crate::observe::DriverInfo;
+use crate::source::departure::Traits;
 use crate::source::state::HandshakeStage;
 use shotover_cql::protocol::envelope::{Framing, Version};
 use shotover_cql::protocol::event::Registrations;
@@ -24,18 +25,22 @@ impl Client {
     }
 
     /// Switches to the framing that STARTUP chose. Call it after answering STARTUP, whose reply is not framed.
-    pub fn start(&self, version: Version, framing: Framing, introduction: DriverInfo, follows_redirects: bool) {
+    pub fn start(&self, version: Version, framing: Framing, introduction: DriverInfo, traits: Traits) {
         self.meter.borrow().started(version, introduction);
         self.out.borrow_mut().set_framing(framing);
         let mut state = self.state.borrow_mut();
-        (state.stage, state.framing, state.follows_redirects) =
-            (HandshakeStage::AwaitingLogin(version, Login::default()), framing, follows_redirects);
+        (state.stage, state.framing, state.traits) =
+            (HandshakeStage::AwaitingLogin(version, Login::default()), framing, traits);
+    }
+
+    pub fn introduction(&self) -> DriverInfo {
+        self.meter.borrow().introduction()
     }
 
     /// Makes the client's later requests run as `identity`.
     pub fn become_ready(&self, identity: SessionIdentity) {
         self.meter.borrow().ready(&identity);
-        self.state.borrow_mut().stage = self.ready_as(identity, &self.meter.borrow().introduction());
+        self.state.borrow_mut().stage = self.ready_as(identity, &self.introduction());
     }
 
     pub(super) fn ready_as(&self, identity: SessionIdentity, introduction: &DriverInfo) -> HandshakeStage {

@@ -35,7 +35,7 @@ const WATERMARK_WHEN_SHORT: usize = 4 << 10;
 pub(super) struct Client {
     this: Weak<Self>,
     source: Rc<SourceContext>,
-    address: SocketAddr,
+    address: Cell<SocketAddr>,
     has_tls: bool,
     /// Whether the client is another proxy, which may only probe whether this one is still serving.
     is_sibling: Cell<bool>,
@@ -70,7 +70,7 @@ impl Client {
             slot: Some(slot).into(),
             meter: ClientMeter::new(source.active().settings.meter.clone(), address).into(),
             source,
-            address,
+            address: address.into(),
             has_tls,
             is_sibling: Cell::new(false),
             state: RefCell::default(),
@@ -97,7 +97,13 @@ impl Client {
     }
 
     pub fn address(&self) -> SocketAddr {
-        self.address
+        self.address.get()
+    }
+
+    /// Puts the real client in the place of the load balancer that connected for it.
+    pub fn set_address(&self, address: SocketAddr) {
+        self.address.set(address);
+        self.meter.borrow_mut().set_address(address);
     }
 
     pub fn has_tls(&self) -> bool {

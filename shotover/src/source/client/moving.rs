@@ -31,9 +31,9 @@ impl Client {
     /// Copies the client's state for a successor. The client is left as it is, in case the successor refuses it.
     pub fn snapshot(&self, input: UnhandledInput) -> ClientSnapshot {
         ClientSnapshot::of(
-            self.address,
+            self.address(),
             &self.state(),
-            self.meter.borrow().introduction(),
+            self.introduction(),
             input,
             self.out.borrow_mut().copy_unsent(),
         )

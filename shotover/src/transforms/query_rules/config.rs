@@ -2,10 +2,9 @@
 
 use crate::Fingerprint;
 use crate::Kind;
-use ipnet::IpNet;
+use crate::net::Network;
 use serde::Deserialize;
 use shotover_cql::text::timestamp;
-use std::net::IpAddr;
 use std::num::NonZeroU32;
 
 #[derive(Deserialize)]
@@ -66,12 +65,8 @@ impl Conditions {
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub(super) enum BadValue {
-    #[error("{0:?} is not an IP address or a network like \"10.2.0.0/16\"")]
-    Network(String),
-    #[error("{0:?} is not a time with a zone, like \"2031-05-17T18:00:00Z\"")]
-    Time(String),
-}
+#[error("{0:?} is not a time with a zone, like \"2031-05-17T18:00:00Z\"")]
+pub(super) struct BadTime(String);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -96,25 +91,6 @@ pub(super) enum Per {
     Role,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
-#[serde(try_from = "String")]
-pub(super) struct Network(IpNet);
-
-impl Network {
-    pub fn contains(self, client: IpAddr) -> bool {
-        self.0.contains(&client.to_canonical())
-    }
-}
-
-impl TryFrom<String> for Network {
-    type Error = BadValue;
-
-    fn try_from(text: String) -> Result<Self, BadValue> {
-        let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-        network.map(Self).map_err(|_| BadValue::Network(text))
-    }
-}
-
 /// A time written as a CQL timestamp, held as milliseconds since 1970.
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
@@ -127,33 +103,16 @@ impl Expiry {
 }
 
 impl TryFrom<String> for Expiry {
-    type Error = BadValue;
+    type Error = BadTime;
 
-    fn try_from(text: String) -> Result<Self, BadValue> {
-        timestamp(&text).filter(|_| text.contains(':')).map(Self).ok_or(BadValue::Time(text))
+    fn try_from(text: String) -> Result<Self, BadTime> {
+        timestamp(&text).filter(|_| text.contains(':')).map(Self).ok_or(BadTime(text))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_network_holds_the_addresses_with_its_prefix() {
-        for (network, client, expected) in [
-            ("10.2.0.0/16", "10.2.255.1", true),
-            ("10.2.0.0/16", "10.3.0.0", false),
-            ("10.2.0.0/16", "::ffff:10.2.0.9", true),
-            ("10.2.0.9", "10.2.0.8", false),
-            ("0.0.0.0/0", "200.1.1.1", true),
-            ("fd00::/8", "fdab::1", true),
-            ("fd00::/8", "10.2.0.9", false),
-        ] {
-            let network = Network::try_from(network.to_owned()).unwrap();
-            assert_eq!(network.contains(client.parse().unwrap()), expected, "{network:?} {client}");
-        }
-        assert!(Network::try_from("10.0.0.0/33".to_owned()).is_err());
-    }
 
     #[test]
     fn an_expiry_needs_a_zone() {
