@@ -9,11 +9,12 @@ declare -A debian=(
     [cc]=build-essential [mvn]=maven
     [go]=golang-go [node]=npm [python3]=python3-venv [shellcheck]=shellcheck [haproxy]=haproxy [valgrind]=valgrind
     [chromium]=chromium [promtool]=prometheus [sshd]=openssh-server [rsync]=rsync
-    [libssl]=libssl-dev [pkg-config]=pkg-config [openssl]=openssl [make]=make [perl]=perl
+    [libssl]=libssl-dev [pkg-config]=pkg-config [openssl]=openssl [make]=make [perl]=perl [ip]=iproute2
 )
 declare -A conda=(
     [jdk-8]=openjdk=8 [jdk-11]=openjdk=11 [jdk-17]=openjdk=17 [go]=go [node]=nodejs [shellcheck]=shellcheck
     [actionlint]=actionlint [sshd]=openssh [cargo-deny]=cargo-deny
+    [helm]=kubernetes-helm [kube-apiserver]=kubernetes-server [kubectl]=kubernetes-client [etcd]=etcd
 )
 declare -A wanted=([cargo]="Rust, through rustup" [node]="Node.js 20 or later, with npm" [python3]="Python 3.10 or later, with venv")
 wanted[libssl]="The headers of OpenSSL 3"

@@ -25,6 +25,9 @@ jobs:
       - uses: ./.github/actions/cache
       - name: Install the C++ driver
         run: /home/linuxbrew/.linuxbrew/bin/brew install cassandra-cpp-driver
+      # For the tests of the Helm chart: Kubernetes comes from conda-forge, and runs in a namespace of its own.
+      - uses: mamba-org/setup-micromamba@v2
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: ./dev test --full
         env:
           SHOTOVER_TEST_CLUSTER: docker

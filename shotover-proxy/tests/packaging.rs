@@ -1,4 +1,4 @@
-//! What the release archive takes from the binary.
+//! What the release archive takes from the binary, and the Helm chart.
 
 use std::process::Command;
 use test_helpers::tools::{run, try_run};
@@ -25,4 +25,20 @@ fn bash_completes_a_flag() {
         echo "${COMPREPLY[@]}"
     "#;
     assert_eq!(run(Command::new("bash").args(["-c", script, PROXY])), "--contact-point\n");
+}
+
+#[test]
+#[ignore = "needs 700 MB of Kubernetes; run by ./dev test --full"]
+fn the_helm_chart_installs_and_upgrades_on_a_real_api_server() {
+    assert!(run(&mut Command::new("../packaging/helm/try-api-server")).contains("uninstalled"));
+}
+
+#[test]
+fn the_helm_chart_refuses_values_that_would_mislead() {
+    let rounded = r#"transforms=[{"QueryRules": {"rules": [{"match": {"token": -7509452495886106294}}]}}]"#;
+    for (value, refusal) in [(rounded, "token in quotes"), ("racks=[]", "racks is required")] {
+        let template = ["template", "../packaging/helm/shotover", "--values", "../packaging/helm/example.yaml"];
+        let failure = try_run(Command::new("helm").args(template).args(["--set-json", value])).unwrap_err();
+        assert!(failure.contains(refusal), "{failure}");
+    }
 }

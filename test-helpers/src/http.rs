@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use http_body_util::BodyExt;
 use hyper::Request;
 use hyper::client::conn::http1;
-use hyper::header::{CONNECTION, HOST};
+use hyper::header::{AUTHORIZATION, CONNECTION, HOST};
 use hyper_util::rt::TokioIo;
 use std::net::SocketAddr;
 use tokio::net::TcpStream;
@@ -18,7 +18,19 @@ pub async fn get(address: SocketAddr, path: &str) -> Result<(u16, String)> {
 
 /// The status and the body. Each request gets a new connection and one try, so that a dropped one is never hidden.
 pub async fn request(address: SocketAddr, method: &str, path: &str, body: &str) -> Result<(u16, String)> {
+    request_as(None, address, method, path, body).await
+}
+
+/// The same, with the value of an Authorization header.
+pub async fn request_as(
+    authorization: Option<&str>,
+    address: SocketAddr,
+    method: &str,
+    path: &str,
+    body: &str,
+) -> Result<(u16, String)> {
     let head = Request::builder().method(method).uri(path).header(HOST, address.to_string());
+    let head = authorization.into_iter().fold(head, |head, value| head.header(AUTHORIZATION, value));
     let request = head.header(CONNECTION, "close").body(body.to_owned())?;
     let outcome = timeout(TIMEOUT, exchange(address, request)).await;
     outcome.unwrap_or_else(|elapsed| Err(elapsed.into())).with_context(|| format!("{method} http://{address}{path}"))

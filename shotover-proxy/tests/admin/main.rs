@@ -1,5 +1,6 @@
 //! What an operator sees and does: metrics, health checks, the status page, rules and the commands.
 
+mod access;
 mod browser;
 mod commands;
 mod health;

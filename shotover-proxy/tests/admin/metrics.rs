@@ -5,6 +5,7 @@ use serde_json::json;
 use std::collections::BTreeSet;
 use std::process::Command;
 use std::time::Duration;
+use test_helpers::certificates::Authority;
 use test_helpers::scripted::{Fault, READ, ScriptedCluster};
 use test_helpers::tools;
 use test_helpers::wire::{Client, Request, Version, code};
@@ -111,9 +112,12 @@ async fn every_metric() -> Metrics {
 }
 
 async fn metrics_with(transform: Option<serde_json::Value>) -> Metrics {
-    let cluster = ScriptedCluster::racks(&["rack1"]).start();
+    let authority = Authority::new("nodes");
+    let cluster = ScriptedCluster::racks(&["rack1"]).tls(&authority).start();
     let rule = json!({"name": "a \"quoted\\\n name", "match": {"table": "items"}, "action": "Count"});
-    let builder = in_front_of(&cluster).transform(json!({"QueryRules": {"rules": [rule]}}));
+    let builder = in_front_of(&cluster).transform(json!({"AuditLog": {"path": "/dev/null"}}));
+    let trust = json!({"certificate_authority_path": authority.certificate_path(), "verify_hostname": true});
+    let builder = builder.sink_key("tls", trust).transform(json!({"QueryRules": {"rules": [rule]}}));
     let builder = builder.transform(json!({"MergeReads": {"cache_ms": 1}})).transform(json!("LoadShedding"));
     let (proxy, port) = port::start(transform.into_iter().fold(builder, |it, more| it.transform(more))).await;
     Client::connect(proxy.address()).await.unwrap().call(Request::query(READ).value("key")).await.unwrap();

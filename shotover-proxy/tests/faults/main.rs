@@ -15,6 +15,7 @@ mod malformed;
 mod memory;
 mod prepared;
 mod process;
+mod proxy_protocol;
 mod reload;
 mod rig;
 mod soak;

@@ -1,46 +1,17 @@
 //! Reloads, upgrades and restarts under steady writes that are not idempotent.
 
-use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
 use futures_util::future::join_all;
 use serde_json::json;
-use test_helpers::drivers::Driver;
+use test_helpers::drivers::{Driver, Options};
 use test_helpers::proxy::ProxyBuilder;
 
 use crate::backend::Backend;
-use crate::steady_writer::{Damage, IN_FLIGHT, SteadyWriter};
+use crate::steady_writer::{Damage, IN_FLIGHT, damage_from, finish_round};
 
 const GOCQL_CONNECTIONS: usize = 2;
-
-/// Runs `change` while `drivers` write. Leaves out those whose every write was acknowledged and ran once.
-async fn damage_from(
-    drivers: &[Driver],
-    proxy: SocketAddr,
-    change: impl AsyncFnOnce(&[SteadyWriter]),
-) -> Vec<(Driver, Damage)> {
-    let backend = Backend::three_racks().await;
-    let connected = join_all(drivers.iter().map(|&driver| SteadyWriter::connect(driver, backend, proxy))).await;
-    let (writers, mut sessions): (Vec<_>, Vec<_>) = connected.into_iter().unzip();
-    let is_done = Cell::new(false);
-    let load = writers.iter().zip(&mut sessions).map(|(writer, session)| writer.write_until(session, &is_done));
-    tokio::join!(join_all(load), async {
-        change(&writers).await;
-        is_done.set(true);
-    });
-
-    let mut harmed = Vec::new();
-    for writer in &writers {
-        harmed.push((writer.driver, writer.damage(backend).await));
-    }
-    harmed.retain(|(_, damage)| *damage != Damage::default());
-    harmed
-}
-
-async fn finish_round(writers: &[SteadyWriter]) {
-    join_all(writers.iter().map(SteadyWriter::finish_round)).await;
-}
 
 /// The local ends of this machine's established connections to `server`, as the kernel lists them.
 fn connections_to(server: SocketAddr) -> BTreeSet<String> {
@@ -57,7 +28,7 @@ fn connections_to(server: SocketAddr) -> BTreeSet<String> {
 async fn no_driver_notices_twenty_reloads_and_five_upgrades() {
     let backend = Backend::three_racks().await;
     let mut proxy = backend.proxy().workers(2).upgradable().start().await;
-    let damage = damage_from(Driver::ALL, proxy.address(), async |writers| {
+    let damage = damage_from(Driver::ALL, Options::new(proxy.address()), async |writers| {
         finish_round(writers).await;
         let before = connections_to(proxy.address());
         assert!(before.len() >= writers.len());
@@ -87,7 +58,7 @@ async fn a_rolling_restart_of_three_proxies_repeats_no_write_and_fails_none_but_
     let start = |proxy: ProxyBuilder| proxy.unhurried().start();
     let mut proxies = join_all(backend.proxies(&["rack1", "rack2", "rack3"]).into_iter().map(start)).await;
     let drivers = [Driver::Java, Driver::Gocql, Driver::Python, Driver::Scylla];
-    let damage = damage_from(&drivers, proxies[0].address(), async |writers| {
+    let damage = damage_from(&drivers, Options::new(proxies[0].address()), async |writers| {
         let use_every_proxy = || join_all(writers.iter().map(|writer| writer.use_every_rack(backend)));
         use_every_proxy().await;
         for proxy in &mut proxies {
@@ -111,7 +82,7 @@ async fn drivers_are_never_left_without_a_node_when_two_proxies_restart_with_no_
     let start = |proxy: ProxyBuilder| proxy.unhurried().start();
     let mut proxies = join_all(backend.proxies(&["rack1", "rack2"]).into_iter().map(start)).await;
     let drivers = [Driver::Java, Driver::Python, Driver::Scylla];
-    let damage = damage_from(&drivers, proxies[0].address(), async |writers| {
+    let damage = damage_from(&drivers, Options::new(proxies[0].address()), async |writers| {
         finish_round(writers).await;
         for proxy in &mut proxies {
             proxy.stop().await;

@@ -1,11 +1,13 @@
 //! Real drivers and real nodes on either side of the proxy. Most tests share four clusters.
 
 mod backend;
+mod balancer;
 mod cells;
 mod certificate_logins;
 mod compatibility_table;
 mod cqlsh;
 mod driver_logs;
+mod fleet;
 mod front;
 mod live_changes;
 mod logins;

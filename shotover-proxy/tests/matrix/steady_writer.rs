@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
+use futures_util::future::join_all;
 use test_helpers::drivers::{Driver, Options, Session};
 use test_helpers::wait;
 use test_helpers::wire::{Request, consistency};
@@ -20,6 +21,8 @@ pub struct SteadyWriter {
     name: String,
     rounds: Cell<usize>,
     errors: RefCell<Vec<String>>,
+    /// What the driver took for the nodes after the last round.
+    hosts: RefCell<Vec<SocketAddr>>,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -30,7 +33,7 @@ pub struct Damage {
 }
 
 impl SteadyWriter {
-    pub async fn connect(driver: Driver, backend: &Backend, proxy: SocketAddr) -> (Self, Session) {
+    pub async fn connect(driver: Driver, backend: &Backend, options: Options) -> (Self, Session) {
         static TABLE: OnceCell<()> = OnceCell::const_new();
         let create = async || {
             // With a replica in every rack, the node that gets a write tells which proxy sent it.
@@ -39,8 +42,14 @@ impl SteadyWriter {
             backend.change_schema("CREATE TABLE steady.lists (id text PRIMARY KEY, items list<int>)").await;
         };
         TABLE.get_or_init(create).await;
-        let options = Options { keyspace: Some("steady".into()), default_timers: true, ..Options::new(proxy) };
-        let writer = Self { driver, name: unique("writer"), rounds: Cell::new(0), errors: RefCell::default() };
+        let options = Options { keyspace: Some("steady".into()), default_timers: true, ..options };
+        let writer = Self {
+            driver,
+            name: unique("writer"),
+            rounds: Cell::new(0),
+            errors: RefCell::default(),
+            hosts: RefCell::default(),
+        };
         (writer, Session::connect(driver, &options).await.unwrap())
     }
 
@@ -48,6 +57,7 @@ impl SteadyWriter {
         while !is_done.get() {
             let errors = session.write_each(APPEND, &self.keys(self.rounds.get()), IN_FLIGHT).await.unwrap();
             self.errors.borrow_mut().extend(errors);
+            self.hosts.replace(session.hosts().await.unwrap());
             self.rounds.update(|rounds| rounds + 1);
         }
     }
@@ -55,6 +65,10 @@ impl SteadyWriter {
     pub async fn finish_round(&self) {
         let before = self.rounds.get();
         wait::until(&format!("{} to write", self.driver), async || self.rounds.get() > before).await;
+    }
+
+    pub fn hosts(&self) -> Vec<SocketAddr> {
+        self.hosts.borrow().clone()
     }
 
     /// Waits until its writes are arriving at every node.
@@ -75,11 +89,44 @@ impl SteadyWriter {
             damage.missing += WRITES_PER_ROUND - rows.len();
             damage.repeated += rows.column::<Vec<i32>>("items").unwrap().iter().filter(|list| list.len() > 1).count();
         }
-        println!("{}: {} writes, {damage:?}", self.driver, self.rounds.get() * WRITES_PER_ROUND);
+        let (writes, Damage { errors, missing, repeated }) = (self.rounds.get() * WRITES_PER_ROUND, &damage);
+        let (driver, count, first) = (self.driver, errors.len(), errors.first());
+        println!(
+            "{driver}: {writes} writes, {missing} missing, {repeated} repeated, {count} errors, the first {first:?}"
+        );
         damage
     }
 
     fn keys(&self, round: usize) -> Vec<String> {
         (0..WRITES_PER_ROUND).map(|index| format!("{}-{round}-{index}", self.name)).collect()
     }
+}
+
+/// Runs `change` while `drivers` write. Leaves out those whose every write was acknowledged and ran once.
+pub async fn damage_from(
+    drivers: &[Driver],
+    options: Options,
+    change: impl AsyncFnOnce(&[SteadyWriter]),
+) -> Vec<(Driver, Damage)> {
+    let backend = Backend::three_racks().await;
+    let connected =
+        join_all(drivers.iter().map(|&driver| SteadyWriter::connect(driver, backend, options.clone()))).await;
+    let (writers, mut sessions): (Vec<_>, Vec<_>) = connected.into_iter().unzip();
+    let is_done = Cell::new(false);
+    let load = writers.iter().zip(&mut sessions).map(|(writer, session)| writer.write_until(session, &is_done));
+    tokio::join!(join_all(load), async {
+        change(&writers).await;
+        is_done.set(true);
+    });
+
+    let mut harmed = Vec::new();
+    for writer in &writers {
+        harmed.push((writer.driver, writer.damage(backend).await));
+    }
+    harmed.retain(|(_, damage)| *damage != Damage::default());
+    harmed
+}
+
+pub async fn finish_round(writers: &[SteadyWriter]) {
+    join_all(writers.iter().map(SteadyWriter::finish_round)).await;
 }

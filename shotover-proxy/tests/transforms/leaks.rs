@@ -12,9 +12,10 @@ async fn they_reach_their_client_and_no_log_or_page() {
     client_with(old, "quoted", &["t (k int PRIMARY KEY, email text, n text)"]).await;
     client_with(new, "quoted", &["t (k int PRIMARY KEY, email text, n int)"]).await;
     for behavior in ["Ignore", "LogWarningOnMismatch"] {
-        let proxy =
-            proxy_for(old).transform(json!("DebugPrinter")).transform(tee_to(new, json!({"behavior": behavior})));
-        let proxy = proxy.config_key("main_log_level", json!("info,shotover=debug")).allow("Tee").start().await;
+        let audit = tempfile::NamedTempFile::new().unwrap();
+        let proxy = proxy_for(old).transform(json!({"AuditLog": {"path": audit.path()}}));
+        let proxy = proxy.transform(json!("DebugPrinter")).transform(tee_to(new, json!({"behavior": behavior})));
+        let mut proxy = proxy.config_key("main_log_level", json!("info,shotover=debug")).allow("Tee").start().await;
         let mut client = Client::to(proxy.address()).keyspace("quoted").connect().await.unwrap();
         for text in [
             "SELECT * FROM t WHERE k = 'secret'",
@@ -33,5 +34,8 @@ async fn they_reach_their_client_and_no_log_or_page() {
         assert!(!status(&proxy).await.contains("secret"));
         let leaks: Vec<_> = proxy.log().into_iter().filter(|line| line.message.contains("secret")).collect();
         assert!(leaks.is_empty(), "{leaks:#?}");
+        proxy.stop().await;
+        let audit = std::fs::read_to_string(audit).unwrap();
+        assert!(audit.contains(r#"r WITH password","outcome":"syntax"#) && !audit.contains("secret"), "{audit}");
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! `migration`, `conditions` and `leaks` share the two real clusters of `real`. The rest mostly use scripted nodes.
 
+mod audit;
 mod built_in;
 mod conditions;
 mod configuration;

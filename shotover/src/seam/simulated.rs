@@ -17,9 +17,9 @@ fn network() -> Network {
     Network::current().expect("a unit test that opens a socket must run in the simulator")
 }
 
-/// Accepts only IP addresses, since the simulator has no host names.
 pub(crate) async fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
-    Ok(vec![SocketAddr::new(host.parse().map_err(io::Error::other)?, port)])
+    let hosts = host.parse().map_or_else(|_| network().look_up(host), |ip| Ok(vec![ip]))?;
+    Ok(hosts.into_iter().map(|ip| SocketAddr::new(ip, port)).collect())
 }
 
 pub(crate) async fn connect(host: &str, port: u16) -> io::Result<TcpStream> {

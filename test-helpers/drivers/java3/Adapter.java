@@ -27,6 +27,9 @@ import java.util.HashMap;
 import java.util.Locale;
 import java.util.Map;
 import java.util.Optional;
+import java.util.Queue;
+import java.util.concurrent.ConcurrentLinkedQueue;
+import java.util.concurrent.Semaphore;
 import java.util.stream.IntStream;
 
 /** One session of version 3 of the Java driver. It is served by ../java/Main.java. */
@@ -71,6 +74,8 @@ final class Adapter {
         Row row = session.execute(request.get("select").asText()).one();
         session.execute(session.prepare(request.get("update").asText()).bind(cells(row)));
         return null;
+      case "write_each":
+        return writeEach(request);
       case "hosts":
         return cluster.getMetadata().getAllHosts().stream()
             .map(host -> host.getEndPoint().resolve())
@@ -143,6 +148,29 @@ final class Adapter {
     outcome.put("pages", result.getAllExecutionInfo().size());
     outcome.put("trace_id", trace == null ? null : trace.getTraceId());
     return outcome;
+  }
+
+  private Queue<String> writeEach(JsonNode request) {
+    PreparedStatement write = prepared.computeIfAbsent(request.get("cql").asText(), session::prepare);
+    int writers = request.get("writers").asInt();
+    var slots = new Semaphore(writers);
+    var errors = new ConcurrentLinkedQueue<String>();
+    for (JsonNode key : request.get("keys")) {
+      slots.acquireUninterruptibly();
+      var result = session.executeAsync(write.bind(key.asText()));
+      Runnable finish =
+          () -> {
+            try {
+              result.getUninterruptibly();
+            } catch (RuntimeException error) {
+              errors.add(error.toString());
+            }
+            slots.release();
+          };
+      result.addListener(finish, Runnable::run);
+    }
+    slots.acquireUninterruptibly(writers);
+    return errors;
   }
 
   private static Object[] cells(Row row) {

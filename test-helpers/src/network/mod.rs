@@ -11,7 +11,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 use stream::Connection;
@@ -35,6 +35,7 @@ struct State {
     listeners: BTreeMap<SocketAddr, mpsc::UnboundedSender<(Stream, SocketAddr)>>,
     /// Each with the address that was dialled.
     connections: Vec<(SocketAddr, Weak<Mutex<Connection>>)>,
+    names: BTreeMap<String, Vec<IpAddr>>,
     latencies: BTreeMap<SocketAddr, Duration>,
     silent_until: BTreeMap<SocketAddr, Instant>,
     digest: DefaultHasher,
@@ -43,9 +44,18 @@ struct State {
 impl Network {
     /// Gives this thread a network, for the rest of its life.
     pub fn install() -> Network {
-        let (origin, listeners, connections, latencies, silent_until, digest) = Default::default();
-        let state =
-            State { began: Instant::now(), hosts: 0, origin, listeners, connections, latencies, silent_until, digest };
+        let (origin, listeners, connections, names, latencies, silent_until, digest) = Default::default();
+        let state = State {
+            began: Instant::now(),
+            hosts: 0,
+            origin,
+            listeners,
+            connections,
+            names,
+            latencies,
+            silent_until,
+            digest,
+        };
         let network = Network(Arc::new(Mutex::new(state)));
         CURRENT.set(Some(network.clone()));
         network
@@ -69,6 +79,16 @@ impl Network {
         let mut state = self.state();
         state.hosts += 1;
         Ipv4Addr::from_bits(Ipv4Addr::new(127, 1, 0, 0).to_bits() + state.hosts)
+    }
+
+    /// Makes `name` lead to these hosts. With none, its lookups fail.
+    pub fn set_name(&self, name: &str, hosts: impl IntoIterator<Item = IpAddr>) {
+        self.state().names.insert(name.into(), hosts.into_iter().collect());
+    }
+
+    pub fn look_up(&self, name: &str) -> io::Result<Vec<IpAddr>> {
+        let hosts = self.state().names.get(name).cloned().filter(|hosts| !hosts.is_empty());
+        hosts.ok_or_else(|| io::Error::other("no such name"))
     }
 
     pub fn listen(&self, address: SocketAddr) -> io::Result<Listener> {

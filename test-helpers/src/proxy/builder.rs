@@ -53,6 +53,8 @@ pub struct ProxyBuilder {
     env: Vec<(OsString, OsString)>,
     /// Arguments for the shell's `ulimit`.
     limits: Vec<String>,
+    /// The working directory and the hosts file.
+    pod: Option<(PathBuf, PathBuf)>,
     pub(super) upgradable: bool,
     pub(super) allowed: Vec<String>,
 }
@@ -71,6 +73,7 @@ impl ProxyBuilder {
             args: Vec::new(),
             env: Vec::new(),
             limits: Vec::new(),
+            pod: None,
             upgradable: false,
             allowed: Vec::new(),
         }
@@ -105,6 +108,16 @@ impl ProxyBuilder {
         self.address = proxies[index].address;
         self.sink_key("shotover_nodes", json!(proxies))
             .sink_key("local_shotover_host_id", json!(proxies[index].host_id))
+    }
+
+    /// Makes the cluster sink find its siblings through DNS, and not in `shotover_nodes`.
+    pub fn siblings(mut self, name: &str) -> Self {
+        let own = self.sink["shotover_nodes"][0].clone();
+        self.sink.as_object_mut().unwrap().retain(|key, _| !key.contains("shotover"));
+        ["data_center", "rack"]
+            .into_iter()
+            .fold(self, |it, key| it.sink_key(key, own[key].clone()))
+            .sink_key("siblings", json!(name))
     }
 
     /// Makes the cluster sink send each request once, to its own rack, however slow a busy machine makes the nodes.
@@ -167,6 +180,12 @@ impl ProxyBuilder {
         self
     }
 
+    /// Runs it in `folder` with no arguments but those given, and with `hosts` in place of /etc/hosts.
+    pub fn as_pod(mut self, folder: &Path, hosts: &Path) -> Self {
+        self.pod = Some((folder.into(), hosts.into()));
+        self
+    }
+
     /// Gives it a `--hotreload-socket`, which [`Proxy::upgrade`] needs.
     pub fn upgradable(mut self) -> Self {
         self.upgradable = true;
@@ -195,6 +214,14 @@ impl ProxyBuilder {
     }
 
     pub fn command(&self, janitor: &Janitor) -> Command {
+        if let Some((folder, hosts)) = &self.pod {
+            let mut command = Command::new("unshare");
+            command.args(["--map-root-user", "--mount", "sh", "-c", r#"mount --bind "$0" /etc/hosts && exec "$@""#]);
+            command.args([hosts, &self.binary]).args(&self.args).current_dir(folder);
+            // Without this, glibc may give only the first of a name's lines.
+            command.env("RESOLV_MULTI", "on").env_remove("RUST_LOG").envs(self.env.iter().cloned());
+            return command;
+        }
         let mut command = Command::new(&self.binary);
         if !self.limits.is_empty() {
             let limits = String::from_iter(self.limits.iter().map(|limit| format!("ulimit {limit} && ")));

@@ -30,6 +30,8 @@ pub struct Connector {
     driver_name: Option<&'static str>,
     application: Option<&'static str>,
     tls: Option<Arc<ClientConfig>>,
+    /// Sent first, ahead of any TLS.
+    preamble: Vec<u8>,
     resets: bool,
     has_small_window: bool,
     max_wait: Duration,
@@ -49,6 +51,11 @@ impl Connector {
     }
 
     /// Ends the handshake with a USE.
+    /// Begins each connection with these bytes, as a load balancer does with its PROXY header.
+    pub fn preamble(self, bytes: impl Into<Vec<u8>>) -> Connector {
+        Connector { preamble: bytes.into(), ..self }
+    }
+
     pub fn keyspace(self, keyspace: &str) -> Connector {
         Connector { keyspace: Some(keyspace.into()), ..self }
     }
@@ -124,8 +131,9 @@ impl Connector {
             socket.set_recv_buffer_size(4 << 10)?;
             socket2::SockRef::from(&socket).set_tcp_mss(1460)?;
         }
-        let tcp = socket.connect(self.address).await?;
+        let mut tcp = socket.connect(self.address).await?;
         tcp.set_nodelay(true)?;
+        tcp.write_all(&self.preamble).await?;
         if self.resets {
             tcp.set_zero_linger()?;
         }
@@ -160,6 +168,7 @@ impl Client {
             driver_name: None,
             application: None,
             tls: None,
+            preamble: Vec::new(),
             resets: false,
             has_small_window: false,
             max_wait: Duration::from_secs(60),

@@ -93,6 +93,7 @@ fn with_every_transform(cluster: &ScriptedCluster) -> ProxyBuilder {
     let pool = json!({"ConnectionBalanceAndPool": {"max_connections": 1, "chain": [sink]}});
     let parallel = json!({"ParallelMap": {"parallelism": 1, "ordered_results": true, "chain": [pool]}});
     let transforms = [
+        json!({"AuditLog": {"path": "/dev/null"}}),
         json!({"CassandraPeersRewrite": {"port": 9042}}),
         json!({"Coalesce": {"flush_when_buffered_message_count": 1}}),
         json!({"ConsistencyOverride": {"rules": [{"consistency": "QUORUM"}]}}),

@@ -85,3 +85,33 @@ fn ask_for_token() -> Response {
                   In a browser, give it as the password, with any user name.\n";
     (StatusCode::UNAUTHORIZED, AppendHeaders(challenges), advice).into_response()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use axum::routing::get;
+    use axum::{Router, middleware};
+    use hyper::service::Service;
+    use hyper_util::service::TowerToHyperService;
+
+    async fn status(token: Option<&str>, peer: &str, method: &str) -> u16 {
+        let shared = Arc::new(Mutex::new(token.map(|it| Token(sha256(it.as_bytes())))));
+        let routes = Router::new().route("/", get(async || "").put(async || ""));
+        let request = Request::builder().method(method).header(header::AUTHORIZATION, "Bearer right");
+        let request = request.extension(peer.parse::<SocketAddr>().unwrap()).body(Body::empty()).unwrap();
+        let service = TowerToHyperService::new(routes.layer(middleware::from_fn_with_state(shared, guard)));
+        service.call(request).await.unwrap().status().as_u16()
+    }
+
+    #[tokio::test]
+    async fn without_a_token_only_loopback_may_change_anything() {
+        for (peer, put) in [("127.0.0.9:1", 200), ("[::1]:1", 200), ("[::ffff:127.0.0.1]:1", 200), ("10.0.0.1:1", 403)]
+        {
+            assert_eq!([status(None, peer, "GET").await, status(None, peer, "PUT").await], [200, put], "{peer}");
+            assert_eq!(
+                [status(Some("right"), peer, "PUT").await, status(Some("other"), peer, "PUT").await],
+                [200, 401]
+            );
+        }
+    }
+}

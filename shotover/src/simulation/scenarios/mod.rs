@@ -2,6 +2,7 @@
 
 mod agreement;
 mod discovery;
+mod fleet;
 mod greed;
 mod key_limits;
 mod logins;
