@@ -5,14 +5,15 @@ use std::process::{Child, Command, Stdio};
 
 use futures_util::future::join_all;
 use serde_json::json;
-use test_helpers::drivers::{Driver, Options};
+use test_helpers::drivers::{Driver, Load, Options};
 use test_helpers::janitor::Janitor;
 use test_helpers::proxy::{Proxy, ShotoverNode};
+use test_helpers::traffic::setting;
 use test_helpers::wire::Client;
 use test_helpers::{http, loopback, wait};
 
-use crate::backend::{Backend, builder};
-use crate::steady_writer::{Damage, damage_from, finish_round};
+use crate::backend::{Backend, builder, unique};
+use crate::steady_writer::{APPEND, Damage, Pace, SteadyWriter, damage_from, finish_round};
 
 const HTTP_PORT: u16 = 9001;
 
@@ -50,25 +51,25 @@ async fn until_ready(proxy: &Proxy) {
     wait::until("readiness", async || matches!(http::get(port, "/readyz").await, Ok((200, _)))).await;
 }
 
-/// Returns each driver's errors, having checked that no acknowledged write is missing and that none ran twice.
-async fn errors_from_restarts(
+async fn restart_each(proxies: &mut [Proxy]) {
+    for proxy in proxies {
+        proxy.restart().await;
+        until_ready(proxy).await;
+    }
+}
+
+async fn damage_from_restarts(
     drivers: &[Driver],
-    options: Options,
+    address: SocketAddr,
+    pace: Pace,
     proxies: &mut [Proxy],
-) -> Vec<(Driver, Vec<String>)> {
-    let damage = damage_from(drivers, options, async |writers| {
+) -> Vec<(Driver, Damage)> {
+    let change = async |writers: &[SteadyWriter]| {
         finish_round(writers).await;
-        for proxy in proxies {
-            proxy.restart().await;
-            until_ready(proxy).await;
-        }
+        restart_each(proxies).await;
         finish_round(writers).await;
-    });
-    let checked = |(driver, Damage { errors, missing, repeated }): (Driver, Damage)| {
-        assert!(repeated == 0 && missing <= errors.len(), "{driver}: {missing} missing, {repeated} repeated");
-        (driver, errors)
     };
-    damage.await.into_iter().map(checked).collect()
+    damage_from(drivers, Options::new(address), pace, change).await
 }
 
 /// Two proxies with nothing but the flags that the manual gives.
@@ -84,22 +85,31 @@ async fn behind_one_address() -> (SocketAddr, Vec<Proxy>, Haproxy) {
     (address, proxies, balancer)
 }
 
+/// POOL_SIZE gives it another pool, for the figures of `docs/reload.md`.
 #[tokio::test]
 async fn java_with_a_pool_of_two_sees_at_most_four_errors() {
     let (address, mut proxies, _balancer) = behind_one_address().await;
-    let options = Options { pool_size: Some(2), ..Options::new(address) };
-    let errors = errors_from_restarts(&[Driver::Java], options, &mut proxies).await;
-    assert!(errors.iter().all(|(_, errors)| errors.len() <= 4), "{errors:?}");
+    let options = Options { pool_size: Some(setting("POOL_SIZE").unwrap_or(2) as u8), ..Options::new(address) };
+    let (_, mut session) =
+        SteadyWriter::connect(Driver::Java, Backend::three_racks().await, options, Pace::FLAT_OUT).await;
+    let keys = Vec::from_iter((0..1000).map(|_| unique("balanced")));
+    session.start_load(&Load { statements: vec![APPEND.into()], keys, rate: 300 }).await.unwrap();
+    restart_each(&mut proxies).await;
+    let samples = session.stop_load().await.unwrap();
+    let errors = Vec::from_iter(samples.iter().filter_map(|sample| sample.error.as_ref()));
+    println!("{} writes, {} errors", samples.len(), errors.len());
+    assert!(errors.len() <= 4 && samples.len() > 5000, "{:?}", errors.first());
 }
 
-/// It prints the figures of `docs/reload.md`. POOL_SIZE is Java's.
+/// It prints the figures of `docs/reload.md`.
 #[tokio::test]
 #[ignore = "most drivers have one connection here, and fail writes; run by ./dev test --full"]
 async fn no_driver_loses_or_repeats_a_write() {
     let (address, mut proxies, _balancer) = behind_one_address().await;
-    let options =
-        Options { pool_size: test_helpers::traffic::setting("POOL_SIZE").map(|it| it as u8), ..Options::new(address) };
-    errors_from_restarts(&[Driver::ALL, &[Driver::Gocql2, Driver::Java3]].concat(), options, &mut proxies).await;
+    let drivers = [Driver::ALL, &[Driver::Gocql2, Driver::Java3]].concat();
+    for (driver, damage) in damage_from_restarts(&drivers, address, Pace::BURSTS, &mut proxies).await {
+        assert!(damage.is_only_errors(), "{driver}: {damage:?}");
+    }
 }
 
 #[tokio::test]
@@ -117,7 +127,7 @@ async fn with_an_address_for_each_rack_drivers_that_take_redirects_see_no_error(
     let balancers = racks.iter().zip(proxies.chunks(2)).map(|(rack, own)| Haproxy::start(rack.address, own, ""));
     let _balancers = join_all(balancers).await;
     let drivers = [Driver::Java, Driver::Python, Driver::Scylla];
-    assert_eq!(errors_from_restarts(&drivers, Options::new(racks[0].address), &mut proxies[1..3]).await, []);
+    assert_eq!(damage_from_restarts(&drivers, racks[0].address, Pace::FLAT_OUT, &mut proxies[1..3]).await, []);
 }
 
 #[tokio::test]

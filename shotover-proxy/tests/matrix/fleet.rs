@@ -15,7 +15,7 @@ use test_helpers::{http, tools, wait};
 use yaml_serde::Deserializer;
 
 use crate::backend::{Backend, builder};
-use crate::steady_writer::{Damage, SteadyWriter, damage_from, finish_round};
+use crate::steady_writer::{Damage, Pace, SteadyWriter, damage_from, finish_round};
 
 const SERVICE: &str = "shotover.default.svc";
 const TOKEN: &str = "the-token";
@@ -132,7 +132,7 @@ fn http_port(pod: &Proxy) -> SocketAddr {
 async fn damage_from_scaling(drivers: &[Driver]) -> Vec<(Driver, Damage)> {
     let mut release = Release::install(Backend::three_racks().await);
     release.add_pods(&[0, 1]).await;
-    damage_from(drivers, Options::new(release.pods[0].address()), async |writers| {
+    damage_from(drivers, Options::new(release.pods[0].address()), Pace::FLAT_OUT, async |writers| {
         release.until_known_to(writers).await;
         release.add_pods(&[0, 1, 1]).await;
         release.until_known_to(writers).await;
@@ -163,7 +163,7 @@ async fn the_charts_pods_scale_from_two_to_five_to_one_and_fail_no_write() {
 #[ignore = "some of these drivers take no redirect, and fail writes; run by ./dev test --full"]
 async fn the_other_drivers_follow_and_lose_or_repeat_no_write() {
     let drivers = [Driver::Cdrs, Driver::Gocql, Driver::Gocql2, Driver::Java3, Driver::Node, Driver::Acsylla];
-    for (driver, Damage { errors, missing, repeated }) in damage_from_scaling(&drivers).await {
-        assert!(repeated == 0 && missing <= errors.len(), "{driver}: {missing} missing, {repeated} repeated");
+    for (driver, damage) in damage_from_scaling(&drivers).await {
+        assert!(damage.is_only_errors(), "{driver}: {damage:?}");
     }
 }

@@ -9,7 +9,7 @@ use test_helpers::drivers::{Driver, Options};
 use test_helpers::proxy::ProxyBuilder;
 
 use crate::backend::Backend;
-use crate::steady_writer::{Damage, IN_FLIGHT, damage_from, finish_round};
+use crate::steady_writer::{Damage, IN_FLIGHT, Pace, damage_from, finish_round};
 
 const GOCQL_CONNECTIONS: usize = 2;
 
@@ -28,7 +28,7 @@ fn connections_to(server: SocketAddr) -> BTreeSet<String> {
 async fn no_driver_notices_twenty_reloads_and_five_upgrades() {
     let backend = Backend::three_racks().await;
     let mut proxy = backend.proxy().workers(2).upgradable().start().await;
-    let damage = damage_from(Driver::ALL, Options::new(proxy.address()), async |writers| {
+    let damage = damage_from(Driver::ALL, Options::new(proxy.address()), Pace::FLAT_OUT, async |writers| {
         finish_round(writers).await;
         let before = connections_to(proxy.address());
         assert!(before.len() >= writers.len());
@@ -58,7 +58,7 @@ async fn a_rolling_restart_of_three_proxies_repeats_no_write_and_fails_none_but_
     let start = |proxy: ProxyBuilder| proxy.unhurried().start();
     let mut proxies = join_all(backend.proxies(&["rack1", "rack2", "rack3"]).into_iter().map(start)).await;
     let drivers = [Driver::Java, Driver::Gocql, Driver::Python, Driver::Scylla];
-    let damage = damage_from(&drivers, Options::new(proxies[0].address()), async |writers| {
+    let damage = damage_from(&drivers, Options::new(proxies[0].address()), Pace::FLAT_OUT, async |writers| {
         let use_every_proxy = || join_all(writers.iter().map(|writer| writer.use_every_rack(backend)));
         use_every_proxy().await;
         for proxy in &mut proxies {
@@ -82,7 +82,7 @@ async fn drivers_are_never_left_without_a_node_when_two_proxies_restart_with_no_
     let start = |proxy: ProxyBuilder| proxy.unhurried().start();
     let mut proxies = join_all(backend.proxies(&["rack1", "rack2"]).into_iter().map(start)).await;
     let drivers = [Driver::Java, Driver::Python, Driver::Scylla];
-    let damage = damage_from(&drivers, Options::new(proxies[0].address()), async |writers| {
+    let damage = damage_from(&drivers, Options::new(proxies[0].address()), Pace::FLAT_OUT, async |writers| {
         finish_round(writers).await;
         for proxy in &mut proxies {
             proxy.stop().await;

@@ -1,8 +1,9 @@
-//! A driver that appends to lists without a pause. An append that ran twice shows as a list of two.
+//! A driver that keeps appending to lists. An append that ran twice shows as a list of two.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use test_helpers::drivers::{Driver, Options, Session};
@@ -12,13 +13,25 @@ use tokio::sync::OnceCell;
 
 use crate::backend::{Backend, unique};
 
-const APPEND: &str = "UPDATE steady.lists SET items = items + [1] WHERE id = ?";
-const WRITES_PER_ROUND: usize = 48;
+pub const APPEND: &str = "UPDATE steady.lists SET items = items + [1] WHERE id = ?";
 pub const IN_FLIGHT: usize = 4;
+
+#[derive(Clone, Copy)]
+pub struct Pace {
+    writes_per_round: usize,
+    pause: Duration,
+}
+
+impl Pace {
+    pub const FLAT_OUT: Self = Self { writes_per_round: 48, pause: Duration::ZERO };
+    /// About 300 writes a second, whether they succeed or fail.
+    pub const BURSTS: Self = Self { writes_per_round: IN_FLIGHT, pause: Duration::from_millis(10) };
+}
 
 pub struct SteadyWriter {
     pub driver: Driver,
     name: String,
+    pace: Pace,
     rounds: Cell<usize>,
     errors: RefCell<Vec<String>>,
     /// What the driver took for the nodes after the last round.
@@ -32,8 +45,15 @@ pub struct Damage {
     pub repeated: usize,
 }
 
+impl Damage {
+    /// Whether every write that was acknowledged is there, and none ran twice.
+    pub fn is_only_errors(&self) -> bool {
+        self.repeated == 0 && self.missing <= self.errors.len()
+    }
+}
+
 impl SteadyWriter {
-    pub async fn connect(driver: Driver, backend: &Backend, options: Options) -> (Self, Session) {
+    pub async fn connect(driver: Driver, backend: &Backend, options: Options, pace: Pace) -> (Self, Session) {
         static TABLE: OnceCell<()> = OnceCell::const_new();
         let create = async || {
             // With a replica in every rack, the node that gets a write tells which proxy sent it.
@@ -46,6 +66,7 @@ impl SteadyWriter {
         let writer = Self {
             driver,
             name: unique("writer"),
+            pace,
             rounds: Cell::new(0),
             errors: RefCell::default(),
             hosts: RefCell::default(),
@@ -59,6 +80,7 @@ impl SteadyWriter {
             self.errors.borrow_mut().extend(errors);
             self.hosts.replace(session.hosts().await.unwrap());
             self.rounds.update(|rounds| rounds + 1);
+            tokio::time::sleep(self.pace.pause).await;
         }
     }
 
@@ -82,14 +104,14 @@ impl SteadyWriter {
     pub async fn damage(&self, backend: &Backend) -> Damage {
         let mut damage = Damage { errors: self.errors.take(), ..Damage::default() };
         let mut node = backend.direct().await;
-        for round in 0..self.rounds.get() {
-            let keys = self.keys(round).join("', '");
-            let read = Request::query(format!("SELECT items FROM steady.lists WHERE id IN ('{keys}')"));
+        let written = Vec::from_iter((0..self.rounds.get()).flat_map(|round| self.keys(round)));
+        for keys in written.chunks(48) {
+            let read = Request::query(format!("SELECT items FROM steady.lists WHERE id IN ('{}')", keys.join("', '")));
             let rows = node.call(read.consistency(consistency::QUORUM)).await.unwrap().rows().unwrap();
-            damage.missing += WRITES_PER_ROUND - rows.len();
+            damage.missing += keys.len() - rows.len();
             damage.repeated += rows.column::<Vec<i32>>("items").unwrap().iter().filter(|list| list.len() > 1).count();
         }
-        let (writes, Damage { errors, missing, repeated }) = (self.rounds.get() * WRITES_PER_ROUND, &damage);
+        let (writes, Damage { errors, missing, repeated }) = (written.len(), &damage);
         let (driver, count, first) = (self.driver, errors.len(), errors.first());
         println!(
             "{driver}: {writes} writes, {missing} missing, {repeated} repeated, {count} errors, the first {first:?}"
@@ -98,7 +120,7 @@ impl SteadyWriter {
     }
 
     fn keys(&self, round: usize) -> Vec<String> {
-        (0..WRITES_PER_ROUND).map(|index| format!("{}-{round}-{index}", self.name)).collect()
+        (0..self.pace.writes_per_round).map(|index| format!("{}-{round}-{index}", self.name)).collect()
     }
 }
 
@@ -106,11 +128,12 @@ impl SteadyWriter {
 pub async fn damage_from(
     drivers: &[Driver],
     options: Options,
+    pace: Pace,
     change: impl AsyncFnOnce(&[SteadyWriter]),
 ) -> Vec<(Driver, Damage)> {
     let backend = Backend::three_racks().await;
     let connected =
-        join_all(drivers.iter().map(|&driver| SteadyWriter::connect(driver, backend, options.clone()))).await;
+        join_all(drivers.iter().map(|&driver| SteadyWriter::connect(driver, backend, options.clone(), pace))).await;
     let (writers, mut sessions): (Vec<_>, Vec<_>) = connected.into_iter().unzip();
     let is_done = Cell::new(false);
     let load = writers.iter().zip(&mut sessions).map(|(writer, session)| writer.write_until(session, &is_done));

@@ -40,3 +40,8 @@ func (p *watchedPolicy) AddHost(host *gocql.HostInfo) {
 	p.hosts.Store(host.ConnectAddressAndPort(), true)
 	p.HostSelectionPolicy.AddHost(host)
 }
+
+func (p *watchedPolicy) RemoveHost(host *gocql.HostInfo) {
+	p.hosts.Delete(host.ConnectAddressAndPort())
+	p.HostSelectionPolicy.RemoveHost(host)
+}

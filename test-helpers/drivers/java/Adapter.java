@@ -18,6 +18,7 @@ import com.datastax.oss.driver.api.core.cql.BatchStatement;
 import com.datastax.oss.driver.api.core.cql.BatchType;
 import com.datastax.oss.driver.api.core.cql.BatchableStatement;
 import com.datastax.oss.driver.api.core.cql.ResultSet;
+import com.datastax.oss.driver.api.core.cql.PreparedStatement;
 import com.datastax.oss.driver.api.core.cql.Row;
 import com.datastax.oss.driver.api.core.cql.SimpleStatement;
 import com.datastax.oss.driver.api.core.cql.Statement;
@@ -58,6 +59,9 @@ final class Adapter {
           InvalidQueryException.class, 0x2200,
           InvalidConfigurationInQueryException.class, 0x2300,
           AlreadyExistsException.class, 0x2400);
+
+  /** The driver's own cache is weak, and a PREPARE fails while there is no connection. */
+  private final Map<String, PreparedStatement> writes = new HashMap<>();
 
   private CqlSession session;
   private Load load;
@@ -196,7 +200,7 @@ final class Adapter {
   }
 
   private Queue<String> writeEach(JsonNode request) {
-    var prepared = session.prepare(request.get("cql").asText());
+    var prepared = writes.computeIfAbsent(request.get("cql").asText(), session::prepare);
     int writers = request.get("writers").asInt();
     var slots = new Semaphore(writers);
     var errors = new ConcurrentLinkedQueue<String>();

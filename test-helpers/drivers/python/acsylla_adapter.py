@@ -30,8 +30,12 @@ class Adapter:
         self.prepared: Json = {}
 
     async def connect(self, options: Json) -> None:
-        def note_host(_event: object, host: str) -> None:
-            self.addresses.add(f"{host}:{options['port']}")
+        def note_host(event: acsylla.HostListenerEvent, host: str) -> None:
+            address = f"{host}:{options['port']}"
+            if event.name == "REMOVE":
+                self.addresses.discard(address)
+            elif event.name != "DOWN":
+                self.addresses.add(address)
 
         optional: Json = dict(options["login"] or {})
         if options["authority"]:

@@ -37,7 +37,7 @@ pub(super) struct Siblings {
     is_settled: Watched<bool>,
     /// When drivers were last told of a sibling that is new or back.
     last_arrival: Mutex<Option<Instant>>,
-    /// Whether this proxy is leaving. It then removes no more siblings, or drivers could be left with no node at all.
+    /// Whether this proxy is leaving. With no live sibling it then removes no more, or drivers would have no node at all.
     is_leaving: AtomicBool,
 }
 
@@ -145,7 +145,7 @@ impl Cluster {
     /// Changes who is shown for `probed` in the peers tables, and only then sends the event that makes drivers read them.
     async fn show_sibling(&self, probed: SocketAddr, proxy: Option<Proxy>) {
         let Siblings { shown, is_settled, is_leaving, last_arrival, .. } = &self.siblings;
-        if self.sibling_at(probed) == proxy || is_leaving.load(Relaxed) {
+        if self.sibling_at(probed) == proxy || is_leaving.load(Relaxed) && !self.has_live_sibling() {
             return;
         }
         let (before, is_news) = (self.siblings.shown(), *is_settled.borrow());
