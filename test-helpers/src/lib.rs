@@ -1,5 +1,7 @@
 //! Real clusters, drivers and scripted nodes for testing Shotover.
 
+#[cfg(feature = "real")]
+pub mod browser;
 pub mod certificates;
 #[cfg(feature = "real")]
 pub mod cluster;

@@ -1,12 +1,12 @@
 //! Who may use the HTTP ports, and the secrets and certificates that a security review asks about.
 
-use crate::browser::Browser;
 use crate::commands::expect;
 use crate::port::{self, in_front_of};
 use serde_json::json;
 use std::fs;
 use std::net::SocketAddr;
 use tempfile::NamedTempFile;
+use test_helpers::browser::Browser;
 use test_helpers::certificates::Authority;
 use test_helpers::rig::one_node;
 use test_helpers::{http, loopback};

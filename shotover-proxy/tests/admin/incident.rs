@@ -1,15 +1,14 @@
 //! An incident on real Cassandra, solved from the status page as `docs/operations.md` describes.
 
-use crate::browser::Browser;
 use crate::commands::expect;
 use crate::port::{self, BINARY, application};
 use crate::rules::query_rules;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use scylla::client::SelfIdentity;
 use scylla::client::session::Session;
 use scylla::client::session_builder::SessionBuilder;
 use serde_json::json;
 use std::time::Duration;
+use test_helpers::browser::Browser;
 use test_helpers::cluster::{Cluster, ClusterSpec};
 use test_helpers::proxy::{Proxy, ProxyBuilder};
 use test_helpers::wire::{Client, Request, code};
@@ -40,6 +39,7 @@ async fn stage(racks: &[&str]) {
     create_shop(&cluster).await;
     let builder = ProxyBuilder::new(BINARY).cluster_sink(&cluster.addresses(), "dc1", "rack1").allow("is down");
     let builder = builder.env("SHOTOVER_USERNAME", "cassandra").env("SHOTOVER_PASSWORD", "cassandra");
+    let builder = builder.config_key("observability", json!({"show_partition_keys": true}));
     let (mut proxy, port) = port::start(builder.clone()).await;
     let mut browser = Browser::open(&format!("http://{}/", port.0)).await;
 
@@ -68,6 +68,11 @@ async fn stage(racks: &[&str]) {
         // Until then the other nodes wait for it, and their own timeouts would blur the picture.
         cluster.wait_until_seen_down(0).await;
     }
+    let mut careless = application(&proxy, "back-office", LOGIN).await;
+    careless.call(Request::prepare("SELECT nmae FROM shop.products WHERE id = ?")).await.unwrap().error().unwrap();
+    assert!(Client::to(proxy.address()).application("importer").login("etl", "stale").connect().await.is_err());
+    browser.text_with("#errors", "SELECT nmae FROM shop.products").await;
+    browser.text_with("#errors", "etl").await;
     linger(15).await;
 
     let costliest = browser.text_with("#statements tbody tr", "WHERE status = ? ALLOW FILTERING").await;
@@ -80,8 +85,14 @@ async fn stage(racks: &[&str]) {
     let explain = builder.args(["explain", &hot_read.replace('?', &HOT_PRODUCT.to_string())]);
     expect(&explain.run_to_exit().await, 0, &[&format!("token         {token}")]);
     if let Some(path) = screenshot {
-        save(&mut browser, path.as_ref()).await;
+        let dark = json!({"features": [{"name": "prefers-color-scheme", "value": "dark"}]});
+        browser.call("Emulation.setEmulatedMedia", dark).await;
+        browser.save(1440, path.as_ref()).await;
     }
+
+    let key = "day = '2026-12-29' AND at = '2026-12-29T08:12:54.120Z' AND ip = '10.1.2.3'";
+    client.call(format!("SELECT day FROM shop.visits WHERE {key}")).await.unwrap().rows().unwrap();
+    browser.text_with("#partitions", key).await;
 
     let rules = query_rules(json!([
         {"name": "lost-orders-report", "match": {"fingerprint": fingerprint}, "action": {"Deny": {}}},
@@ -113,6 +124,7 @@ async fn create_shop(cluster: &Cluster) {
     cluster.execute(&format!("CREATE KEYSPACE shop WITH replication = {replication}")).await;
     cluster.execute("CREATE TABLE shop.products (id int PRIMARY KEY, name text, price int)").await;
     cluster.execute("CREATE TABLE shop.orders (id int PRIMARY KEY, status text)").await;
+    cluster.execute("CREATE TABLE shop.visits (day date, at timestamp, ip inet, PRIMARY KEY ((day, at, ip)))").await;
     cluster.execute(&format!("INSERT INTO shop.products (id, name, price) VALUES ({HOT_PRODUCT}, 'kettle', 9)")).await;
     let mut client = Client::to(cluster.node(0).address).login("cassandra", "cassandra").connect().await.unwrap();
     let insert = client.prepare("INSERT INTO shop.orders (id, status) VALUES (?, 'paid')").await.unwrap();
@@ -138,14 +150,4 @@ async fn repeat(session: Session, text: &'static str, key: Option<i32>) {
 
 async fn scan_until_denied(mut client: Client) {
     while client.call(Request::query(SCAN)).await.unwrap().error_code() != Some(code::INVALID) {}
-}
-
-async fn save(browser: &mut Browser, path: &std::path::Path) {
-    browser
-        .call("Emulation.setEmulatedMedia", json!({"features": [{"name": "prefers-color-scheme", "value": "dark"}]}))
-        .await;
-    let height = browser.evaluate("document.documentElement.scrollHeight").await;
-    browser.resize(1440, height.as_u64().unwrap()).await;
-    let picture = browser.call("Page.captureScreenshot", json!({})).await;
-    std::fs::write(path, BASE64_STANDARD.decode(picture["data"].as_str().unwrap()).unwrap()).unwrap();
 }

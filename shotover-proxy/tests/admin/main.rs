@@ -1,8 +1,8 @@
 //! What an operator sees and does: metrics, health checks, the status page, rules and the commands.
 
 mod access;
-mod browser;
 mod commands;
+mod explaining;
 mod health;
 mod incident;
 mod metrics;

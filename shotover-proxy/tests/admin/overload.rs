@@ -1,9 +1,9 @@
 //! What MergeReads, LoadShedding and limits for each key show an operator.
 
-use crate::browser::Browser;
 use crate::port::{self, application, in_front_of};
 use crate::rules::query_rules;
 use serde_json::{Value, json};
+use test_helpers::browser::Browser;
 use test_helpers::proxy::ProxyBuilder;
 use test_helpers::rig::read;
 use test_helpers::scripted::{Capacity, ScriptedCluster};

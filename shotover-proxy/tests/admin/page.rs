@@ -1,9 +1,9 @@
 //! The status page, in Chromium.
 
-use crate::browser::Browser;
 use crate::port::{self, application, in_front_of};
 use serde_json::json;
 use std::time::Duration;
+use test_helpers::browser::Browser;
 use test_helpers::scripted::{Fault, READ, ScriptedCluster, WRITE};
 use test_helpers::wire::Request;
 

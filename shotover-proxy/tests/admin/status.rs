@@ -109,11 +109,17 @@ async fn slow_requests_are_logged_sparingly_and_without_values() {
         port::start(in_front_of(&cluster).config_key("observability", json!({"slow_request_ms": 50}))).await;
     cluster.inject(Fault::Delay(Duration::from_millis(60)));
     let mut client = application(&proxy, "two\nlines", None).await;
+    let traced = Request::query(READ).value("key").custom_payload("traceparent", "00-ab-01");
+    client.call(traced.custom_payload("request-id", "r\n1")).await.unwrap();
     client.pipeline((0..200).map(|_| "SELECT key, value FROM shop.items WHERE key = 0xc0ffee0ddba11")).await.unwrap();
     client.call(Request::query(READ).value("private")).await.unwrap();
 
     let line = proxy.wait_for_complaint("Slow request").await.message;
-    assert!(line.contains(READ) && line.contains(r#"application "two\nlines", fingerprint q"#), "{line}");
+    assert!(
+        line.contains(READ)
+            && line.contains(r#"application "two\nlines", traceparent "00-ab-01", request-id "r\n1", fingerprint q"#),
+        "{line}"
+    );
     let log = proxy.log();
     assert!(log.iter().filter(|line| line.message.contains("Slow request")).count() < 100);
     assert!(log.iter().all(|line| !line.message.contains("c0ffee0ddba11") && !line.message.contains("private")));

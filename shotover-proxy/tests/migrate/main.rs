@@ -1,7 +1,5 @@
 //! The `migrate` commands, between real clusters. A migration concerns a whole cluster, so the tests take turns.
 
-#[path = "../admin/browser.rs"]
-mod browser;
 mod data;
 mod live;
 mod order;

@@ -1,8 +1,8 @@
 //! What a migration stores: which proxies it waits for, what outlasts a stop, and which formats it opens.
 
-use crate::browser::Browser;
 use crate::rig::{Rig, all_rows, connect, ends_with, keyspace, run, run_all};
 use serde_json::{Value, json};
+use test_helpers::browser::Browser;
 use test_helpers::wait;
 use test_helpers::wire::{Client, code};
 

@@ -61,9 +61,10 @@ pub(crate) fn start(address: SocketAddr, http: &Http, overview: Arc<Overview>) -
     Some(Admin { _endpoint: endpoint, _collector: collector })
 }
 
-pub(crate) fn note_reload(succeeded: bool) {
-    reloads(succeeded).increment();
-    last_reload().set(succeeded.into());
+pub(crate) fn note_reload(overview: &Overview, failure: Option<&anyhow::Error>) {
+    reloads(failure.is_none()).increment();
+    last_reload().set(failure.is_none().into());
+    overview.set_reload_failure(failure.map(|cause| format!("{cause:#}")));
 }
 
 fn reloads(succeeded: bool) -> Counter {
@@ -90,10 +91,15 @@ async fn collect(shared: &Shared) {
 
 fn routes(shared: Arc<Shared>) -> Router {
     let file = |kind: &'static str, content: &'static str| get(async move || ([(header::CONTENT_TYPE, kind)], content));
+    let script = |content| file("text/javascript; charset=utf-8", content);
     Router::new()
         .route("/", file("text/html; charset=utf-8", include_str!("page/index.html")))
         .route("/status.css", file("text/css; charset=utf-8", include_str!("page/status.css")))
-        .route("/status.js", file("text/javascript; charset=utf-8", include_str!("page/status.js")))
+        .route("/status.js", script(include_str!("page/status.js")))
+        .route("/dom.js", script(include_str!("page/dom.js")))
+        .route("/format.js", script(include_str!("page/format.js")))
+        .route("/sections.js", script(include_str!("page/sections.js")))
+        .route("/table.js", script(include_str!("page/table.js")))
         .route("/status.json", get(async |State(shared): State<Arc<Shared>>| Json(shared.board.lock().status())))
         .route("/metrics", get(serve_metrics))
         .route("/healthz", get(serve_health))

@@ -4,10 +4,12 @@ use crate::cluster::{Cluster, Services};
 use crate::migrate::{Side, Sides};
 use crate::net::tls::Expiries;
 use crate::observe::StatusTable;
+use crate::transforms::RuleListing;
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use tokio::time::Instant;
 
 /// The log of the process that a server runs in.
 pub(crate) trait Log: Send + Sync {
@@ -21,6 +23,8 @@ pub(crate) struct Overview {
     pub(super) log: Arc<dyn Log>,
     pub(super) services: Services,
     in_force: Mutex<Arc<InForce>>,
+    /// When and why the last reload failed, unless one has succeeded since.
+    reload_failure: Mutex<Option<(Instant, String)>>,
     is_draining: AtomicBool,
 }
 
@@ -30,17 +34,29 @@ pub(crate) struct InForce {
     pub clusters: Vec<Arc<Cluster>>,
     pub tees: Vec<Arc<Sides>>,
     pub tables: Vec<Arc<StatusTable>>,
+    pub rules: Vec<Arc<RuleListing>>,
+    /// The type of each transform and sink, after the name of its chain.
+    pub entries: Vec<(String, &'static str)>,
     pub expiries: Expiries,
+    pub since: Option<Instant>,
 }
 
 impl Overview {
     pub fn new(services: Services, log: Arc<dyn Log>) -> Self {
-        let (in_force, is_draining) = Default::default();
-        Self { log, services, in_force, is_draining }
+        let (in_force, reload_failure, is_draining) = Default::default();
+        Self { log, services, in_force, reload_failure, is_draining }
     }
 
     pub fn put_in_force(&self, configuration: InForce) {
         *self.in_force.lock() = configuration.into();
+    }
+
+    pub(super) fn set_reload_failure(&self, cause: Option<String>) {
+        *self.reload_failure.lock() = cause.map(|cause| (Instant::now(), cause));
+    }
+
+    pub(super) fn reload_failure(&self) -> Option<(Instant, String)> {
+        self.reload_failure.lock().clone()
     }
 
     /// Makes `/readyz` fail from now on.

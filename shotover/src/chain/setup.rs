@@ -74,7 +74,7 @@ impl Kept {
         self.0.iter().filter(|(known, _)| known == name).find_map(|(_, value)| value.clone().downcast().ok())
     }
 
-    pub fn status_tables(&self) -> Vec<Arc<StatusTable>> {
+    pub fn all<T: Any + Send + Sync>(&self) -> Vec<Arc<T>> {
         self.0.iter().filter_map(|(_, value)| value.clone().downcast().ok()).collect()
     }
 }

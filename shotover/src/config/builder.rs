@@ -184,6 +184,9 @@ impl<'a> Builder<'a> {
             return Err(heading.mistake(format_args!("a file can have at most {MAX_ENTRIES} transforms and sinks")));
         }
         let (kind, make) = (self.find)(heading)?;
+        if let Some(launcher) = &mut self.launcher {
+            launcher.launched.entries.push((self.current.label.clone(), kind));
+        }
         let name = keys.get("name").map(YamlNode::read).transpose()?.flatten();
         let part = make(self, Entry { kind, name, keys: keys.without("name") })?;
         self.current.rewrites_peers |= kind == "CassandraPeersRewrite";

@@ -18,6 +18,8 @@ pub(crate) struct Launched {
     pub tees: Vec<Arc<Sides>>,
     pub kept: Kept,
     pub transforms: Vec<Arc<dyn ExitHook>>,
+    /// The type of each transform and sink, after the name of its chain.
+    pub entries: Vec<(String, &'static str)>,
 }
 
 impl Launched {

@@ -41,12 +41,25 @@ impl DriverInfo {
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub(crate) struct ClientLabel {
-    pub source: Box<str>,
     pub address: IpAddr,
+    pub source: Box<str>,
     pub role: Option<Box<str>>,
     pub protocol_version: u8,
     #[serde(flatten)]
     pub introduction: DriverInfo,
+}
+
+impl ClientLabel {
+    pub(super) fn new(
+        source: &str,
+        address: IpAddr,
+        role: Option<&str>,
+        version: Version,
+        introduction: DriverInfo,
+    ) -> Arc<Self> {
+        let role = role.map(|role| shortened(role, MAX_NAME_BYTES).into());
+        Arc::new(Self { source: source.into(), address, role, protocol_version: version as u8, introduction })
+    }
 }
 
 /// The counts of one client's connections on one thread. Each of those connections holds the group.
@@ -79,22 +92,7 @@ pub(crate) struct Activity {
 
 impl ClientGroups {
     #[cold]
-    pub(super) fn join(
-        &self,
-        source: &str,
-        address: IpAddr,
-        role: Option<&str>,
-        version: Version,
-        introduction: DriverInfo,
-    ) -> Arc<Group> {
-        let role = role.map(|role| shortened(role, MAX_NAME_BYTES).into());
-        let who = Arc::new(ClientLabel {
-            source: source.into(),
-            address,
-            role,
-            protocol_version: version as u8,
-            introduction,
-        });
+    pub(super) fn join(&self, who: Arc<ClientLabel>) -> Arc<Group> {
         let mut groups = self.0.own().lock();
         if groups.len() >= MAX_UNREAD.max(groups.capacity()) {
             groups.retain(|_, listed| listed.connections() > 0);

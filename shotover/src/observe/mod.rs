@@ -4,7 +4,10 @@
 //! a request's statement or partition costs far more than counting it, so those are sampled (`sampler`).
 
 pub(crate) mod clients;
+pub(crate) mod description;
+pub(crate) mod errors;
 mod histogram;
+pub(crate) mod in_flight;
 mod limit;
 mod meters;
 pub(crate) mod partitions;

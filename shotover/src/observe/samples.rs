@@ -2,6 +2,8 @@
 
 use super::Options;
 use super::clients::ClientGroups;
+use super::errors::Errors;
+use super::in_flight::InFlight;
 use super::partitions::PartitionSamples;
 use super::sampler::{Sampler, Stratum};
 use super::slow_log::SlowLog;
@@ -14,6 +16,8 @@ pub(crate) struct Samples {
     pub sampler: Sampler,
     pub clients: ClientGroups,
     pub statements: StatementSamples,
+    pub errors: Errors,
+    pub in_flight: InFlight,
     pub partitions: PartitionSamples,
     pub(super) slow_log: SlowLog,
 }

@@ -1,7 +1,8 @@
 //! Logs slow requests, without their values.
 
-use super::statements::{self, Sample};
-use crate::message::StatementRef;
+use super::description::Description;
+use super::statements::Sample;
+use crate::message::CheckedRequest;
 use parking_lot::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -31,24 +32,26 @@ impl SlowLog {
         took.as_millis() as u64 >= self.threshold_ms.load(Relaxed)
     }
 
-    pub fn consider(&self, statement: StatementRef, sample: &Sample, now: Instant) {
+    pub fn consider(&self, request: &CheckedRequest, sample: &Sample, now: Instant) {
         let Some(left_out) = self.wants(sample.took).then(|| self.allowance.lock().take(now)).flatten() else { return };
         let (who, outcome) = (sample.who, sample.error.map_or("ok", |code| code.name()));
         // Quoting keeps a client's line breaks and escape codes out of the log.
-        let named =
-            |what, name: &Option<Box<str>>| name.as_ref().map_or(String::new(), |it| format!(", {what} {it:?}"));
+        let named = |what, name: Option<&str>| name.map_or(String::new(), |it| format!(", {what} {it:?}"));
+        let (Description { text, fingerprint, .. }, trace) = (Description::of(request), request.trace_ids());
         tracing::warn!(
             client = %who.address,
             role = who.role.as_deref(),
-            fingerprint = %statement.fingerprint(),
-            "Slow request: {} ms, {outcome}, {} bytes, client {}{}{}, fingerprint {}: {:?}{}",
+            fingerprint,
+            traceparent = trace.traceparent,
+            request_id = trace.request_id,
+            "Slow request: {} ms, {outcome}, {} bytes, client {}{}{}{}{}, fingerprint {fingerprint}: {text:?}{}",
             sample.took.as_millis(),
             sample.bytes,
             who.address,
-            named("role", &who.role),
-            named("application", &who.introduction.application),
-            statement.fingerprint(),
-            statements::describe(statement).text,
+            named("role", who.role.as_deref()),
+            named("application", who.introduction.application.as_deref()),
+            named("traceparent", trace.traceparent.as_deref()),
+            named("request-id", trace.request_id.as_deref()),
             if left_out > 0 { format!(" ({left_out} more were not logged)") } else { String::new() },
         );
     }

@@ -1,6 +1,7 @@
 //! What happens between a source and its clients.
 
-use super::clients::{DriverInfo, Group};
+use super::clients::{ClientLabel, DriverInfo, Group};
+use super::description::Shape;
 use super::histogram::{Buckets, Histogram};
 use super::registry::Timing;
 use super::sampler::Stratum;
@@ -8,7 +9,7 @@ use super::statements::{self, Sample};
 use super::tally::{PerThread, Tally};
 use super::{Counter, Gauge, Samples, SharedNow};
 use crate::message::{CheckedRequest, Login, SessionIdentity};
-use shotover_cql::protocol::envelope::Version;
+use shotover_cql::protocol::envelope::{Header, Version};
 use shotover_cql::protocol::error::ErrorCode;
 use shotover_cql::protocol::reply::Reply;
 use std::cell::{OnceCell, RefCell};
@@ -133,16 +134,21 @@ impl ClientMeter {
         self.group.get_or_init(|| {
             let role = identity.login().and_then(Login::role);
             let introduction = *self.introduction.take().unwrap_or_default();
-            self.source.samples.clients.join(&self.source.name, self.ip, role, identity.version(), introduction)
+            let who = ClientLabel::new(&self.source.name, self.ip, role, identity.version(), introduction);
+            self.source.samples.clients.join(who)
         })
     }
 
-    /// Counts a reply that the source made itself, before any chain, if it is an error.
-    pub fn answered_at_source(&self, reply: &Reply) {
-        if let Some(error) = reply.as_error() {
-            self.source.cells.own().errors[error.code.index()].add(1);
-            self.group.get().inspect(|group| group.errors.add(1));
-        }
+    /// Counts a reply that the source made itself, before any chain, if it is an error. `role` is the one that the
+    /// client is trying to log in as.
+    pub fn answered_at_source(&self, request: Header, role: Option<&str>, reply: &Reply) {
+        let Some(error) = reply.as_error() else { return };
+        self.source.cells.own().errors[error.code.index()].add(1);
+        let who = match self.group.get().inspect(|group| group.errors.add(1)) {
+            Some(group) => group.who.clone(),
+            None => ClientLabel::new(&self.source.name, self.ip, role, request.version, self.introduction()),
+        };
+        self.source.samples.errors.record(error.code, request.opcode, who, None);
     }
 
     #[inline]
@@ -170,10 +176,18 @@ impl ClientMeter {
     #[cold]
     fn look_closely(&self, request: &CheckedRequest, sample: &Sample, now: Instant) {
         self.source.replying.record(now.elapsed(), sample.weight);
-        // A batch counts as its first statement.
-        if let Some(statement) = request.statements().next().filter(|_| request.being_prepared().is_none()) {
-            self.source.samples.statements.record(statement, sample);
-            self.source.samples.slow_log.consider(statement, sample, now);
+        let (samples, shape) = (&self.source.samples, Shape::of(request));
+        if let Some(code) = sample.error {
+            samples.errors.record(
+                code,
+                request.header().opcode,
+                sample.who.clone(),
+                shape.as_ref().map(|it| (it, request)),
+            );
+        }
+        if let Some(shape) = shape.filter(|_| request.being_prepared().is_none()) {
+            samples.statements.record(shape, request, sample);
+            samples.slow_log.consider(request, sample, now);
         }
     }
 }

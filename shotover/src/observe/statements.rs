@@ -1,20 +1,21 @@
-//! What the sampled requests of one period add up to, by fingerprint.
+//! What the sampled requests of one period add up to, by statement.
 
 use super::Histogram;
 use super::clients::ClientLabel;
+use super::description::{Description, Shape};
 use super::tally::PerThread;
-use crate::message::StatementRef;
+use crate::message::{CheckedRequest, StatementRef};
 use crate::seam::HashMap;
 use parking_lot::Mutex;
 use shotover_cql::protocol::error::ErrorCode;
-use shotover_cql::text::{Fingerprint, without_values};
+use std::cmp::Ordering;
 use std::sync::Arc;
 use std::time::Duration;
 
 /// How many statements a thread lists in one period. Further ones count as unlisted, except that a notable request
 /// replaces the statement that has taken the least time.
 const MAX_STATEMENTS: usize = 256;
-const MAX_SENDERS: usize = 8;
+const MAX_SENDERS: usize = 128;
 
 pub(super) struct Sample<'a> {
     pub who: &'a Arc<ClientLabel>,
@@ -26,12 +27,6 @@ pub(super) struct Sample<'a> {
     pub is_notable: bool,
 }
 
-#[derive(Debug, serde::Serialize)]
-pub(crate) struct Description {
-    pub text: String,
-    pub keyspace: Option<String>,
-}
-
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Usage {
     pub latency: Histogram,
@@ -39,18 +34,42 @@ pub(crate) struct Usage {
     pub last_error: Option<ErrorCode>,
     /// The bytes of requests and replies together.
     pub bytes: f64,
-    /// The clients that send the statement most, each with its count of requests.
-    pub senders: Vec<(Arc<ClientLabel>, f64)>,
+    /// The clients for which the statement fails most, and then those that send it most.
+    pub senders: Vec<Sender>,
+    /// Whether there was no room for some of the period's senders.
+    pub has_more_senders: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Sender {
+    pub who: Arc<ClientLabel>,
+    pub requests: f64,
+    pub errors: f64,
+}
+
+impl Sender {
+    /// One error fades below this in about twenty seconds.
+    const FAILING: f64 = 0.05;
+
+    pub fn is_failing(&self) -> bool {
+        self.errors >= Self::FAILING
+    }
+
+    pub fn rank(&self, other: &Self) -> Ordering {
+        let errors = |it: &Self| if it.is_failing() { it.errors } else { 0.0 };
+        errors(self).total_cmp(&errors(other)).then(self.requests.total_cmp(&other.requests))
+    }
 }
 
 impl Usage {
     fn record(&mut self, sample: &Sample) {
         let weight = sample.weight as f64;
         self.latency.record(sample.took, weight);
-        self.errors += sample.error.map_or(0.0, |_| weight);
+        let errors = sample.error.map_or(0.0, |_| weight);
+        self.errors += errors;
         self.last_error = sample.error.or(self.last_error);
         self.bytes += sample.bytes as f64 * weight;
-        self.credit(sample.who, weight);
+        self.credit(sample.who, weight, errors);
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -58,24 +77,33 @@ impl Usage {
         self.errors += other.errors;
         self.last_error = other.last_error.or(self.last_error);
         self.bytes += other.bytes;
-        other.senders.iter().for_each(|(who, requests)| self.credit(who, *requests));
+        self.has_more_senders |= other.has_more_senders;
+        other.senders.iter().for_each(|it| self.credit(&it.who, it.requests, it.errors));
     }
 
-    pub fn scale(&mut self, factor: f64) {
+    /// Begins a new period, and forgets the senders that have faded to less than `trace`.
+    pub fn fade(&mut self, factor: f64, trace: f64) {
         self.latency.scale(factor);
         self.errors *= factor;
         self.bytes *= factor;
-        self.senders.iter_mut().for_each(|(_, requests)| *requests *= factor);
+        self.senders.iter_mut().for_each(|it| (it.requests, it.errors) = (it.requests * factor, it.errors * factor));
+        self.senders.retain(|it| it.requests.max(it.errors) >= trace);
+        self.has_more_senders = false;
     }
 
-    fn credit(&mut self, who: &Arc<ClientLabel>, requests: f64) {
-        if let Some((_, known)) = self.senders.iter_mut().find(|(known, _)| known == who) {
-            *known += requests;
+    fn credit(&mut self, who: &Arc<ClientLabel>, requests: f64, errors: f64) {
+        let newcomer = || Sender { who: who.clone(), requests, errors };
+        if let Some(known) = self.senders.iter_mut().find(|known| known.who == *who) {
+            (known.requests, known.errors) = (known.requests + requests, known.errors + errors);
         } else if self.senders.len() < MAX_SENDERS {
-            self.senders.push((who.clone(), requests));
-        } else if let Some(least) = self.senders.iter_mut().min_by(|a, b| a.1.total_cmp(&b.1)) {
+            self.senders.push(newcomer());
+        } else if let Some(least) = self.senders.iter_mut().min_by(|a, b| a.rank(b)) {
+            self.has_more_senders = true;
             // New senders wear the smallest count down, so a frequent sender gets in however late it comes.
-            *least = if requests > least.1 { (who.clone(), requests) } else { (least.0.clone(), least.1 - requests) };
+            match newcomer() {
+                newcomer if newcomer.rank(least).is_gt() => *least = newcomer,
+                _ => least.requests = (least.requests - requests).max(0.0),
+            }
         }
     }
 
@@ -88,7 +116,7 @@ impl Usage {
 
 #[derive(Default)]
 struct Period {
-    listed: HashMap<Fingerprint, Box<(Arc<Description>, Usage)>>,
+    listed: HashMap<Shape, Box<(Arc<Description>, Usage)>>,
     unlisted: Usage,
 }
 
@@ -102,41 +130,35 @@ pub(super) fn likeness(statement: StatementRef) -> usize {
     statement.prepared().map_or_else(|| statement.text().len(), |prepared| Arc::as_ptr(prepared).addr())
 }
 
-pub(super) fn describe(statement: StatementRef) -> Description {
-    let keyspace = statement.keyspace().map(|name| super::shortened(&name, 256).into());
-    Description { text: without_values(statement.text(), statement.kind()), keyspace }
-}
-
 impl StatementSamples {
-    pub(super) fn record(&self, statement: StatementRef, sample: &Sample) {
-        let fingerprint = statement.fingerprint();
+    pub(super) fn record(&self, shape: Shape, request: &CheckedRequest, sample: &Sample) {
         let Period { listed, unlisted } = &mut *self.0.own().lock();
-        if listed.len() >= MAX_STATEMENTS && !listed.contains_key(&fingerprint) {
+        if listed.len() >= MAX_STATEMENTS && !listed.contains_key(&shape) {
             if !sample.is_notable {
                 return unlisted.record(sample);
             }
-            let costs = listed.iter().map(|(fingerprint, entry)| (*fingerprint, entry.1.latency.seconds));
-            if let Some(cheapest) = costs.min_by(|a, b| a.1.total_cmp(&b.1)).and_then(|(it, _)| listed.remove(&it)) {
+            let cheapest = listed.iter().min_by(|(_, a), (_, b)| a.1.latency.seconds.total_cmp(&b.1.latency.seconds));
+            if let Some(cheapest) = cheapest.map(|(shape, _)| shape.clone()).and_then(|it| listed.remove(&it)) {
                 unlisted.add(&cheapest.1);
             }
         }
         let entry =
-            listed.entry(fingerprint).or_insert_with(|| Box::new((describe(statement).into(), Usage::default())));
+            listed.entry(shape).or_insert_with(|| Box::new((Description::of(request).into(), Usage::default())));
         entry.1.record(sample);
     }
 
     /// Passes `take` what was sampled since the last call. Requests of no listed statement come with `None`.
-    pub fn collect(&self, mut take: impl FnMut(Option<(Fingerprint, &Arc<Description>)>, &Usage)) {
+    pub fn collect(&self, mut take: impl FnMut(Option<(&Shape, &Arc<Description>)>, &Usage)) {
         for period in self.0.iter() {
             let Period { listed, unlisted } = &mut *period.lock();
             take(None, unlisted);
             unlisted.clear();
             let was_crowded = listed.len() >= MAX_STATEMENTS;
-            listed.retain(|fingerprint, entry| {
+            listed.retain(|shape, entry| {
                 let (description, usage) = &mut **entry;
                 let was_used = !usage.senders.is_empty();
                 if was_used {
-                    take(Some((*fingerprint, description)), usage);
+                    take(Some((shape, description)), usage);
                     usage.clear();
                 }
                 was_used && !was_crowded

@@ -85,11 +85,19 @@ pub(crate) struct Built {
 
 impl Built {
     fn overview(&self) -> InForce {
-        let Launched { clusters, tees, kept, .. } = &self.launched;
+        let Launched { clusters, tees, kept, entries, .. } = &self.launched;
         let clusters = Vec::from_iter(clusters.iter().map(|running| running.cluster.clone()));
         let of_sources = self.sources.iter().flat_map(|(_, source)| &source.tls).flat_map(|tls| &tls.certificate_files);
         let expiries = of_sources.chain(clusters.iter().flat_map(|cluster| cluster.certificate_files())).collect();
-        InForce { clusters, tees: tees.clone(), tables: kept.status_tables(), expiries }
+        InForce {
+            clusters,
+            tees: tees.clone(),
+            tables: kept.all(),
+            rules: kept.all(),
+            entries: entries.clone(),
+            expiries,
+            since: Some(Instant::now()),
+        }
     }
 }
 

@@ -108,7 +108,10 @@ impl SourcePlan {
             proxy_protocol: self.keys.proxy_protocol.clone(),
             sink: match &self.chain {
                 Chain::FromFile(chain) => chain.start(launcher)?,
-                Chain::FromFlags(sink) => launcher.sink(sink.settings()?).into_sink(),
+                Chain::FromFlags(sink) => {
+                    launcher.launched.entries.push((self.name.clone(), "CassandraSinkCluster"));
+                    launcher.sink(sink.settings()?).into_sink()
+                }
             },
             statements: launcher.services.statements.clone(),
             meter: launcher.services.meters.source(&self.name),

@@ -143,7 +143,7 @@ impl Process {
             anyhow::Ok((plan.files, built))
         };
         let Some(outcome) = stop.or(preparing).await else { return };
-        admin::note_reload(outcome.is_ok());
+        admin::note_reload(&self.server.overview, outcome.as_ref().err());
         let (files, built) = match outcome {
             Ok(prepared) => prepared,
             Err(failure) => return error!("Cannot reload, so nothing has changed: {failure:#}"),

@@ -155,10 +155,13 @@ impl Client {
                 (Opcode::AUTH_CHALLENGE, Ok(challenge)) if login.steps() < Login::MAX_STEPS => {
                     client.continue_login(header.version, login.followed_by(challenge.unwrap_or_default()))
                 }
-                _ => verdict = client.conclude_login(header.version, login.normalized_for(&authenticator), verdict),
+                _ => {
+                    verdict =
+                        client.conclude_login(header.version, login.clone().normalized_for(&authenticator), verdict)
+                }
             }
             client.end_login();
-            client.answer(header, &verdict);
+            client.answer_login(header, login.role(), &verdict);
         });
         Flow::Pause
     }

@@ -19,6 +19,6 @@ pub(crate) use load_shedding::LoadShedding;
 pub(crate) use merge_reads::MergeReads;
 pub(crate) use peers_rewrite::PeersRewrite;
 pub(crate) use query_counter::QueryCounter;
-pub(crate) use query_rules::QueryRules;
+pub(crate) use query_rules::{QueryRules, RuleListing};
 pub(crate) use query_type_filter::QueryTypeFilter;
 pub(crate) use request_throttling::RequestThrottling;

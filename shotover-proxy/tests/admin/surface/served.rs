@@ -5,13 +5,14 @@ use super::snapshot::Lines;
 use crate::port::{self, Port, application, in_front_of};
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
+use test_helpers::certificates::Authority;
 use test_helpers::proxy::{Proxy, ProxyBuilder};
-use test_helpers::scripted::{Fault, READ, ScriptedCluster};
+use test_helpers::scripted::{Fault, Gate, READ, ScriptedCluster};
 use test_helpers::wait;
 use test_helpers::wire::{Client, Request, code};
 
 /// These have a value only while something is wrong, or during a migration, whose tests check the fields of one.
-const NULL_WHEN_HEALTHY: [&str; 2] = [".clusters[].failure", ".migrations[]"];
+const NULL_WHEN_HEALTHY: [&str; 3] = [".clusters[].failure", ".configuration.reload_failure", ".migrations[]"];
 
 /// Each with its type and the names of its labels.
 pub async fn metrics() -> Lines {
@@ -75,8 +76,11 @@ struct Scene {
 
 impl Scene {
     async fn start() -> Self {
-        let cluster = ScriptedCluster::racks(&["rack1"]).role("web", "hunter2").start();
-        let builder = with_every_transform(&cluster).config_key("observability", json!({"show_partition_keys": true}));
+        let authority = Authority::new("nodes");
+        let cluster = ScriptedCluster::racks(&["rack1"]).role("web", "hunter2").tls(&authority).start();
+        let trust = json!({"certificate_authority_path": authority.certificate_path(), "verify_hostname": true});
+        let builder =
+            with_every_transform(&cluster, &trust).config_key("observability", json!({"show_partition_keys": true}));
         let (proxy, port) = port::start(builder).await;
         let mut client = application(&proxy, "storefront", Some(("web", "hunter2"))).await;
         cluster.inject(Fault::refuse(code::UNAUTHORIZED, "no").on_key("refused"));
@@ -84,12 +88,14 @@ impl Scene {
         for _ in 0..2 {
             client.call(Request::query(READ).value("answered")).await.unwrap().rows().unwrap();
         }
+        cluster.inject(Gate::default().hold().on_key("hung"));
+        client.send(Request::query(READ).value("hung")).await.unwrap();
         Self { port, _running: (client, proxy, cluster) }
     }
 }
 
-fn with_every_transform(cluster: &ScriptedCluster) -> ProxyBuilder {
-    let sink = json!({"CassandraSinkSingle": {"remote_address": cluster.node(0).address}});
+fn with_every_transform(cluster: &ScriptedCluster, tls: &Value) -> ProxyBuilder {
+    let sink = json!({"CassandraSinkSingle": {"remote_address": cluster.node(0).address, "tls": tls}});
     let pool = json!({"ConnectionBalanceAndPool": {"max_connections": 1, "chain": [sink]}});
     let parallel = json!({"ParallelMap": {"parallelism": 1, "ordered_results": true, "chain": [pool]}});
     let transforms = [
@@ -108,7 +114,8 @@ fn with_every_transform(cluster: &ScriptedCluster) -> ProxyBuilder {
         json!({"Tee": {"name": "fixed", "chain": [{"DebugReturner": {"Valkey": "fixed"}}]}}),
         json!({"Tee": {"name": "null", "chain": ["NullSink"]}}),
     ];
-    let builder = transforms.into_iter().fold(in_front_of(cluster), ProxyBuilder::transform);
+    let builder =
+        transforms.into_iter().fold(in_front_of(cluster).sink_key("tls", tls.clone()), ProxyBuilder::transform);
     let topology = builder.topology().to_string();
     for name in keys::transforms() {
         assert!(topology.contains(&format!("\"{name}\"")), "add {name} to this chain, so that its metrics are seen");

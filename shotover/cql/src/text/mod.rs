@@ -18,6 +18,7 @@ mod plain_write;
 mod quote;
 mod redact;
 mod scan;
+mod show;
 mod system_keyspace;
 mod target;
 #[cfg(test)]

@@ -1,14 +1,13 @@
 //! Who is connected, and how busy each is.
 
-use super::recent::{Period, TRACE, tidy};
+use super::recent::{Period, Recent, heaviest};
 use crate::observe::clients::{ClientGroups, ClientLabel};
 use crate::seam::HashMap;
 use serde_json::{Value, json};
 use std::sync::Arc;
 
-/// How many of the busiest clients are tracked. The page lists only `MAX_SHOWN` of them.
-const MAX_KEPT: usize = 2000;
-const MAX_SHOWN: usize = 200;
+/// How many clients are kept for each of requests, errors and connections.
+const MAX_KEPT: usize = 500;
 
 #[derive(Default)]
 pub(super) struct Clients(HashMap<Arc<ClientLabel>, Client>);
@@ -16,38 +15,38 @@ pub(super) struct Clients(HashMap<Arc<ClientLabel>, Client>);
 #[derive(Default)]
 struct Client {
     connections: usize,
-    requests: f64,
-    errors: f64,
+    requests: Recent,
+    errors: Recent,
 }
 
 impl Clients {
-    pub fn advance(&mut self, groups: &ClientGroups, period: Period) {
+    /// Returns how many clients there was no room for.
+    pub fn advance(&mut self, groups: &ClientGroups, period: Period) -> usize {
         for client in self.0.values_mut() {
-            *client =
-                Client { connections: 0, requests: client.requests * period.fade, errors: client.errors * period.fade };
+            client.connections = 0;
+            client.requests.advance(period);
+            client.errors.advance(period);
         }
         groups.collect(|who, activity| {
             let client = self.0.entry(who.clone()).or_default();
             client.connections += activity.connections;
-            client.requests += activity.requests as f64;
-            client.errors += activity.errors as f64;
+            client.requests.add(activity.requests as f64);
+            client.errors.add(activity.errors as f64);
         });
-        self.0.retain(|_, client| client.connections > 0 || client.requests >= TRACE);
-        if self.0.len() > MAX_KEPT {
-            let mut all: Vec<_> = self.0.drain().collect();
-            all.select_nth_unstable_by(MAX_KEPT, |a, b| b.1.requests.total_cmp(&a.1.requests));
-            self.0.extend(all.into_iter().take(MAX_KEPT));
-        }
+        self.0.retain(|_, client| client.connections > 0 || !client.requests.is_forgotten());
+        let all = self.0.iter().map(|(who, it)| (who, [it.requests.weight, it.errors.weight, it.connections as f64]));
+        let kept = heaviest(all.collect(), MAX_KEPT);
+        self.0.extract_if(|who, _| !kept.contains(who)).count()
     }
 
     pub fn status(&self, span: f64) -> Vec<Value> {
         let mut all: Vec<_> = self.0.iter().collect();
-        all.sort_by(|a, b| b.1.requests.total_cmp(&a.1.requests).then_with(|| a.0.cmp(b.0)));
-        let shown = all.into_iter().take(MAX_SHOWN).map(|(who, client)| {
+        all.sort_by(|a, b| b.1.requests.weight.total_cmp(&a.1.requests.weight).then_with(|| a.0.cmp(b.0)));
+        let shown = all.into_iter().map(|(who, client)| {
             let mut status = json!(**who);
             status["connections"] = client.connections.into();
-            status["requests_per_second"] = tidy(client.requests / span).into();
-            status["errors_per_second"] = tidy(client.errors / span).into();
+            status["requests_per_second"] = client.requests.per_second(span).into();
+            status["errors_per_second"] = client.errors.per_second(span).into();
             status
         });
         shown.collect()

@@ -1,9 +1,11 @@
 //! What has happened lately: the figures behind the status page and the summaries' quantiles.
 //!
-//! Once a second the board takes what the workers have noted. It keeps no window of past seconds, but
-//! lets every sum fade, so each figure needs one number and whatever stops happening drops off by itself.
+//! Once a second the board takes what the workers have noted. Rates cover the last few seconds. Every other
+//! sum fades, so that it needs one number, and whatever stops happening drops off by itself.
 
 mod clients;
+mod configuration;
+mod errors;
 mod nodes;
 mod partitions;
 mod recent;
@@ -11,13 +13,13 @@ mod statements;
 mod transforms;
 
 use super::overview::Overview;
+use crate::observe::in_flight::Waiting;
 use crate::observe::registry::{COUNTERS, TIMINGS};
 use crate::observe::{Histogram, SinkMeter};
 use crate::seam::HashMap;
-use crate::transforms::QueryRules;
-use recent::{Counted, Period, Timed, Traffic};
+use recent::{Counted, Period, Recent, Timed, Traffic};
+use serde::Serialize;
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
@@ -32,8 +34,8 @@ pub(super) struct Board {
     overview: Arc<Overview>,
     started: Instant,
     advanced: Instant,
-    /// The seconds so far, faded like every sum. A sum divided by this is a rate.
-    span: f64,
+    /// The lengths of the periods.
+    seconds: Recent,
     traffic: Traffic,
     retries: Counted,
     nodes: nodes::Nodes,
@@ -41,9 +43,20 @@ pub(super) struct Board {
     statements: statements::Statements,
     partitions: partitions::Partitions,
     transforms: transforms::TransformTables,
-    /// The matches of QueryRules, by rule name and outcome.
-    rules: BTreeMap<[String; 2], Counted>,
+    rules: configuration::Rules,
+    errors: errors::RecentErrors,
+    in_flight: Vec<Waiting>,
+    left_out: LeftOut,
     summaries: HashMap<String, Timed>,
+}
+
+/// How many rows each list lacks. For errors it is how many errors.
+#[derive(Default, Serialize)]
+struct LeftOut {
+    statements: usize,
+    partitions: usize,
+    clients: usize,
+    errors: u64,
 }
 
 impl Board {
@@ -52,7 +65,7 @@ impl Board {
             overview,
             started: now,
             advanced: now,
-            span: 0.0,
+            seconds: Recent::default(),
             traffic: Traffic::default(),
             retries: Counted::default(),
             nodes: nodes::Nodes::default(),
@@ -60,7 +73,10 @@ impl Board {
             statements: statements::Statements::default(),
             partitions: partitions::Partitions::default(),
             transforms: transforms::TransformTables::default(),
-            rules: BTreeMap::new(),
+            rules: configuration::Rules::default(),
+            errors: errors::RecentErrors::default(),
+            in_flight: Vec::new(),
+            left_out: LeftOut::default(),
             summaries: HashMap::default(),
         }
     }
@@ -68,12 +84,18 @@ impl Board {
     pub fn advance(&mut self, now: Instant) {
         let seconds = now.duration_since(std::mem::replace(&mut self.advanced, now)).as_secs_f64();
         let period = Period::new(seconds, PAGE_HALF_LIFE);
-        self.span = self.span * period.fade + seconds;
+        self.seconds.advance(period);
+        self.seconds.add(seconds);
         let samples = &self.overview.services.meters.samples;
         samples.sampler.begin_period();
-        self.statements.advance(&samples.statements, period);
-        self.partitions.advance(&samples.partitions, period);
-        self.clients.advance(&samples.clients, period);
+        self.left_out = LeftOut {
+            statements: self.statements.advance(&samples.statements, period),
+            partitions: self.partitions.advance(&samples.partitions, period),
+            clients: self.clients.advance(&samples.clients, period),
+            errors: self.errors.advance(&samples.errors, now),
+        };
+        self.in_flight = samples.in_flight.collect(now);
+        self.rules.advance(&self.overview.in_force().rules, period);
         self.nodes.advance(&self.overview, period);
         self.transforms.advance(&self.overview.in_force().tables, period);
         self.advance_totals(period, Period::new(seconds, SUMMARY_HALF_LIFE));
@@ -93,11 +115,6 @@ impl Board {
         }
         self.traffic.advance(latency, errors, period);
         self.retries.advance(COUNTERS.named(SinkMeter::RETRIES).values().map(|it| it.get()).sum(), period);
-        for (labels, counter) in COUNTERS.named(QueryRules::MATCHES) {
-            let label = |wanted| labels.iter().find(|(name, _)| name == wanted).map(|it| it.1.clone());
-            let key = ["rule", "outcome"].map(|name| label(name).unwrap_or_default());
-            self.rules.entry(key).or_default().advance(counter.get(), period);
-        }
     }
 
     /// Whether any node answered a client's request in the last period.
@@ -112,19 +129,11 @@ impl Board {
 
     /// The body of `/status.json`.
     pub fn status(&self) -> Value {
-        let span = self.span.max(f64::EPSILON);
+        let span = self.seconds.in_window().max(f64::EPSILON);
         let mut totals = self.traffic.status(span);
-        totals["retries_per_second"] = recent::tidy(self.retries.recent / span).into();
+        totals["retries_per_second"] = self.retries.recent.per_second(span).into();
         let sources = self.overview.services.meters.sources();
         totals["connections"] = sources.iter().map(|source| source.connections.get()).sum::<i64>().into();
-        let rules = self.rules.iter().filter(|(_, counted)| counted.total > 0).map(|([rule, outcome], counted)| {
-            json!({
-                "rule": rule,
-                "outcome": outcome,
-                "requests": counted.total,
-                "requests_per_second": recent::tidy(counted.recent / span),
-            })
-        });
         let in_force = self.overview.in_force();
         let migrations = in_force.tees.iter().filter_map(|tee| {
             let mut status = tee.mirror.status.lock().clone()?;
@@ -141,7 +150,11 @@ impl Board {
             "statements": self.statements.status(span),
             "partitions": self.partitions.status(&self.overview, span),
             "migrations": migrations.collect::<Vec<_>>(),
-            "rules": rules.collect::<Vec<_>>(),
+            "rules": self.rules.status(span),
+            "errors": self.errors.status(),
+            "in_flight": self.in_flight,
+            "left_out": self.left_out,
+            "configuration": configuration::status(&self.overview),
             "transforms": self.transforms.status(span),
         })
     }

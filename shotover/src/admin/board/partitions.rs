@@ -1,12 +1,11 @@
 //! The most requested partitions of each table.
 
-use super::recent::{Period, TRACE, share, tidy};
+use super::recent::{Period, Recent, share, tidy};
 use crate::admin::overview::Overview;
 use crate::observe::partitions::PartitionSamples;
 use crate::seam::HashMap;
 use serde_json::{Value, json};
-use shotover_cql::text::{KeyColumn, KeyType};
-use uuid::Uuid;
+use shotover_cql::text::KeyColumn;
 
 const MAX_TABLES: usize = 128;
 const MAX_KEPT: usize = 32;
@@ -18,7 +17,7 @@ pub(super) struct Partitions(HashMap<(String, String), Table>);
 
 #[derive(Default)]
 struct Table {
-    requests: f64,
+    requests: Recent,
     /// Sorted with the busiest partition first.
     partitions: Vec<Partition>,
 }
@@ -26,34 +25,38 @@ struct Table {
 struct Partition {
     token: i64,
     key: Vec<u8>,
-    requests: f64,
+    requests: Recent,
 }
 
 impl Partitions {
-    pub fn advance(&mut self, samples: &PartitionSamples, period: Period) {
+    /// Returns how many tables there was no room for.
+    pub fn advance(&mut self, samples: &PartitionSamples, period: Period) -> usize {
         for table in self.0.values_mut() {
-            table.requests *= period.fade;
-            table.partitions.iter_mut().for_each(|partition| partition.requests *= period.fade);
+            table.requests.advance(period);
+            table.partitions.iter_mut().for_each(|partition| partition.requests.advance(period));
         }
         samples.collect(|sketch| {
             let table = self.0.entry((sketch.keyspace.clone(), sketch.table.clone())).or_default();
-            table.requests += sketch.requests as f64;
+            table.requests.add(sketch.requests as f64);
             for slot in &sketch.slots {
                 let known = table.partitions.iter().position(|partition| partition.token == slot.token);
-                let requests = slot.requests as f64 + known.map_or(0.0, |it| table.partitions.swap_remove(it).requests);
+                let mut requests = known.map(|it| table.partitions.swap_remove(it).requests).unwrap_or_default();
+                requests.add(slot.requests as f64);
                 table.partitions.push(Partition { token: slot.token, key: slot.key.to_vec(), requests });
             }
-            table.partitions.sort_by(|a, b| b.requests.total_cmp(&a.requests));
+            table.partitions.sort_by(|a, b| b.requests.weight.total_cmp(&a.requests.weight));
             table.partitions.truncate(MAX_KEPT);
         });
-        let mut tables: Vec<_> = self.0.drain().filter(|(_, table)| table.requests >= TRACE).collect();
-        tables.sort_by(|a, b| b.1.requests.total_cmp(&a.1.requests));
+        let mut tables: Vec<_> = self.0.drain().filter(|(_, table)| !table.requests.is_forgotten()).collect();
+        tables.sort_by(|a, b| b.1.requests.weight.total_cmp(&a.1.requests.weight));
+        let left_out = tables.len().saturating_sub(MAX_TABLES);
         self.0.extend(tables.into_iter().take(MAX_TABLES));
+        left_out
     }
 
     /// Lists the tables, starting with the one that has the busiest partition.
     pub fn status(&self, overview: &Overview, span: f64) -> Vec<Value> {
-        let hottest = |table: &Table| table.partitions.first().map_or(0.0, |partition| partition.requests);
+        let hottest = |table: &Table| table.partitions.first().map_or(0.0, |partition| partition.requests.weight);
         let mut tables: Vec<_> = self.0.iter().collect();
         tables.sort_by(|a, b| hottest(b.1).total_cmp(&hottest(a.1)));
         let (clusters, keeps_keys) =
@@ -67,14 +70,14 @@ impl Partitions {
                     "token": token.to_string(),
                     "key": home.as_ref().filter(|_| may_show_key).and_then(|(_, columns)| show_key(key, columns)),
                     "replicas": home.as_ref().map_or(Vec::new(), |(cluster, _)| cluster.replicas(keyspace, *token)),
-                    "requests_per_second": tidy(requests / span),
-                    "share": tidy(share(*requests, table.requests)),
+                    "requests_per_second": requests.per_second(span),
+                    "share": tidy(share(requests.weight, table.requests.weight)),
                 })
             });
             json!({
                 "keyspace": keyspace,
                 "table": name,
-                "requests_per_second": tidy(table.requests / span),
+                "requests_per_second": table.requests.per_second(span),
                 "hottest": partitions.collect::<Vec<_>>(),
             })
         });
@@ -91,27 +94,15 @@ fn show_key(mut key: &[u8], columns: &[KeyColumn]) -> Option<String> {
             (value, key) = rest.split_at_checked(u16::from_be_bytes(*length).into())?;
             key = key.get(1..)?;
         }
-        Some(format!("{} = {}", column.name, show_value(value, column.key_type)))
+        Some(format!("{} = {}", column.name, column.key_type.show(value)))
     });
     Some(parts.collect::<Option<Vec<_>>>()?.join(" AND "))
-}
-
-fn show_value(value: &[u8], key_type: KeyType) -> String {
-    use KeyType::{BigInt, Int, SmallInt, Text, Time, Timestamp, TinyInt, VarInt};
-    let shown = match (key_type, value) {
-        (Text, _) => str::from_utf8(value).ok().map(|text| format!("'{}'", text.replace('\'', "''"))),
-        (TinyInt | SmallInt | Int | BigInt | VarInt | Timestamp | Time, [first, rest @ ..]) if rest.len() < 16 => {
-            Some(rest.iter().fold(i128::from(*first as i8), |number, byte| number << 8 | i128::from(*byte)).to_string())
-        }
-        (KeyType::Uuid, _) => Uuid::from_slice(value).ok().map(|uuid| uuid.to_string()),
-        _ => None,
-    };
-    shown.unwrap_or_else(|| format!("0x{}", hex::encode(value)))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use shotover_cql::text::KeyType;
 
     #[test]
     fn shows_a_key_as_cql() {

@@ -160,6 +160,7 @@ impl<'a> Round<'a> {
             let is_known = cluster.state.borrow().membership.is_some();
             if cluster.settings.credentials.is_none() && (!is_known || login_refusals >= causes.len().min(2)) {
                 cluster.forget_login(login.as_ref());
+                cluster.state.modify(|state| state.failure = None);
                 return debug!("No control connection until a client logs in: {}", causes.join("; "));
             }
         }

@@ -229,8 +229,13 @@ impl Client {
 
     /// Answers a request with a reply that the source made itself, without the chain.
     pub fn answer(&self, request: Header, reply: &Reply) {
+        self.answer_login(request, None, reply);
+    }
+
+    /// The same, for a client that is trying to log in as `role`.
+    pub fn answer_login(&self, request: Header, role: Option<&str>, reply: &Reply) {
         let version = self.state().stage.version().unwrap_or(request.version);
-        self.meter.borrow().answered_at_source(reply);
+        self.meter.borrow().answered_at_source(request, role, reply);
         self.send(reply.header(version, request.stream), Cow::Borrowed(&reply.body));
     }
 

@@ -92,7 +92,7 @@ pub(super) enum Per {
 }
 
 /// A time written as a CQL timestamp, held as milliseconds since 1970.
-#[derive(Debug, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 pub(super) struct Expiry(i64);
 

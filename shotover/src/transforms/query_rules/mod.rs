@@ -30,9 +30,18 @@ enum Effect {
     Limit(Limit),
 }
 
-impl QueryRules {
-    /// The counter of matches, by `rule` and `outcome`.
-    pub const MATCHES: &str = "shotover_query_rule_matches_total";
+/// A rule as the status page lists it, for as long as a configuration keeps this.
+pub(crate) struct RuleListing {
+    pub name: String,
+    /// The matches that pass, and those that are refused.
+    pub outcomes: [(&'static str, Counter); 2],
+    expires: Option<Expiry>,
+}
+
+impl RuleListing {
+    pub fn has_expired(&self) -> bool {
+        self.expires.as_ref().is_some_and(Expiry::has_passed)
+    }
 }
 
 impl Transform for QueryRules {
@@ -57,8 +66,12 @@ impl Transform for QueryRules {
                 Action::Limit(keys) => (Effect::Limit(Limit::new(&name, keys, setup)?), "allowed", "limited"),
             };
             let help = "Requests that a rule of QueryRules matched.";
-            let [passed, refused] =
-                [passed, refused].map(|it| Counter::new(Self::MATCHES, help, &[("rule", &name), ("outcome", it)]));
+            let counter =
+                |it| Counter::new("shotover_query_rule_matches_total", help, &[("rule", &name), ("outcome", it)]);
+            let listing =
+                || RuleListing { name: name.clone(), outcomes: [passed, refused].map(|it| (it, counter(it))), expires };
+            setup.keep(&format!("{name:?} {passed} {expires:?}"), listing);
+            let [passed, refused] = [passed, refused].map(counter);
             rules.push(Rule { name, conditions, expires, effect, passed, refused });
         }
         if rules.iter().any(Rule::goes_by_partition) {

@@ -197,6 +197,13 @@ impl SharedConnection {
         }
     }
 
+    fn show_requests_in_flight(&self, now: Instant) {
+        let in_flight = &self.dispatcher.cluster.services.meters.samples.in_flight;
+        let show = |attempt: &Attempt| in_flight.note(&attempt.call.request, &self.node_view.node.address, now);
+        self.waiting.borrow().iter().for_each(|(attempt, _)| show(attempt));
+        self.streams.borrow_mut().attempts_mut().for_each(|attempt| show(attempt));
+    }
+
     fn send_heartbeat(&self) {
         if let Some(stream) = self.streams.borrow_mut().reserve_heartbeat() {
             self.out.borrow_mut().push(Header::request(self.version.get(), stream, Opcode::OPTIONS), &[]);
@@ -223,6 +230,7 @@ impl SharedConnection {
         let is_in_the_way = |call: &Call| call.request.session.account.is_short() && call.is_abandoned();
         let is_given_up = |attempt: &Attempt| self.dispatcher.is_overdue(attempt, now) || is_in_the_way(&attempt.call);
         let given_up = self.streams.borrow_mut().orphan(is_given_up);
+        self.show_requests_in_flight(now);
         for attempt in given_up {
             if !self.dispatcher.is_overdue(&attempt, now) {
                 self.withdraw();

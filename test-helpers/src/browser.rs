@@ -1,10 +1,12 @@
 //! Headless Chromium, driven over its DevTools pipe.
 
+use crate::janitor::Janitor;
+use crate::wait;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use std::os::fd::OwnedFd;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
-use test_helpers::janitor::Janitor;
-use test_helpers::wait;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 
@@ -74,6 +76,42 @@ impl Browser {
     pub async fn evaluate(&mut self, expression: &str) -> Value {
         self.call("Runtime.evaluate", json!({"expression": expression, "returnByValue": true})).await["result"]["value"]
             .take()
+    }
+
+    /// Waits until the first element that `selector` finds no longer shows `unwanted`.
+    pub async fn until_without(&mut self, selector: &str, unwanted: &str) {
+        let expression =
+            format!("document.querySelector({})?.innerText.includes({})", json!(selector), json!(unwanted));
+        wait::until(&format!("{selector} to lose {unwanted:?}"), async || self.evaluate(&expression).await != true)
+            .await;
+    }
+
+    /// Clicks with the mouse, as a reader would.
+    pub async fn click(&mut self, selector: &str) {
+        let middle = "it.scrollIntoView({block: 'center'}), it = it.getBoundingClientRect(), [it.x + it.width / 2, it.y + it.height / 2]";
+        let at = self.evaluate(&format!("(it => ({middle}))(document.querySelector({}))", json!(selector))).await;
+        assert!(at.is_array(), "there is no {selector}");
+        for kind in ["mousePressed", "mouseReleased"] {
+            let event = json!({"type": kind, "x": at[0], "y": at[1], "button": "left", "clickCount": 1});
+            self.call("Input.dispatchMouseEvent", event).await;
+        }
+    }
+
+    /// `key` is `Tab` or `Enter`.
+    pub async fn press(&mut self, key: &str) {
+        let (code, text) = if key == "Tab" { (9, "") } else { (13, "\r") };
+        for kind in ["keyDown", "keyUp"] {
+            let event = json!({"type": kind, "key": key, "windowsVirtualKeyCode": code, "text": text});
+            self.call("Input.dispatchKeyEvent", event).await;
+        }
+    }
+
+    /// Saves the whole page as a PNG.
+    pub async fn save(&mut self, width: u64, path: &Path) {
+        let height = self.evaluate("document.documentElement.scrollHeight").await;
+        self.resize(width, height.as_u64().unwrap()).await;
+        let picture = self.call("Page.captureScreenshot", json!({})).await;
+        std::fs::write(path, BASE64_STANDARD.decode(picture["data"].as_str().unwrap()).unwrap()).unwrap();
     }
 
     /// Waits until the first element that `selector` finds shows `wanted`, and returns all that it shows.
