@@ -129,10 +129,11 @@ fn http_port(pod: &Proxy) -> SocketAddr {
     SocketAddr::new(pod.address().ip(), 9001)
 }
 
-async fn damage_from_scaling(drivers: &[Driver]) -> Vec<(Driver, Damage)> {
+/// `sending` is how many of the drivers must use every pod.
+async fn damage_from_scaling(drivers: &[Driver], pace: Pace, sending: usize) -> Vec<(Driver, Damage)> {
     let mut release = Release::install(Backend::three_racks().await);
     release.add_pods(&[0, 1]).await;
-    damage_from(drivers, Options::new(release.pods[0].address()), Pace::FLAT_OUT, async |writers| {
+    damage_from(drivers, Options::new(release.pods[0].address()), pace, async |writers| {
         release.until_known_to(writers).await;
         release.add_pods(&[0, 1, 1]).await;
         release.until_known_to(writers).await;
@@ -141,9 +142,14 @@ async fn damage_from_scaling(drivers: &[Driver]) -> Vec<(Driver, Damage)> {
         release.values["transforms"] = json!([{"QueryRules": {"rules": [rule]}}]);
         release.upgrade();
         for port in release.pods.iter().map(http_port) {
-            let metrics =
-                async || http::request_as(Some(&format!("Bearer {TOKEN}")), port, "GET", "/metrics", "").await;
-            wait::until("the rule to arrive", async || metrics().await.unwrap().1.contains("everywhere")).await;
+            wait::until_ok("the rule to arrive, and the drivers to send here", async || {
+                let status = http::request_as(Some(&format!("Bearer {TOKEN}")), port, "GET", "/status.json", "").await;
+                let status: Value = serde_json::from_str(&status.unwrap().1).unwrap();
+                let clients = status["clients"].as_array().unwrap().iter();
+                let senders = clients.filter(|it| it["requests_per_second"].as_f64() > Some(5.0)).count();
+                (status["rules"][0]["rule"] == "everywhere" && senders >= sending).then_some(()).ok_or(status)
+            })
+            .await;
             assert_eq!(http::get(port, "/metrics").await.unwrap().0, 401);
         }
 
@@ -155,7 +161,7 @@ async fn damage_from_scaling(drivers: &[Driver]) -> Vec<(Driver, Damage)> {
 
 #[tokio::test]
 async fn the_charts_pods_scale_from_two_to_five_to_one_and_fail_no_write() {
-    assert_eq!(damage_from_scaling(&[Driver::Java, Driver::Python, Driver::Scylla]).await, []);
+    assert_eq!(damage_from_scaling(&[Driver::Java, Driver::Python, Driver::Scylla], Pace::FLAT_OUT, 3).await, []);
 }
 
 /// It prints the figures of `docs/reload.md`.
@@ -163,7 +169,8 @@ async fn the_charts_pods_scale_from_two_to_five_to_one_and_fail_no_write() {
 #[ignore = "some of these drivers take no redirect, and fail writes; run by ./dev test --full"]
 async fn the_other_drivers_follow_and_lose_or_repeat_no_write() {
     let drivers = [Driver::Cdrs, Driver::Gocql, Driver::Gocql2, Driver::Java3, Driver::Node, Driver::Acsylla];
-    for (driver, damage) in damage_from_scaling(&drivers).await {
+    // cdrs-tokio and Node send nothing to a node that joins after they have connected.
+    for (driver, damage) in damage_from_scaling(&drivers, Pace::BURSTS, drivers.len() - 2).await {
         assert!(damage.is_only_errors(), "{driver}: {damage:?}");
     }
 }

@@ -2,6 +2,7 @@
 
 use super::limits::Limits;
 use super::listener::{ClientCounter, Slot};
+use super::recent_events::RecentEvents;
 use super::schedule::SharedSchedule;
 use crate::message::{Account, Outage, Sink, SinkFactory};
 use crate::net::proxy_protocol::ProxyProtocol;
@@ -46,6 +47,7 @@ pub(super) struct SourceContext {
     pub account: Rc<Account>,
     /// The answer that siblings get when they probe this proxy.
     pub presence: Cell<Presence>,
+    pub recent_events: RecentEvents,
     siblings: ClientCounter,
     active: RefCell<Rc<Active>>,
     /// How many sweeps in a row have found the sink without a node.
@@ -60,6 +62,7 @@ impl SourceContext {
             statements,
             account,
             presence: Cell::new(Presence::Serving),
+            recent_events: RecentEvents::default(),
             siblings: ClientCounter::default(),
             active: Rc::new(active).into(),
             sweeps_in_outage: Cell::new(0),

@@ -87,8 +87,8 @@ impl Client {
             }
             (HandshakeStage::Ready(_), Opcode::REGISTER) => {
                 let registrations = self.state().registrations.with(reader.rest())?;
-                self.register(registrations);
                 self.answer(header, &Reply::new(Opcode::READY, Vec::new()));
+                self.register(registrations);
             }
             (stage, opcode) => {
                 let expected = match stage {

@@ -11,6 +11,7 @@ mod limits;
 mod listener;
 mod mover;
 mod opening;
+mod recent_events;
 mod requests;
 mod schedule;
 mod shapes;
@@ -32,26 +33,20 @@ use crate::supervisor::Supervisor;
 use crate::throttle::warn_throttled;
 use client::Client;
 use context::{Active, SourceContext};
-use shotover_cql::protocol::event::Event;
 use slab::Slab;
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::{broadcast, mpsc};
-use tokio::time::Instant;
 use tokio::time::MissedTickBehavior;
 
 use tracing::warn;
 
 /// How often clients' timeouts are checked. One such pass over all clients is a sweep.
 const SWEEP: Duration = Duration::from_millis(500);
-/// A client that arrives in an upgrade is sent the events of this recent period, which outlasts its move.
-const REPLAY_FOR: Duration = Duration::from_secs(10);
-const MAX_REPLAYED: usize = 1024;
 /// Clients that must connect again to log in are closed over this period, which leaves a driver time to replace each.
 const RECONNECT_WITHIN: Duration = Duration::from_secs(20);
 
@@ -60,8 +55,6 @@ pub(crate) struct Source {
     context: Rc<SourceContext>,
     clients: RefCell<Slab<Rc<Client>>>,
     is_retired: Cell<bool>,
-
-    recent_events: RefCell<VecDeque<(Instant, Arc<Event>)>>,
     /// Passes a new sink's notices to the task that runs `look_after_clients`, after a reload.
     resubscriptions: mpsc::UnboundedSender<broadcast::Receiver<Notice>>,
 }
@@ -79,8 +72,6 @@ impl Source {
             context: Rc::new(SourceContext::new(address, Active { sink: (settings.sink)(sinks), settings }, account)),
             clients: RefCell::default(),
             is_retired: Cell::new(false),
-
-            recent_events: RefCell::default(),
             resubscriptions,
         });
         let (mut notices, watched) = (source.context.active().sink.notices(), source.clone());
@@ -117,11 +108,7 @@ impl Source {
         let client = Client::new(self.context.clone(), address, has_tls, slot);
         let unhandled = snapshot.map(|snapshot| Box::new(client.restore(*snapshot)));
         if unhandled.is_some() {
-            let recent = self.recent_events.borrow();
-            recent
-                .iter()
-                .filter(|(heard, _)| heard.elapsed() < REPLAY_FOR)
-                .for_each(|(_, event)| client.send_event(event));
+            self.context.recent_events.each(|_, event| client.send_event(event));
         }
         let listing = ClientListing { source: self.clone(), key: self.clients.borrow_mut().insert(client.clone()) };
         async move {
@@ -187,11 +174,7 @@ impl Source {
         match notice {
             Notice::Event(event) => {
                 self.each_client(|client| client.send_event(&event));
-                let mut recent = self.recent_events.borrow_mut();
-                if recent.len() == MAX_REPLAYED {
-                    recent.pop_front();
-                }
-                recent.push_back((Instant::now(), event));
+                self.context.recent_events.push(event);
             }
             Notice::StaleLogin(login) => self.each_client(|client| {
                 if client.is_logged_in_as(login.as_ref()) {

@@ -181,7 +181,7 @@ function partitions(status) {
     columns: [
       column("Table", "prose", "table"),
       column("Token", "prose", "token", token),
-      column("Replicas", "prose", "replicas", (row) => span("detail", row.replicas.join(", "))),
+      column("Replicas", "", "replicas", (row) => row.replicas.map((node) => span("detail", node))),
       column("Share of table", "number", "share", (row) => share(row.share, isHot(row))),
       RATE,
     ],

@@ -97,6 +97,23 @@ fn a_new_proxy_shows_the_whole_fleet_at_once_and_all_agree_on_who_it_is() {
 }
 
 #[test]
+fn a_driver_that_reads_the_peers_and_then_registers_misses_nobody() {
+    simulate(async || {
+        let cluster = three_racks().start();
+        let (first, second, mut control) = pair(&cluster).await?;
+        let mut late = Control(Client::connect(first.address()).await?);
+        assert_eq!(late.peers().await?, [second.address().ip()]);
+        let third = start(&cluster, "rack3").await;
+        name(&[&first, &second, &third]);
+        control.hears("NEW_NODE", third.address()).await?;
+
+        late.0.call(Request::register(&["TOPOLOGY_CHANGE"])).await?.ok()?;
+        late.hears("NEW_NODE", third.address()).await?;
+        late.hears_nothing_and_sees(&[&second, &third]).await
+    });
+}
+
+#[test]
 fn a_proxy_is_lost_in_time_however_it_goes() {
     for way in ["leaves", "dies", "dies unnamed", "falls silent unnamed", "is only unnamed"] {
         simulate(async || {

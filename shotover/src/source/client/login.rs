@@ -6,7 +6,7 @@ use crate::observe::DriverInfo;
 use crate::source::departure::Traits;
 use crate::source::state::HandshakeStage;
 use shotover_cql::protocol::envelope::{Framing, Version};
-use shotover_cql::protocol::event::Registrations;
+use shotover_cql::protocol::event::{EventKind, Registrations};
 
 /// Caps password guesses on one connection, since the wait for a node does not count against `handshake_timeout`.
 const MAX_FAILED_LOGINS: u8 = 10;
@@ -86,7 +86,13 @@ impl Client {
         }
     }
 
+    /// Some drivers read the peers before they register, and would never learn of a proxy that came or went between.
     pub fn register(&self, registrations: Registrations) {
-        self.state.borrow_mut().registrations = registrations;
+        let earlier = std::mem::replace(&mut self.state.borrow_mut().registrations, registrations);
+        self.source.recent_events.each(|at, event| {
+            if event.kind == EventKind::Topology && at >= self.connected_at && !earlier.contains(event.kind) {
+                self.send_event(event);
+            }
+        });
     }
 }

@@ -27,6 +27,7 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::task::Context;
 use tokio::task::AbortHandle;
+use tokio::time::Instant;
 
 /// A client's requests are not read while more than this many bytes of replies wait to be written.
 const WATERMARK: usize = 1 << 20;
@@ -36,6 +37,7 @@ pub(super) struct Client {
     this: Weak<Self>,
     source: Rc<SourceContext>,
     address: Cell<SocketAddr>,
+    connected_at: Instant,
     has_tls: bool,
     /// Whether the client is another proxy, which may only probe whether this one is still serving.
     is_sibling: Cell<bool>,
@@ -71,6 +73,7 @@ impl Client {
             meter: ClientMeter::new(source.active().settings.meter.clone(), address).into(),
             source,
             address: address.into(),
+            connected_at: Instant::now(),
             has_tls,
             is_sibling: Cell::new(false),
             state: RefCell::default(),
