@@ -145,8 +145,8 @@ async fn damage_from_scaling(drivers: &[Driver], pace: Pace, sending: usize) -> 
             wait::until_ok("the rule to arrive, and the drivers to send here", async || {
                 let status = http::request_as(Some(&format!("Bearer {TOKEN}")), port, "GET", "/status.json", "").await;
                 let status: Value = serde_json::from_str(&status.unwrap().1).unwrap();
-                let clients = status["clients"].as_array().unwrap().iter();
-                let senders = clients.filter(|it| it["requests_per_second"].as_f64() > Some(5.0)).count();
+                let writes = status["statements"].as_array().unwrap().iter().find(|it| it["keyspace"] == "steady");
+                let senders = writes.map_or(0, |it| it["senders"].as_array().unwrap().len());
                 (status["rules"][0]["rule"] == "everywhere" && senders >= sending).then_some(()).ok_or(status)
             })
             .await;
