@@ -64,7 +64,7 @@ async fn a_token_guards_all_but_the_probes_and_a_reload_changes_it() {
 async fn a_change_is_logged_even_if_it_turns_the_log_off() {
     let cluster = one_node().start();
     let (proxy, port) = port::start(in_front_of(&cluster)).await;
-    for filter in ["off", "error"] {
+    for filter in ["off", "shotover::net::http::access[{client}]=off", "[{client}]=off"] {
         assert_eq!(port.request("PUT", "/filter", filter).await.0, 200);
         let line = proxy.wait_for_log(&format!("{filter:?}")).await.message;
         assert!(line.starts_with("Accepted PUT /filter from 127."), "{line}");

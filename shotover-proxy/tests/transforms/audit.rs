@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 use test_helpers::proxy::Proxy;
 use test_helpers::rig::{fresh_key, is_error, one_node, read, served, write};
-use test_helpers::scripted::{Fault, Gate, READ, ScriptedCluster, ScriptedSpec, WRITE};
+use test_helpers::scripted::{Fault, Gate, READ, Received, ScriptedCluster, ScriptedSpec, WRITE};
 use test_helpers::wait;
-use test_helpers::wire::{BatchKind, Client, Request, code};
+use test_helpers::wire::{BatchKind, Client, Message, Request, code};
 
 struct Audited {
     proxy: Proxy,
@@ -22,6 +22,9 @@ struct Audited {
 impl Audited {
     async fn start(nodes: ScriptedSpec, mut keys: Value) -> Self {
         let (cluster, folder) = (nodes.start(), tempfile::tempdir().unwrap());
+        // A scripted node would take a batch in plain text for a syntax error.
+        let is_batch = |it: &Received| matches!(&it.request.message, Message::Query(text) if text.starts_with("BEGIN"));
+        cluster.inject(Fault::refuse(code::UNAUTHORIZED, "no").when(is_batch));
         let path = folder.path().join("audit.jsonl");
         keys["path"] = json!(path);
         let proxy = proxy_for(cluster.node(0).address).workers(2).transform(json!({"AuditLog": keys})).start().await;
@@ -113,6 +116,36 @@ async fn kinds_and_keyspaces_narrow_it_and_nothing_hides_in_a_batch() -> Result<
 }
 
 #[tokio::test]
+async fn a_batch_of_any_size_is_accounted_for_in_few_lines() -> Result<()> {
+    let mut audited = Audited::start(one_node(), json!({})).await;
+    let mut client = Client::connect(audited.proxy.address()).await?;
+    let updates = String::from_iter((0..5000).map(|column| format!("UPDATE shop.t SET c{column} = 1 WHERE k = 1;")));
+    client.call(format!("BEGIN BATCH {updates} DELETE FROM bank.t WHERE k = 1 APPLY BATCH")).await?;
+    client.call("BEGIN BATCH APPLY BATCH").await?;
+    let lines = audited.finish("kind keyspace in_batch").await;
+    assert_eq!(json!(lines[500..]), json!([["Update", "shop", 4500], ["Delete", "bank", 1], ["Unknown", null, 1]]));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_login_whose_client_leaves_is_recorded_after_a_torn_line() -> Result<()> {
+    let mut audited = Audited::start(one_node().role("web", "hunter2"), json!({})).await;
+    audited.proxy.stop().await;
+    fs::write(&audited.path, "{}")?;
+    audited.proxy.restart().await;
+    let mut client = Client::to(audited.proxy.address()).resetting().open().await?;
+    client.call(Request::startup(&[])).await?;
+    let guess = Request::login("web", "guess");
+    audited.cluster.inject(Gate::default().hold().when(|it| it.request == Request::login("web", "guess")));
+    client.send(guess.clone()).await?;
+    wait::until("the login to be checked", async || audited.cluster.count(|it| it.request == guess) > 0).await;
+    drop(client);
+    wait::until("a line", async || fs::read_to_string(&audited.path).unwrap().contains("abandoned")).await;
+    assert_eq!(json!(audited.finish("kind role").await), json!([[null, null], ["FailedLogin", "web"]]));
+    Ok(())
+}
+
+#[tokio::test]
 async fn no_line_is_lost_to_rotation_a_reload_or_a_stop() -> Result<()> {
     let mut audited = Audited::start(one_node(), json!({})).await;
     let mut client = Client::connect(audited.proxy.address()).await?;
@@ -138,10 +171,10 @@ async fn no_line_is_lost_to_rotation_a_reload_or_a_stop() -> Result<()> {
 
 #[tokio::test]
 async fn while_the_disk_is_full_nothing_runs_and_what_had_run_is_recorded_afterwards() -> Result<()> {
-    let mut audited = Audited::start(one_node().role("web", "hunter2"), json!({"kinds": ["Login", "Insert"]})).await;
+    let mut audited =
+        Audited::start(one_node().role("web", "hunter2"), json!({"kinds": ["FailedLogin", "Insert"]})).await;
     let to = Client::to(audited.proxy.address());
     let mut client = to.clone().login("web", "hunter2").connect().await?;
-    wait::until("the first line", async || fs::read(&audited.path).is_ok_and(|it| it.ends_with(b"\n"))).await;
     audited.fill_the_disk();
     let refused = wait::until_ok("a refusal", async || {
         let key = fresh_key();

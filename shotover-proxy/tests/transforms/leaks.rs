@@ -26,6 +26,13 @@ async fn they_reach_their_client_and_no_log_or_page() {
             let error = client.call(text).await.unwrap().error().unwrap();
             assert!(error.message.contains("secret") || text.contains('"'), "{error}");
         }
+        for text in [
+            "ALTER ROLE nobody WITH PASSWORD = 'secret'",
+            "UPDATE t SET email = 'the Smiths', secret street' WHERE k = 1",
+            "BEGIN BATCH UPDATE t SET n = 'don't delete my secret' WHERE k = 1; APPLY BATCH",
+        ] {
+            client.call(text).await.unwrap().error().unwrap();
+        }
         // Only the mirror refuses it.
         client.call("INSERT INTO t (k, n) VALUES (1, 'secret')").await.unwrap().void().unwrap();
         proxy.wait_for_complaint("lost a write").await;
@@ -36,6 +43,6 @@ async fn they_reach_their_client_and_no_log_or_page() {
         assert!(leaks.is_empty(), "{leaks:#?}");
         proxy.stop().await;
         let audit = std::fs::read_to_string(audit).unwrap();
-        assert!(audit.contains(r#"r WITH password","outcome":"syntax"#) && !audit.contains("secret"), "{audit}");
+        assert!(audit.contains(r#"ALTER role r …","outcome":"syntax"#) && !audit.contains("secret"), "{audit}");
     }
 }

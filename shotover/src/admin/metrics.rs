@@ -4,6 +4,7 @@ use super::board::{self, Board};
 use super::exposition::Exposition;
 use super::overview::Overview;
 use crate::cluster::{NodeReport, Services};
+use crate::net::tls::Expiry;
 use crate::observe::registry::{COUNTERS, GAUGES, TIMINGS};
 use crate::observe::{Histogram, NodeMeter, SourceMeter, TransformMeter};
 use std::collections::BTreeMap;
@@ -20,10 +21,10 @@ pub(super) fn render(overview: &Overview, board: &Board) -> String {
         &[],
         dropped,
     );
-    for ((file, subject), expiry) in &overview.in_force().expiries.0 {
-        let (help, labels) =
-            ("When a certificate that is in force expires.", [("file", &**file), ("subject", subject)]);
-        out.gauge("shotover_certificate_expiry_timestamp_seconds", help, &labels, *expiry as f64);
+    for Expiry { file, subject, serial, seconds_since_1970 } in &overview.in_force().expiries {
+        let labels = [("file", &**file), ("subject", subject), ("serial", serial)];
+        let help = "When a certificate that is in force expires.";
+        out.gauge("shotover_certificate_expiry_timestamp_seconds", help, &labels, *seconds_since_1970 as f64);
     }
     registered(out, board);
     let (clusters, Services { statements, meters, .. }) = (overview.clusters(), &overview.services);

@@ -2,10 +2,11 @@
 
 use crate::cluster::{Cluster, Services};
 use crate::migrate::{Side, Sides};
-use crate::net::tls::Expiries;
+use crate::net::tls::Expiry;
 use crate::observe::StatusTable;
 use crate::transforms::RuleListing;
 use parking_lot::Mutex;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -37,7 +38,7 @@ pub(crate) struct InForce {
     pub rules: Vec<Arc<RuleListing>>,
     /// The type of each transform and sink, after the name of its chain.
     pub entries: Vec<(String, &'static str)>,
-    pub expiries: Expiries,
+    pub expiries: BTreeSet<Expiry>,
     pub since: Option<Instant>,
 }
 

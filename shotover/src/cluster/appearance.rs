@@ -53,13 +53,13 @@ impl Cluster {
 
     /// This cluster's tables, with the name and the proxies that the drivers of `front` know.
     pub(super) fn facade(&self, snapshot: &Arc<Snapshot>, front: &Cluster) -> Option<Arc<Facade>> {
-        if std::ptr::eq(self, front) && self.name_in_policy().is_none() {
+        // A change of siblings must show at once, and a new snapshot has to wait for a node.
+        let siblings = front.siblings.shown();
+        if std::ptr::eq(self, front) && self.name_in_policy().is_none() && snapshot.shows(&siblings) {
             return snapshot.facade.clone();
         }
         let (discovery, proxies) = snapshot.origin.as_ref()?;
-        let proxies = front
-            .own_proxy()
-            .map_or_else(|| proxies.clone(), |own| ProxyList { own, siblings: front.siblings.shown() });
+        let proxies = front.own_proxy().map_or_else(|| proxies.clone(), |own| ProxyList { own, siblings });
         let appearance = Appearance { proxies, cluster_name: front.shown_name() };
         let mut last = self.other_facade.lock();
         last.take_if(|last| last.of.as_ptr() != Arc::as_ptr(snapshot) || last.appearance != appearance);

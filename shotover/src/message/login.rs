@@ -67,7 +67,7 @@ impl Login {
     }
 }
 
-/// A login that the cluster has judged. It never holds the password.
+/// A login that has ended. It never holds the password.
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct LoginAttempt<'a> {
@@ -77,7 +77,8 @@ pub struct LoginAttempt<'a> {
     pub role: Option<&'a str>,
     /// The application name that the client's driver gave. Nothing vouches for it.
     pub application: Option<&'a str>,
-    /// If the login failed, the error's name as in the metrics: mostly `bad_credentials`.
+    /// If the login failed, the error's name as in the metrics: mostly `bad_credentials`. It is `abandoned` if the
+    /// client left before the verdict.
     pub error_name: Option<&'static str>,
 }
 

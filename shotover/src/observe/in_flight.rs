@@ -74,14 +74,14 @@ impl InFlight {
         waiting.nodes.insert(node.to_string());
     }
 
-    /// The oldest comes first.
-    pub fn collect(&self, now: Instant) -> Vec<Waiting> {
+    pub fn forget_answered(&self, now: Instant) {
+        self.0.iter().for_each(|listed| listed.lock().retain(|_, (at, _)| now.duration_since(*at) < ANSWERED_AFTER));
+    }
+
+    pub fn oldest_first(&self, now: Instant) -> Vec<Waiting> {
+        self.forget_answered(now);
         let mut all = Vec::new();
-        for listed in self.0.iter() {
-            let requests = &mut listed.lock();
-            requests.retain(|_, (shown_at, _)| now.duration_since(*shown_at) < ANSWERED_AFTER);
-            all.extend(requests.values().map(|(_, waiting)| waiting.clone()));
-        }
+        self.0.iter().for_each(|listed| all.extend(listed.lock().values().map(|(_, waiting)| waiting.clone())));
         all.sort_by_key(|waiting| std::cmp::Reverse(waiting.age_ms));
         all
     }

@@ -64,7 +64,7 @@ impl Logging {
     }
 
     fn replace_filter(&self, lists: &[(&str, &str)]) -> Result<()> {
-        Ok(self.filter.reload(parse_filter(lists)?.add_directive(format!("{}=info", http::CHANGES).parse()?))?)
+        Ok(self.filter.reload(parse_filter(lists)?)?)
     }
 }
 
@@ -103,9 +103,11 @@ fn message_only(writer: &mut Writer, field: &Field, value: &dyn std::fmt::Debug)
 
 /// Parses `(origin, directives)` pairs, in order. An error names the origin of the bad directive.
 pub(super) fn parse_filter(lists: &[(&str, &str)]) -> Result<EnvFilter> {
-    let mut filter = EnvFilter::default();
+    // No filter may hide who changed it.
+    let mut filter = EnvFilter::default().add_directive(format!("{}=info", http::CHANGES).parse()?);
+    let is_heeded = |directive: &&str| !directive.is_empty() && !directive.contains(http::CHANGES);
     for (origin, directives) in lists {
-        for directive in directives.split(',').map(str::trim).filter(|directive| !directive.is_empty()) {
+        for directive in directives.split(',').map(str::trim).filter(is_heeded) {
             let parsed = directive.parse().with_context(|| format!("{origin} has a bad directive, {directive:?}"));
             filter = filter.add_directive(parsed?);
         }

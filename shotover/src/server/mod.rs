@@ -88,7 +88,8 @@ impl Built {
         let Launched { clusters, tees, kept, entries, .. } = &self.launched;
         let clusters = Vec::from_iter(clusters.iter().map(|running| running.cluster.clone()));
         let of_sources = self.sources.iter().flat_map(|(_, source)| &source.tls).flat_map(|tls| &tls.certificate_files);
-        let expiries = of_sources.chain(clusters.iter().flat_map(|cluster| cluster.certificate_files())).collect();
+        let files = of_sources.chain(clusters.iter().flat_map(|cluster| cluster.certificate_files()));
+        let expiries = files.flat_map(|file| file.expiries()).collect();
         InForce {
             clusters,
             tees: tees.clone(),

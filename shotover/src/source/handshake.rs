@@ -24,6 +24,23 @@ use tracing::debug;
 /// What the cluster greets clients with, or why that is not known.
 pub(super) type Welcome = Result<Arc<Greeting>, Undiscovered>;
 
+/// Tells the chain of a login whose check is cancelled because its client has left.
+struct Unjudged(Option<(Rc<Client>, Login)>);
+
+impl Unjudged {
+    fn forget(&mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Unjudged {
+    fn drop(&mut self) {
+        if let Some((client, login)) = &self.0 {
+            client.review_login(login, Some("abandoned"));
+        }
+    }
+}
+
 impl Client {
     #[inline]
     pub(super) fn handle(self: &Rc<Self>, header: Header, body: Body, welcome: &Welcome, now: Instant) -> Flow {
@@ -149,8 +166,10 @@ impl Client {
             return self.turn_away(header, self.account().refuse(format_args!("a login of {} bytes", login.size())));
         }
         let (client, verdict) = (self.clone(), self.source().active().sink.check_login(login.clone()));
+        let mut unjudged = Unjudged(Some((self.clone(), login.clone())));
         self.begin_login(async move {
             let mut verdict = verdict.await;
+            unjudged.forget();
             match (verdict.opcode, verdict.message().and_then(|mut message| message.bytes())) {
                 (Opcode::AUTH_CHALLENGE, Ok(challenge)) if login.steps() < Login::MAX_STEPS => {
                     client.continue_login(header.version, login.followed_by(challenge.unwrap_or_default()))
@@ -175,19 +194,18 @@ impl Client {
         let error = |verdict: &Reply| {
             (verdict.opcode != Opcode::AUTH_SUCCESS).then(|| verdict.as_error().map_or(ErrorCode::SERVER, |it| it.code))
         };
-        let introduction = self.introduction();
-        let attempt = LoginAttempt {
-            client_address: self.address(),
-            role: login.role(),
-            application: introduction.application.as_deref(),
-            error_name: error(&verdict).map(ErrorCode::name),
-        };
-        let verdict = self.source().active().sink.review_login(attempt).unwrap_or(verdict);
+        let verdict = self.review_login(&login, error(&verdict).map(ErrorCode::name)).unwrap_or(verdict);
         match error(&verdict) {
             None => self.become_ready(SessionIdentity::new(version, Some(login), None)),
             Some(_) => self.note_failed_login(version),
         }
         verdict
+    }
+
+    fn review_login(&self, login: &Login, error_name: Option<&'static str>) -> Option<Reply<'static>> {
+        let application = self.introduction().application;
+        let (client_address, role, application) = (self.address(), login.role(), application.as_deref());
+        self.source().active().sink.review_login(LoginAttempt { client_address, role, application, error_name })
     }
 
     /// Answers with a protocol error and keeps reading, for a fault that leaves the next request readable.

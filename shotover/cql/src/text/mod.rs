@@ -37,6 +37,6 @@ pub use literal::KeyType;
 pub use outline::{Outline, StatementKind};
 pub use plain_write::{PlainWrite, json_may_say_now};
 pub use quote::{cql_name, quoted_name, string_literal};
-pub use redact::{is_plain_name, without_values, without_values_up_to};
+pub use redact::{is_misquoted, is_plain_name, without_values, without_values_up_to};
 pub use system_keyspace::SystemKeyspace;
 pub use target::{Extent, Target, targets};

@@ -3,13 +3,15 @@
 //! A value that is quoted wrongly, or not at all, reads as a name. So the text ends at the first name that
 //! stands where a value belongs.
 
+use super::cursor::Cursor;
 use super::fingerprint::pieces;
 use super::lexer::{Class, Lexeme};
 use super::outline::StatementKind;
 
 const MAX_TEXT_BYTES: usize = 1000;
-/// Bounds the cost of looking for a name among the earlier ones.
+/// These bound the cost of looking for a name among the earlier ones.
 const MAX_COLUMN_BYTES: usize = 64;
+const MAX_LOOK_BACK: usize = 16;
 
 const ENDS_VALUE: &str = "and where if using order group limit allow per with primary from select insert update \
     delete apply then end commit";
@@ -25,6 +27,10 @@ pub fn without_values(text: &str, kind: StatementKind) -> String {
 
 pub fn without_values_up_to(text: &str, kind: StatementKind, max_bytes: usize) -> String {
     let mut pieces: Vec<_> = pieces(text, kind).collect();
+    // With a quote left open, any of the values may be the one that ended too early.
+    if matches!(pieces.last(), Some(None)) && lexemes(text).any(|it| it.class == Class::Unterminated) {
+        pieces.truncate(pieces.iter().take_while(|piece| piece.is_some()).count() + 1);
+    }
     if let Some(stray) = stray_role_option(&pieces, text).or_else(|| stray_value(&pieces, text, kind)) {
         pieces.splice(stray.., [None]);
     }
@@ -55,6 +61,17 @@ pub fn without_values_up_to(text: &str, kind: StatementKind, max_bytes: usize) -
         previous = piece;
     }
     if kind == StatementKind::Unknown { "(not CQL that the proxy knows)".into() } else { shown }
+}
+
+/// Whether a quote is left open, or a word touches the end of a string, as when an apostrophe was not doubled.
+pub fn is_misquoted(text: &str) -> bool {
+    let touches_word = |it: Lexeme| text[it.span().end..].starts_with(char::is_alphanumeric);
+    lexemes(text).any(|it| it.class == Class::Unterminated || it.class == Class::String && touches_word(it))
+}
+
+fn lexemes(text: &str) -> impl Iterator<Item = Lexeme> {
+    let mut cursor = Cursor::new(text);
+    std::iter::from_fn(move || (!cursor.at_end()).then(|| cursor.advance()))
 }
 
 fn is_keyword(word: Lexeme, text: &str) -> bool {
@@ -111,7 +128,10 @@ fn stray_value(pieces: &[Option<Lexeme>], text: &str, kind: StatementKind) -> Op
                 let name = lexeme.source(text);
                 let is_column = || {
                     name.len() <= MAX_COLUMN_BYTES
-                        && pieces[..index].iter().flatten().any(|it| it.source(text).eq_ignore_ascii_case(name))
+                        && pieces[index.saturating_sub(MAX_LOOK_BACK)..index]
+                            .iter()
+                            .flatten()
+                            .any(|it| it.source(text).eq_ignore_ascii_case(name))
                 };
                 if !(is_function || is_keyword(lexeme, text) || lexeme.is_any(text, AMONG_VALUES) || is_column()) {
                     return Some(index);
@@ -158,6 +178,7 @@ mod tests {
         }
         assert_eq!(shown("SELECT * FROM t WHERE email = \"a@example.com\""), "SELECT * FROM t WHERE email = ?");
         assert_eq!(shown("SELECT * FROM t WHERE \"a@example.com\" = email"), "SELECT * FROM t WHERE ?");
+        assert_eq!(shown("UPDATE t SET a = 'the Smiths', secret street' WHERE k = 1"), "UPDATE t SET a = ?");
     }
 
     #[test]

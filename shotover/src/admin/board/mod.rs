@@ -13,7 +13,6 @@ mod statements;
 mod transforms;
 
 use super::overview::Overview;
-use crate::observe::in_flight::Waiting;
 use crate::observe::registry::{COUNTERS, TIMINGS};
 use crate::observe::{Histogram, SinkMeter};
 use crate::seam::HashMap;
@@ -45,7 +44,6 @@ pub(super) struct Board {
     transforms: transforms::TransformTables,
     rules: configuration::Rules,
     errors: errors::RecentErrors,
-    in_flight: Vec<Waiting>,
     left_out: LeftOut,
     summaries: HashMap<String, Timed>,
 }
@@ -75,7 +73,6 @@ impl Board {
             transforms: transforms::TransformTables::default(),
             rules: configuration::Rules::default(),
             errors: errors::RecentErrors::default(),
-            in_flight: Vec::new(),
             left_out: LeftOut::default(),
             summaries: HashMap::default(),
         }
@@ -94,7 +91,7 @@ impl Board {
             clients: self.clients.advance(&samples.clients, period),
             errors: self.errors.advance(&samples.errors, now),
         };
-        self.in_flight = samples.in_flight.collect(now);
+        samples.in_flight.forget_answered(now);
         self.rules.advance(&self.overview.in_force().rules, period);
         self.nodes.advance(&self.overview, period);
         self.transforms.advance(&self.overview.in_force().tables, period);
@@ -152,7 +149,7 @@ impl Board {
             "migrations": migrations.collect::<Vec<_>>(),
             "rules": self.rules.status(span),
             "errors": self.errors.status(),
-            "in_flight": self.in_flight,
+            "in_flight": self.overview.services.meters.samples.in_flight.oldest_first(Instant::now()),
             "left_out": self.left_out,
             "configuration": configuration::status(&self.overview),
             "transforms": self.transforms.status(span),

@@ -67,7 +67,7 @@ function errors(status) {
     sort: "recency",
     limit: 5,
     // Drivers try system tables that the cluster may not have.
-    isMinor: (row) => row.name === "invalid" && isSystem(row.statement?.keyspace),
+    isMinor: (row) => row.name === "invalid" && isSystem(row.statement?.keyspace) && row.count < 20,
     whenEmpty: "None in the last ten minutes.",
     lacks: lacking(status.left_out.errors, "more errors"),
     columns: [
@@ -182,7 +182,7 @@ function partitions(status) {
       column("Table", "prose", "table"),
       column("Token", "prose", "token", token),
       column("Replicas", "", "replicas", (row) => row.replicas.map((node) => span("detail", node))),
-      column("Share of table", "number", "share", (row) => share(row.share, isHot(row))),
+      column("Of table", "number", "share", (row) => share(row.share, isHot(row))),
       RATE,
     ],
   });

@@ -35,12 +35,14 @@ export function tableSection({ id, title, className = "half", lead, rows, column
   const state = view(id);
   state.sort ??= sort;
   const filter = state.filter.trim().toLowerCase();
-  const matching = filter ? rows.filter((row) => words(row).some((it) => it.toLowerCase().includes(filter))) : rows;
+  const cell = (row, it) => withAttributes(element("td", it.kind, it.show(row)), { "data-label": it.heading });
+  // A row's own text includes what is folded away, such as a statement's other senders.
+  const texts = (row) => [...words(row), ...columns.filter((it) => it.field).map((it) => cell(row, it).textContent)];
+  const matching = filter ? rows.filter((row) => texts(row).some((it) => it.toLowerCase().includes(filter))) : rows;
   const sorted = matching.toSorted((a, b) => (state.isReversed ? -1 : 1) * compare(a[state.sort], b[state.sort]));
   const folded = sorted.filter((row) => filter || !isMinor(row)).slice(0, limit);
   const shown = state.showsAll ? sorted : folded;
 
-  const cell = (row, it) => withAttributes(element("td", it.kind, it.show(row)), { "data-label": it.heading });
   const body = shown.map((row) => keyed(key(row), element("tr", "", columns.map((it) => cell(row, it)))));
   const head = element("tr", "", columns.map((it) => header(it, state)));
   const table = element("table", "", element("thead", "", head), element("tbody", "", body));

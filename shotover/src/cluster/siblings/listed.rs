@@ -36,7 +36,7 @@ async fn watch(cluster: &Cluster, proxy: &Proxy) {
             }
             _ => {}
         }
-        cluster.show_sibling(sibling, left_at.is_none().then(|| proxy.clone())).await;
+        cluster.show_sibling(sibling, left_at.is_none().then(|| proxy.clone()));
         cluster.note_presence(sibling, presence);
         sleep(POLL_EVERY).await;
     }

@@ -7,7 +7,6 @@ mod listed;
 mod named;
 mod prober;
 
-use super::backoff::Backoff;
 use super::{Cluster, Notice, ProxyLocation, Scope};
 use crate::watched::Watched;
 use parking_lot::Mutex;
@@ -143,7 +142,7 @@ impl Cluster {
     }
 
     /// Changes who is shown for `probed` in the peers tables, and only then sends the event that makes drivers read them.
-    async fn show_sibling(&self, probed: SocketAddr, proxy: Option<Proxy>) {
+    fn show_sibling(&self, probed: SocketAddr, proxy: Option<Proxy>) {
         let Siblings { shown, is_settled, is_leaving, last_arrival, .. } = &self.siblings;
         if self.sibling_at(probed) == proxy || is_leaving.load(Relaxed) && !self.has_live_sibling() {
             return;
@@ -161,9 +160,6 @@ impl Cluster {
             *last_arrival.lock() = Some(Instant::now());
         }
         self.look_again.notify_one();
-        let is_published =
-            self.state.wait_for(|it| it.snapshot.as_ref().is_some_and(|it| it.shows(&self.siblings.shown())));
-        let _ = timeout(Backoff::MAX_PAUSE, is_published).await;
         for (change, these, those) in [("REMOVED_NODE", &before, &after), ("NEW_NODE", &after, &before)] {
             let changed = these.iter().filter(|proxy| !those.contains(proxy));
             changed.for_each(|proxy| self.announce(EventKind::Topology, change, proxy.address));

@@ -90,14 +90,14 @@ impl Fleet<'_> {
 }
 
 /// Why an address has no sibling to show.
-#[derive(Debug, Clone, Copy, PartialEq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
 enum Absence {
     #[error("it is not ready")]
     Unready,
     #[error("it is leaving")]
     Leaving,
-    #[error("it has gone")]
-    Gone,
+    #[error("it cannot be asked: {0}")]
+    Unreachable(String),
     #[error("the name no longer leads to it")]
     Unnamed,
     #[error("it is not a proxy with `siblings`, or has yet to read its cluster")]
@@ -138,17 +138,16 @@ impl<'a> Watcher<'a> {
         let (cluster, sibling) = (self.fleet.cluster, self.prober.address);
         let answer = self.prober.ask(&cluster.settings).await;
         let (presence, verdict) = (answer.as_ref().ok().map(|answer| answer.presence), self.judge(answer));
-        match (std::mem::replace(&mut self.absence, verdict.as_ref().err().copied()), &verdict) {
-            (Some(_), Ok(Proxy { data_center, rack, .. })) => {
+        match (std::mem::replace(&mut self.absence, verdict.clone().err()), &verdict) {
+            (before, _) if before == self.absence => {}
+            (_, Ok(Proxy { data_center, rack, .. })) => {
                 info!(%sibling, "Sibling {sibling} has joined, for rack {rack:?} of {data_center:?}");
             }
-            (before, Err(why)) if before == Some(*why) => {}
             (_, Err(why @ Absence::OtherCluster)) => warn!(%sibling, "Not listing {sibling} as a sibling: {why}"),
             (None, Err(why)) => info!(%sibling, "Sibling {sibling} is removed: {why}"),
-            (_, Err(why @ Absence::Unintroduced)) => info!(%sibling, "Not listing {sibling} as a sibling: {why}"),
-            _ => {}
+            (_, Err(why)) => info!(%sibling, "Not listing {sibling} as a sibling: {why}"),
         }
-        cluster.show_sibling(sibling, verdict.ok()).await;
+        cluster.show_sibling(sibling, verdict.ok());
         cluster.note_presence(sibling, presence);
     }
 
@@ -164,8 +163,13 @@ impl<'a> Watcher<'a> {
             self.last_sound = Instant::now();
         }
         let is_overdue = self.last_sound.elapsed() > GRACE;
-        let Ok(ProbeAnswer { presence, introduction }) = answer else {
-            return shown.filter(|_| is_named && !is_overdue).ok_or(Absence::Gone);
+        let ProbeAnswer { presence, introduction } = match answer {
+            Ok(answer) => answer,
+            Err(error) => {
+                return shown
+                    .filter(|_| is_named && !is_overdue)
+                    .ok_or_else(|| Absence::Unreachable(error.to_string()));
+            }
         };
         match (presence, introduction.map(|it| cluster.recognise(it)).transpose()?) {
             (Presence::Leaving, _) => Err(Absence::Leaving),

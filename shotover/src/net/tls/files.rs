@@ -7,7 +7,6 @@ use openssl::x509::{X509, X509NameEntryRef};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -39,32 +38,34 @@ impl CertificateFile {
     }
 }
 
-/// When each certificate expires, in seconds since 1970, by its file and its subject.
-#[derive(Clone, Default)]
-pub(crate) struct Expiries(pub BTreeMap<(String, String), i64>);
-
-impl<'a> FromIterator<&'a CertificateFile> for Expiries {
-    fn from_iter<I: IntoIterator<Item = &'a CertificateFile>>(files: I) -> Self {
-        let mut expiries = BTreeMap::new();
-        for file in files {
-            for (subject, expiry) in file.certificates.iter().filter_map(|it| subject_and_expiry(it).ok()) {
-                // While an authority is being renewed, a file has it twice, and the newer one counts.
-                let latest = expiries.entry((file.path.display().to_string(), subject)).or_insert(expiry);
-                *latest = expiry.max(*latest);
-            }
-        }
-        Self(expiries)
-    }
+/// When one certificate of a file expires.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Expiry {
+    pub file: String,
+    pub subject: String,
+    /// In hexadecimal.
+    pub serial: String,
+    pub seconds_since_1970: i64,
 }
 
-fn subject_and_expiry(certificate: &CertificateDer) -> Result<(String, i64)> {
-    let certificate = X509::from_der(certificate)?;
-    let part = |it: &X509NameEntryRef| {
-        Some(format!("{}={}", it.object().nid().short_name().ok()?, it.data().to_string().ok()?))
-    };
-    let subject = Vec::from_iter(certificate.subject_name().entries().filter_map(part)).join(", ");
-    let since_1970 = Asn1Time::from_unix(0)?.diff(certificate.not_after())?;
-    Ok((subject, i64::from(since_1970.days) * 86_400 + i64::from(since_1970.secs)))
+impl CertificateFile {
+    pub fn expiries(&self) -> impl Iterator<Item = Expiry> {
+        self.certificates.iter().filter_map(|certificate| self.expiry(certificate).ok())
+    }
+
+    fn expiry(&self, certificate: &CertificateDer) -> Result<Expiry> {
+        let certificate = X509::from_der(certificate)?;
+        let part = |it: &X509NameEntryRef| {
+            Some(format!("{}={}", it.object().nid().short_name().ok()?, it.data().to_string().ok()?))
+        };
+        let since_1970 = Asn1Time::from_unix(0)?.diff(certificate.not_after())?;
+        Ok(Expiry {
+            file: self.path.display().to_string(),
+            subject: Vec::from_iter(certificate.subject_name().entries().filter_map(part)).join(", "),
+            serial: certificate.serial_number().to_bn()?.to_hex_str()?.to_string(),
+            seconds_since_1970: i64::from(since_1970.days) * 86_400 + i64::from(since_1970.secs),
+        })
+    }
 }
 
 /// Reads the authorities to trust, if the keys name any.

@@ -13,7 +13,7 @@ mod source;
 mod trust;
 
 pub(crate) use error::{TlsError, explain};
-pub(crate) use files::{CertificateFile, Expiries};
+pub(crate) use files::{CertificateFile, Expiry};
 pub(crate) use sink::{Certificate, Connector, SinkTls};
 pub(crate) use source::{Acceptor, SourceTls};
 

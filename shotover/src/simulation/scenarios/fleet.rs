@@ -114,6 +114,19 @@ fn a_driver_that_reads_the_peers_and_then_registers_misses_nobody() {
 }
 
 #[test]
+fn a_change_shows_while_no_node_answers() {
+    simulate(async || {
+        let cluster = three_racks().start();
+        let (first, second, mut control) = pair(&cluster).await?;
+        let third = start(&cluster, "rack3").await;
+        Control::to(&third).await?.peers().await?;
+        cluster.nodes().iter().for_each(|node| node.freeze());
+        name(&[&first, &second, &third]);
+        control.hears("NEW_NODE", third.address()).await
+    });
+}
+
+#[test]
 fn a_proxy_is_lost_in_time_however_it_goes() {
     for way in ["leaves", "dies", "dies unnamed", "falls silent unnamed", "is only unnamed"] {
         simulate(async || {

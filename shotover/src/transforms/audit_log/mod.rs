@@ -1,11 +1,14 @@
 //! AuditLog: records who logged in, who failed to, and what each ran.
 
+mod filter;
 mod line;
 mod output;
 mod queue;
+mod statements;
 
 use crate::{Counter, Error, LoginAttempt, Next, Request, Response, Setup, Transform};
-use line::{Filter, Lines, RecordKind};
+use filter::{Filter, RecordKind};
+use line::Lines;
 use queue::{Entry, Queue, Unwritable};
 use serde::Deserialize;
 use std::path::PathBuf;
@@ -63,19 +66,34 @@ impl Transform for AuditLog {
     }
 
     async fn call(&self, request: Request, next: Next<'_>) -> Result<Response, Error> {
-        let mut entry = match self.begin(Lines::of_request(&self.source, &request, &self.filter, queue::MAX_BYTES)) {
+        let statements = statements::describe(&request, &self.filter);
+        let lines = (!statements.is_empty()).then(|| Lines::of_request(&self.source, &request, &statements));
+        drop(statements);
+        let mut entry = match self.unless_dropping(lines.map(|lines| self.queue.begin(lines)).transpose()) {
             Ok(Some(entry)) => entry,
             Ok(None) => return next.run(request).await,
             Err(cause) => return Ok(Response::overloaded(cause)),
         };
-        let response = next.run(request).await?;
+        let response = next.run(request.clone()).await?;
         entry.outcome = response.error_name().unwrap_or("ok");
+        if statements::is_garbled(&request, entry.outcome) {
+            entry.replace(Lines::of_request(&self.source, &request, &[(statements::describe_garbled(&request), 1)]));
+        }
         Ok(response)
     }
 
     fn on_login(&self, attempt: &LoginAttempt) -> Result<(), Error> {
-        if let Some(mut entry) = self.begin(Lines::of_login(&self.source, attempt, &self.filter))? {
+        if !self.filter.has_kind(RecordKind::FailedLogin) {
+            return Ok(());
+        }
+        let kind = if attempt.error_name.is_some() { RecordKind::FailedLogin } else { RecordKind::Login };
+        // A success that is not recorded must be refused along with the failures, or guesses would leave no trace.
+        let begun = self.queue.begin(Lines::of_login(&self.source, kind, attempt));
+        if let Some(mut entry) = self.unless_dropping(begun.map(Some))? {
             entry.outcome = attempt.error_name.unwrap_or("ok");
+            if !self.filter.has_kind(kind) {
+                entry.replace(Lines::default());
+            }
         }
         Ok(())
     }
@@ -86,9 +104,11 @@ impl Transform for AuditLog {
 }
 
 impl AuditLog {
-    /// `None` if what `lines` describe is to go on unrecorded.
-    fn begin(&self, lines: Lines) -> Result<Option<Entry<'_>>, Unwritable> {
-        let entry = (!lines.is_empty()).then(|| self.queue.begin(lines)).transpose();
+    /// `None` stands for what is to go on unrecorded.
+    fn unless_dropping<'a>(
+        &self,
+        entry: Result<Option<Entry<'a>>, Unwritable>,
+    ) -> Result<Option<Entry<'a>>, Unwritable> {
         match entry.inspect_err(|_| self.failures.increment()) {
             Err(_) if self.on_failure == OnFailure::Drop => Ok(None),
             entry => entry,

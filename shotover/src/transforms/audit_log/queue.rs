@@ -13,7 +13,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tracing::{error, info};
 
-pub(super) const MAX_BYTES: usize = 32 << 20;
+const MAX_BYTES: usize = 32 << 20;
 const WRITE_TIMEOUT: Duration = Duration::from_secs(4);
 /// Lines gather for this long, so that a busy log makes few writes.
 const GATHER_FOR: Duration = Duration::from_millis(5);
@@ -25,7 +25,7 @@ const UNKNOWN: &str = "unknown";
 pub(super) enum Unwritable {
     #[error("The proxy cannot write its audit log")]
     Failing,
-    #[error("The proxy's audit log has no room for this request")]
+    #[error("The proxy's audit log is too far behind")]
     Full,
 }
 
@@ -59,6 +59,17 @@ pub(super) struct Entry<'a> {
     shared: &'a Shared,
     key: usize,
     pub outcome: &'static str,
+}
+
+impl Entry<'_> {
+    /// Records these lines in place of those that it began with.
+    pub fn replace(&mut self, lines: Lines) {
+        let State { running, running_bytes, .. } = &mut *self.shared.state.lock();
+        if let Some(earlier) = running.get_mut(self.key) {
+            *running_bytes = *running_bytes + lines.size() - earlier.size();
+            *earlier = lines;
+        }
+    }
 }
 
 impl Drop for Entry<'_> {
