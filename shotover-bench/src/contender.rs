@@ -27,6 +27,8 @@ pub enum Kind {
     ThreeLooks,
     /// Ours, with three transforms that each take every request and await its response
     ThreeCalls,
+    /// Ours, writing an audit line for each request to /dev/null
+    Audited,
     Peer,
     Haproxy,
     Direct,
@@ -40,6 +42,7 @@ impl Kind {
             Kind::IdleTransform => "with an idle transform",
             Kind::ThreeLooks => "with three that look",
             Kind::ThreeCalls => "with three that call",
+            Kind::Audited => "with an audit log",
             Kind::Peer => "peer",
             Kind::Haproxy => "HAProxy",
             Kind::Direct => "no proxy",
@@ -55,6 +58,7 @@ impl Kind {
             Kind::IdleTransform => vec![json!({"QueryTypeFilter": {"DenyList": ["SchemaChange"]}})],
             Kind::ThreeCalls => vec![json!({"RequestThrottling": {"max_requests_per_second": u32::MAX}}); 3],
             Kind::ThreeLooks => ["a", "b", "c"].map(|name| json!({"QueryCounter": {"name": name}})).into(),
+            Kind::Audited => vec![json!({"AuditLog": {"path": "/dev/null"}})],
             _ => Vec::new(),
         }
     }

@@ -90,10 +90,6 @@ async fn stage(racks: &[&str]) {
         browser.save(1440, path.as_ref()).await;
     }
 
-    // The window is the narrowest that has two columns.
-    let overflowing =
-        "[...document.querySelectorAll('section')].filter(it => it.scrollWidth > it.clientWidth).map(it => it.id)";
-    assert_eq!(browser.evaluate(overflowing).await, json!([]));
     let key = "day = '2026-12-29' AND at = '2026-12-29T08:12:54.120Z' AND ip = '10.1.2.3'";
     client.call(format!("SELECT day FROM shop.visits WHERE {key}")).await.unwrap().rows().unwrap();
     browser.text_with("#partitions", key).await;

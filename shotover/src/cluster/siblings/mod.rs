@@ -36,7 +36,7 @@ pub(super) struct Siblings {
     is_settled: Watched<bool>,
     /// When drivers were last told of a sibling that is new or back.
     last_arrival: Mutex<Option<Instant>>,
-    /// Whether this proxy is leaving. With no live sibling it then removes no more, or drivers would have no node at all.
+    /// Whether this proxy is leaving. It then removes siblings only while another is live, or drivers would have none.
     is_leaving: AtomicBool,
 }
 
@@ -141,13 +141,13 @@ impl Cluster {
         self.siblings.shown.lock().get(&probed).map(|sibling| sibling.proxy.clone())
     }
 
-    /// Changes who is shown for `probed` in the peers tables, and only then sends the event that makes drivers read them.
+    /// Changes who is shown for `probed` in the peers tables, and sends the event that makes drivers read them.
     fn show_sibling(&self, probed: SocketAddr, proxy: Option<Proxy>) {
-        let Siblings { shown, is_settled, is_leaving, last_arrival, .. } = &self.siblings;
+        let Siblings { shown, is_settled, is_leaving, last_arrival, inherited } = &self.siblings;
         if self.sibling_at(probed) == proxy || is_leaving.load(Relaxed) && !self.has_live_sibling() {
             return;
         }
-        let (before, is_news) = (self.siblings.shown(), *is_settled.borrow());
+        let (before, is_news) = (self.siblings.shown(), *is_settled.borrow() || !inherited.lock().contains(&probed));
         match proxy {
             Some(proxy) => shown.lock().insert(probed, Sibling { proxy, is_serving: false, was_lost: is_news }),
             None => shown.lock().remove(&probed),
