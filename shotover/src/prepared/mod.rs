@@ -30,6 +30,8 @@ pub(crate) struct Definition {
     pub fingerprint: Fingerprint,
     /// Always true of anything but a SELECT.
     pub may_call_changing_function: bool,
+    /// The text as the audit log gives it, kept from its first execution.
+    pub audited_text: OnceLock<String>,
 }
 
 impl Definition {
@@ -43,6 +45,7 @@ impl Definition {
             table: outline.table(text).map(String::from),
             prepared_in: prepared_in.map(Arc::from),
             text: text.into(),
+            audited_text: OnceLock::new(),
             outline,
         }
     }

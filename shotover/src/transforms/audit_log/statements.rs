@@ -7,6 +7,8 @@ use serde::Serialize;
 use shotover_cql::text::{Outline, batch_statements, is_misquoted, without_values_up_to};
 
 const MAX_TEXT_BYTES: usize = 16 << 10;
+/// The text of a prepared statement up to this long is worked out once.
+const MAX_KEPT_BYTES: usize = 1 << 10;
 const MAX_NAME_BYTES: usize = 256;
 /// Once a batch has had this much text, or half of `MAX_LINES`, its other statements are only counted by table.
 const MAX_BATCH_BYTES: usize = 256 << 10;
@@ -37,7 +39,7 @@ pub(super) fn describe(request: &Request, filter: &Filter) -> Vec<(Described, us
                 kind: RecordKind::of(request, target.kind),
                 keyspace: name(target.keyspace.as_deref()),
                 table: name(target.table.as_deref()),
-                text: has_room.then(|| without_values_up_to(text, Outline::of(text).kind(), MAX_TEXT_BYTES)),
+                text: has_room.then(|| without_values(text, statement)),
             };
             room = room.saturating_sub(text.len().min(MAX_TEXT_BYTES));
             list.add(described.clone(), described, times);
@@ -47,6 +49,15 @@ pub(super) fn describe(request: &Request, filter: &Filter) -> Vec<(Described, us
         return vec![(Described { kind: RecordKind::Unknown, keyspace: None, table: None, text: None }, 1)];
     }
     list.items
+}
+
+/// `text` is `statement`'s, or a part of it. This is most of what a line costs.
+fn without_values(text: &str, statement: Statement) -> String {
+    let redact = || without_values_up_to(text, Outline::of(text).kind(), MAX_TEXT_BYTES);
+    match statement.inner.prepared().filter(|_| statement.kind() != Kind::Batch && text.len() <= MAX_KEPT_BYTES) {
+        Some(prepared) => prepared.definition.audited_text.get_or_init(redact).clone(),
+        None => redact(),
+    }
 }
 
 /// Whether no node took the request for CQL, so that any word of it may be part of a value.
