@@ -65,7 +65,7 @@ impl Line {
 
 /// What a successor says to be sent its first clients.
 fn opening_steps() -> [Value; 3] {
-    [json!({"TakeOver": {"format": 5}}), json!({"duration": {"secs": 60, "nanos": 0}}), json!([])]
+    [json!({"TakeOver": {"format": 6}}), json!({"duration": {"secs": 60, "nanos": 0}}), json!([])]
 }
 
 #[tokio::test]

@@ -3,9 +3,9 @@
 //! None of these goes down a shared connection: a second AUTH_RESPONSE would switch its role for everyone.
 
 use super::client::Client;
-use super::departure::Traits;
 use super::limits::MAX_HANDSHAKE_BYTES;
 use super::state::HandshakeStage;
+use super::traits::Traits;
 use crate::message::{Login, LoginAttempt, SessionIdentity, Undiscovered};
 use crate::observe::{DriverInfo, Limit};
 use shotover_cql::protocol::decoder::{Body, Flow, Unreadable};

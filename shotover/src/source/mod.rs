@@ -19,6 +19,7 @@ mod shutdown;
 mod snapshot;
 mod state;
 mod timers;
+mod traits;
 
 pub(crate) use context::SourceSettings;
 

@@ -1,8 +1,8 @@
 //! A client as it travels to another process: its socket, and all that this one knew about it.
 
-use super::departure::Traits;
 use super::shapes::Shapes;
 use super::state::{HandshakeStage, State};
+use super::traits::Traits;
 use crate::message::{Login, SessionIdentity};
 use crate::observe::DriverInfo;
 use serde::{Deserialize, Serialize};

@@ -1,7 +1,7 @@
 //! How far a client has come, in its handshake and towards being closed.
 
-use super::departure::Traits;
 use super::shapes::Shapes;
+use super::traits::Traits;
 use crate::message::{Login, Session};
 use shotover_cql::protocol::envelope::{Framing, Version};
 use shotover_cql::protocol::event::Registrations;

@@ -3,8 +3,8 @@
 use super::Client;
 use crate::message::{Login, Session, SessionIdentity};
 use crate::observe::DriverInfo;
-use crate::source::departure::Traits;
 use crate::source::state::HandshakeStage;
+use crate::source::traits::Traits;
 use shotover_cql::protocol::envelope::{Framing, Version};
 use shotover_cql::protocol::event::{EventKind, Registrations};
 
