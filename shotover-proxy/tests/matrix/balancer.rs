@@ -114,7 +114,7 @@ async fn no_driver_loses_or_repeats_a_write() {
 
 #[tokio::test]
 #[ignore = "a variation; run by ./dev test --full"]
-async fn with_an_address_for_each_rack_drivers_that_take_redirects_see_no_error() {
+async fn nor_with_an_address_for_each_rack() {
     let backend = Backend::three_racks().await;
     let racks = ["rack1", "rack2"].map(|rack| ShotoverNode::new("dc1", rack));
     let start = |rack| {
@@ -127,7 +127,9 @@ async fn with_an_address_for_each_rack_drivers_that_take_redirects_see_no_error(
     let balancers = racks.iter().zip(proxies.chunks(2)).map(|(rack, own)| Haproxy::start(rack.address, own, ""));
     let _balancers = join_all(balancers).await;
     let drivers = [Driver::Java, Driver::Python, Driver::Scylla];
-    assert_eq!(damage_from_restarts(&drivers, racks[0].address, Pace::FLAT_OUT, &mut proxies[1..3]).await, []);
+    for (driver, damage) in damage_from_restarts(&drivers, racks[0].address, Pace::FLAT_OUT, &mut proxies).await {
+        assert!(damage.is_only_errors(), "{driver}: {damage:?}");
+    }
 }
 
 #[tokio::test]

@@ -168,9 +168,9 @@ async fn the_charts_pods_scale_from_two_to_five_to_one_and_fail_no_write() {
 #[tokio::test]
 #[ignore = "some of these drivers take no redirect, and fail writes; run by ./dev test --full"]
 async fn the_other_drivers_follow_and_lose_or_repeat_no_write() {
-    let drivers = [Driver::Cdrs, Driver::Gocql, Driver::Gocql2, Driver::Java3, Driver::Node, Driver::Acsylla];
-    // cdrs-tokio and Node send nothing to a node that joins after they have connected.
-    for (driver, damage) in damage_from_scaling(&drivers, Pace::BURSTS, drivers.len() - 2).await {
+    let drivers = [Driver::Gocql, Driver::Gocql2, Driver::Java3, Driver::Node, Driver::Acsylla];
+    // Node sends nothing to a node that joins later while older ones last. cdrs-tokio never does, and so is left out.
+    for (driver, damage) in damage_from_scaling(&drivers, Pace::BURSTS, drivers.len() - 1).await {
         assert!(damage.is_only_errors(), "{driver}: {damage:?}");
     }
 }

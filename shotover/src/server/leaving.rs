@@ -20,7 +20,10 @@ pub(super) async fn leave(workers: &Workers, clusters: &[Arc<RunningCluster>], i
         return;
     }
     join_all(clusters.iter().map(|running| running.cluster.until_drivers_know_siblings())).await;
-    if clusters.iter().any(|running| running.cluster.has_live_sibling()) {
+    let with_siblings = Vec::from_iter(clusters.iter().map(|it| &it.cluster).filter(|it| it.has_live_sibling()));
+    // Removing an address that another proxy serves would make the Python driver repeat the writes that run there.
+    let is_shared = async || join_all(with_siblings.iter().map(|it| it.shares_address())).await.contains(&true);
+    if !(with_siblings.is_empty() || is_balanced && is_shared().await) {
         send_to_siblings(workers, clusters, max_wait).await;
     } else if is_balanced {
         info!("Closing clients one at a time, so that they reconnect through the load balancer");

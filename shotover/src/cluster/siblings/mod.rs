@@ -10,7 +10,7 @@ mod prober;
 use super::{Cluster, Notice, ProxyLocation, Scope};
 use crate::watched::Watched;
 use parking_lot::Mutex;
-use prober::POLL_EVERY;
+use prober::{POLL_EVERY, Prober};
 use shotover_cql::protocol::event::{Event, EventKind};
 use shotover_cql::protocol::presence::Presence;
 use shotover_ring::system_tables::Proxy;
@@ -36,7 +36,7 @@ pub(super) struct Siblings {
     is_settled: Watched<bool>,
     /// When drivers were last told of a sibling that is new or back.
     last_arrival: Mutex<Option<Instant>>,
-    /// Whether this proxy is leaving. It then removes siblings only while another is live, or drivers would have none.
+    /// Whether this proxy is leaving. It then removes no more siblings, or drivers could be left with no node at all.
     is_leaving: AtomicBool,
 }
 
@@ -103,6 +103,12 @@ impl Cluster {
         sleep(DRIVERS_LEARN.saturating_sub(since)).await;
     }
 
+    /// Whether another proxy serves at the address that this one advertises. Ask it once the port is closed.
+    pub async fn shares_address(&self) -> bool {
+        let Some(address) = self.advertised() else { return false };
+        Prober::new(address).ask(&self.settings).await.is_ok_and(|answer| answer.presence == Presence::Serving)
+    }
+
     pub fn begin_leaving(&self) {
         self.siblings.is_leaving.store(true, Relaxed);
     }
@@ -144,7 +150,7 @@ impl Cluster {
     /// Changes who is shown for `probed` in the peers tables, and sends the event that makes drivers read them.
     fn show_sibling(&self, probed: SocketAddr, proxy: Option<Proxy>) {
         let Siblings { shown, is_settled, is_leaving, last_arrival, inherited } = &self.siblings;
-        if self.sibling_at(probed) == proxy || is_leaving.load(Relaxed) && !self.has_live_sibling() {
+        if self.sibling_at(probed) == proxy || is_leaving.load(Relaxed) {
             return;
         }
         let (before, is_news) = (self.siblings.shown(), *is_settled.borrow() || !inherited.lock().contains(&probed));
