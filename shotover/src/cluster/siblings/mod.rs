@@ -24,6 +24,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 /// Drivers take up to 2 s to act on a node's return, and then need a moment to connect to it.
 const DRIVERS_LEARN: Duration = Duration::from_secs(5);
+const ARRIVALS_APART: Duration = Duration::from_secs(3);
 const FIRST_ROUND_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
@@ -76,6 +77,14 @@ impl Siblings {
 
     pub fn any_is_serving(&self) -> bool {
         self.shown.lock().values().any(|sibling| sibling.is_serving)
+    }
+
+    /// Whether a new sibling must wait its turn. The Python driver builds a pool twice if it adds two nodes at once,
+    /// and repeats the writes that were in flight on the first.
+    fn is_too_soon(&self) -> bool {
+        *self.is_settled.borrow()
+            && self.any_is_serving()
+            && self.last_arrival.lock().is_some_and(|at| at.elapsed() < ARRIVALS_APART)
     }
 
     pub async fn until_settled(&self) {

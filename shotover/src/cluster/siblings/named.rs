@@ -175,6 +175,7 @@ impl<'a> Watcher<'a> {
             (Presence::Leaving, _) => Err(Absence::Leaving),
             (Presence::Unready, _) => shown.ok_or(Absence::Unready),
             (Presence::Serving, _) if is_overdue => Err(Absence::Unnamed),
+            (Presence::Serving, Some(_)) if shown.is_none() && cluster.siblings.is_too_soon() => Err(Absence::Unready),
             (Presence::Serving, proxy) => proxy.ok_or(Absence::Unintroduced),
         }
     }

@@ -127,6 +127,22 @@ fn a_change_shows_while_no_node_answers() {
 }
 
 #[test]
+fn proxies_that_come_together_join_one_at_a_time() {
+    simulate(async || {
+        let cluster = three_racks().start();
+        let (first, second, mut control) = pair(&cluster).await?;
+        let (third, fourth) = (start(&cluster, "rack3").await, start(&cluster, "rack3").await);
+        name(&[&first, &second, &third, &fourth]);
+        control.0.event().await?;
+        sleep(Duration::from_millis(2500)).await;
+        assert_eq!(control.peers().await?.len(), 2);
+        timeout(Duration::from_secs(1), control.0.event()).await??;
+        assert_eq!(control.peers().await?.len(), 3);
+        Ok(())
+    });
+}
+
+#[test]
 fn a_proxy_is_lost_in_time_however_it_goes() {
     for way in ["leaves", "dies", "dies unnamed", "falls silent unnamed", "is only unnamed"] {
         simulate(async || {
