@@ -5,7 +5,7 @@ use clap::Parser;
 use scylla::client::session::Session;
 use scylla::client::session_builder::SessionBuilder;
 use scylla::statement::prepared::PreparedStatement;
-use shotover_bench::contender::{Contender, Lineup};
+use shotover_bench::contender::{Contender, Kind, Lineup};
 use shotover_bench::machine;
 use shotover_bench::meter::{Meter, Sample, Timing};
 use shotover_bench::report::Report;
@@ -46,7 +46,7 @@ async fn main() -> Result<()> {
     let mut report = Report::default();
     for round in 0..timing.rounds {
         for (name, in_flight) in WORKLOADS {
-            for contender in Contender::in_turn(&contenders, round) {
+            for contender in Contender::in_turn(&contenders, round).filter(|it| !matches!(it.kind, Kind::ThreeCalls | Kind::Watched) || !lineup.is_default()) {
                 let proxy = contender.start(&[node], RACK, None).await?;
                 let outcome = read_through(proxy.address, node, proxy.pid, in_flight, timing).await;
                 report.add(round, name, contender.kind, outcome);

@@ -1,18 +1,21 @@
 //! What stands between the load and the nodes.
 
 use crate::machine::{self, Cores};
-use anyhow::{Context, Result, ensure};
+use crate::workload::{BASE, PACED};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 use std::any::Any;
+use std::convert::Infallible;
 use std::fs;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 use test_helpers::certificates::Authority;
 use test_helpers::janitor::Janitor;
-use test_helpers::proxy::ProxyBuilder;
+use test_helpers::proxy::{Proxy, ProxyBuilder};
 use test_helpers::scripted::DATA_CENTER;
-use test_helpers::{loopback, wait};
+use test_helpers::{http, loopback, wait};
 use tokio::net::TcpStream;
 
 const METRICS_PORT: u16 = 9001;
@@ -29,6 +32,8 @@ pub enum Kind {
     ThreeCalls,
     /// Ours, writing an audit line for each request to /dev/null
     Audited,
+    /// Ours, with its metrics and status page polled and its files reloaded, each once a second
+    Watched,
     Peer,
     Haproxy,
     Direct,
@@ -43,6 +48,7 @@ impl Kind {
             Kind::ThreeLooks => "with three that look",
             Kind::ThreeCalls => "with three that call",
             Kind::Audited => "with an audit log",
+            Kind::Watched => "polled and reloaded",
             Kind::Peer => "peer",
             Kind::Haproxy => "HAProxy",
             Kind::Direct => "no proxy",
@@ -66,7 +72,7 @@ impl Kind {
 
 #[derive(clap::Args)]
 pub struct Lineup {
-    /// Who takes part [default: ours, haproxy, direct, and peer if it is given]
+    /// Who takes part [default: those that the targets need, each where it is needed]
     #[arg(long, value_delimiter = ',')]
     contenders: Vec<Kind>,
 
@@ -84,10 +90,24 @@ pub struct Lineup {
 }
 
 impl Lineup {
+    pub fn is_default(&self) -> bool {
+        self.contenders.is_empty()
+    }
+
+    pub fn runs(&self, kind: Kind, workload: &str) -> bool {
+        !self.is_default()
+            || match kind {
+                Kind::ThreeCalls => workload == BASE.name,
+                Kind::Watched => workload == PACED.name,
+                Kind::Direct => [BASE.name, PACED.name, "1x256", "1x1"].contains(&workload),
+                _ => true,
+            }
+    }
+
     pub fn contenders(&self) -> Result<Vec<Contender>> {
         let mut kinds = self.contenders.clone();
         if kinds.is_empty() {
-            kinds = vec![Kind::Ours, Kind::Haproxy, Kind::Direct];
+            kinds = vec![Kind::Ours, Kind::ThreeCalls, Kind::Watched, Kind::Haproxy, Kind::Direct];
             kinds.extend(self.peer.as_ref().map(|_| Kind::Peer));
         }
         let contender = |kind| {
@@ -137,7 +157,37 @@ pub struct Contender {
 pub struct Running {
     pub address: SocketAddr,
     pub pid: Option<u32>,
-    _process: Box<dyn Any>,
+    process: Process,
+}
+
+enum Process {
+    None,
+    Ours(Box<Proxy>),
+    Other { _kept: Box<dyn Any> },
+}
+
+impl Running {
+    /// Does what an operator's tools do, only far more often.
+    pub async fn watch(&self) -> Result<Infallible> {
+        let Process::Ours(proxy) = &self.process else { bail!("only this proxy can be watched") };
+        let mut turns = tokio::time::interval(Duration::from_secs(1) / 3);
+        loop {
+            for path in ["/metrics", "/status.json"] {
+                turns.tick().await;
+                let (status, _) = http::get(SocketAddr::new(self.address.ip(), METRICS_PORT), path).await?;
+                ensure!(status == 200, "{path} answered {status}");
+            }
+            turns.tick().await;
+            proxy.try_reload().await.map_err(anyhow::Error::msg)?;
+        }
+    }
+
+    /// Lets ours exit by itself, which an instrumented build must do to write its profile.
+    pub async fn stop(self) {
+        if let Process::Ours(proxy) = self.process {
+            proxy.shutdown().await;
+        }
+    }
 }
 
 impl Contender {
@@ -151,7 +201,7 @@ impl Contender {
         machine::pin(if self.kind == Kind::TwoWorkers { Cores::TwoForProxy } else { Cores::Proxy })?;
         let running = match self.kind {
             Kind::Haproxy => start_haproxy(&self.binary, nodes, tls).await,
-            Kind::Direct => Ok(Running { address: nodes[0], pid: None, _process: Box::new(()) }),
+            Kind::Direct => Ok(Running { address: nodes[0], pid: None, process: Process::None }),
             _ => Ok(start_shotover(self, nodes, rack, tls).await),
         };
         machine::pin(Cores::Load)?;
@@ -188,7 +238,8 @@ async fn start_shotover(
         builder = builder.source_key("tls", source).sink_key("tls", sink);
     }
     let proxy = builder.start().await;
-    Running { address: proxy.address(), pid: Some(proxy.pid()), _process: Box::new(proxy) }
+    let (address, pid, proxy) = (proxy.address(), Some(proxy.pid()), Box::new(proxy));
+    Running { address, pid, process: if kind.is_ours() { Process::Ours(proxy) } else { Process::Other { _kept: proxy } } }
 }
 
 struct Haproxy {
@@ -236,5 +287,5 @@ async fn start_haproxy(binary: &Path, nodes: &[SocketAddr], tls: Option<&Authori
         let is_alive = haproxy.child.try_wait()?.is_none();
         ensure!(is_alive && deadline.pause().await, "HAProxy did not start");
     }
-    Ok(Running { address, pid: Some(haproxy.child.id()), _process: Box::new(haproxy) })
+    Ok(Running { address, pid: Some(haproxy.child.id()), process: Process::Other { _kept: Box::new(haproxy) } })
 }

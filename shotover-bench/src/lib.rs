@@ -9,4 +9,6 @@ pub mod lockstep;
 pub mod machine;
 pub mod meter;
 pub mod report;
+mod sender;
+pub mod targets;
 pub mod workload;

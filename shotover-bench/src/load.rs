@@ -3,21 +3,22 @@
 //! The load and the nodes must cost less than the proxies that they measure. So neither builds or
 //! parses a message: they patch a template, and answer all that one read brought with one write.
 
-use crate::contender::Contender;
+use crate::contender::{Contender, Kind};
 use crate::meter::{Meter, Sample, Timing};
-use crate::workload::{Tag, Template, Workload, tag};
-use anyhow::{Context, Result, ensure};
+use crate::sender::Sender;
+use crate::workload::Workload;
+use anyhow::Result;
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use test_helpers::certificates::Authority;
 use test_helpers::scripted::{KEYSPACE, ScriptedCluster};
-use test_helpers::wire::{Client, Prepared, Reply};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use test_helpers::wire::{Client, Prepared};
 use tokio::task::JoinSet;
 
 const RACKS: [&str; 3] = ["rack1", "rack2", "rack3"];
 
-pub async fn run(workload: &Workload, contender: &Contender, nodes_per_rack: usize, timing: Timing) -> Result<Sample> {
+/// `rate` is the requests a second of a workload that is paced.
+pub async fn run(workload: &Workload, contender: &Contender, nodes_per_rack: usize, timing: Timing, rate: f64) -> Result<Sample> {
     let authority = workload.tls.then(|| Authority::new("benchmark"));
     let cluster = start_nodes(workload, nodes_per_rack, authority.as_ref());
     let rack = cluster.nodes().iter().filter(|node| node.rack == RACKS[0]);
@@ -29,20 +30,24 @@ pub async fn run(workload: &Workload, contender: &Contender, nodes_per_rack: usi
     if let Some(authority) = &authority {
         connector = connector.tls(authority.client_config(None));
     }
-    let mut clients = Vec::new();
+    let (meter, mut senders) = (Meter::default(), Vec::new());
     for _ in 0..workload.connections {
-        let mut client = connector.connect().await?;
-        let request = workload.request(&client.prepare(workload.statement()).await?);
-        clients.push((client, request));
+        senders.push(Sender::new(connector.connect().await?, workload, meter.clone()).await?);
     }
 
-    let meter = Meter::default();
     let mut connections = JoinSet::new();
-    for (client, request) in clients {
-        let (in_flight, reply) = (workload.in_flight, workload.reply());
-        connections.spawn(keep_busy(client, in_flight, request, reply, meter.clone()));
+    for sender in senders {
+        match workload.is_paced {
+            true => connections.spawn(sender.keep_pace(rate / workload.connections as f64)),
+            false => connections.spawn(sender.keep_busy()),
+        };
     }
-    meter.measure(proxy.pid, timing, connections).await
+    let sample = tokio::select! {
+        sample = meter.measure(proxy.pid, timing, connections) => sample,
+        Err(error) = proxy.watch(), if contender.kind == Kind::Watched => Err(error),
+    };
+    proxy.stop().await;
+    sample
 }
 
 fn start_nodes(workload: &Workload, per_rack: usize, tls: Option<&Authority>) -> ScriptedCluster {
@@ -58,50 +63,4 @@ fn start_nodes(workload: &Workload, per_rack: usize, tls: Option<&Authority>) ->
         true
     });
     tls.into_iter().fold(spec, |spec, authority| spec.tls(authority)).start()
-}
-
-/// Sends a new request for each reply until the meter stops, then waits for the last replies.
-async fn keep_busy(
-    client: Client,
-    in_flight: usize,
-    mut request: Template,
-    mut expected: Template,
-    meter: Meter,
-) -> Result<()> {
-    let (mut socket, mut encoder, mut decoder) = client.into_parts();
-    let mut random = fastrand::Rng::new();
-    let mut waiting: Vec<Option<(Tag, Instant)>> = vec![None; in_flight];
-    let mut idle: Vec<usize> = (0..in_flight).collect();
-    loop {
-        if !meter.has_stopped() {
-            let now = Instant::now();
-            for stream in idle.drain(..) {
-                let tag = tag(random.u64(..));
-                let (header, body) = request.fill(stream as i16, &tag);
-                encoder.push(header, body);
-                waiting[stream] = Some((tag, now));
-            }
-            socket.write_all(encoder.output()).await?;
-            socket.flush().await?;
-            encoder.output().clear();
-        } else if idle.len() == in_flight {
-            return Ok(());
-        }
-
-        ensure!(socket.read_buf(decoder.input()).await? > 0, "the connection was closed");
-        let now = Instant::now();
-        let mut tally = meter.tally();
-        while let Some(reply) = decoder.next_envelope()? {
-            let stream = reply.header.stream;
-            let slot = waiting.get_mut(stream as usize).and_then(Option::take);
-            let (tag, sent) = slot.with_context(|| format!("a reply on idle stream {stream}"))?;
-            let (header, body) = expected.fill(stream, &tag);
-            if reply.header.opcode == header.opcode && reply.body == body {
-                tally.success(now - sent);
-            } else {
-                tally.error(|| format!("{:?}", Reply::parse(reply.into_owned())));
-            }
-            idle.push(stream as usize);
-        }
-    }
 }

@@ -14,15 +14,15 @@ const DRAIN_LIMIT: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy, clap::Args)]
 pub struct Timing {
     /// Times that each workload is run through each contender
-    #[arg(long, default_value_t = 5)]
+    #[arg(long, default_value_t = 7)]
     pub rounds: usize,
 
     /// Seconds measured in each run
-    #[arg(long, default_value = "2", value_parser = seconds)]
+    #[arg(long, default_value = "1", value_parser = seconds)]
     pub seconds: Duration,
 
     /// Seconds of load before the measuring starts
-    #[arg(long, default_value = "0.5", value_parser = seconds)]
+    #[arg(long, default_value = "0.25", value_parser = seconds)]
     pub warm_up: Duration,
 }
 
@@ -30,7 +30,7 @@ fn seconds(text: &str) -> Result<Duration> {
     Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Sample {
     /// `None` when there is no proxy.
     pub cpu_micros_per_request: Option<f64>,
@@ -38,6 +38,7 @@ pub struct Sample {
     pub requests_per_second: f64,
     pub p50_micros: f64,
     pub p99_micros: f64,
+    pub p999_micros: f64,
     /// Replies that were not the one expected, warm-up included.
     pub errors: u64,
     pub first_error: Option<String>,
@@ -129,6 +130,7 @@ impl Meter {
             requests_per_second: requests / elapsed.as_secs_f64(),
             p50_micros: latencies.quantile_micros(0.5),
             p99_micros: latencies.quantile_micros(0.99),
+            p999_micros: latencies.quantile_micros(0.999),
             errors,
             first_error,
         })

@@ -14,7 +14,8 @@ pub struct Report {
 
 #[derive(Default)]
 pub struct Runs {
-    samples: Vec<Sample>,
+    /// By round.
+    pub samples: BTreeMap<usize, Sample>,
     failed: usize,
     problems: BTreeSet<String>,
 }
@@ -27,7 +28,7 @@ pub struct Spread {
 }
 
 impl Spread {
-    fn of(mut values: Vec<f64>) -> Option<Spread> {
+    pub fn of(mut values: Vec<f64>) -> Option<Spread> {
         values.sort_by(f64::total_cmp);
         let (least, most) = (*values.first()?, *values.last()?);
         let median = values[(values.len() - 1) / 2].midpoint(values[values.len() / 2]);
@@ -54,19 +55,20 @@ impl Runs {
     }
 
     fn spread(&self, figure: impl Fn(&Sample) -> Option<f64>) -> Option<Spread> {
-        Spread::of(self.samples.iter().filter_map(figure).collect())
+        Spread::of(self.samples.values().filter_map(figure).collect())
     }
 
-    fn cells(&self, our_cpu: Option<Spread>) -> [String; 7] {
+    fn cells(&self, our_cpu: Option<Spread>) -> [String; 8] {
         let cell = |spread: Option<Spread>| spread.map_or("–".into(), |it| it.to_string());
         let ratio = self.cpu().zip(our_cpu).map(|(theirs, ours)| theirs.median / ours.median);
-        let errors: u64 = self.samples.iter().map(|sample| sample.errors).sum();
+        let errors: u64 = self.samples.values().map(|sample| sample.errors).sum();
         [
             cell(self.cpu()),
             ratio.map_or("–".into(), rounded),
             cell(self.spread(|sample| Some(sample.requests_per_second / 1000.0))),
             cell(self.spread(|sample| Some(sample.p50_micros))),
             cell(self.spread(|sample| Some(sample.p99_micros))),
+            cell(self.spread(|sample| Some(sample.p999_micros))),
             cell(self.spread(|sample| sample.resident_mebibytes)),
             match self.failed {
                 0 => errors.to_string(),
@@ -90,7 +92,7 @@ impl Report {
             Ok(sample) => {
                 eprintln!("{:.0} requests/s", sample.requests_per_second);
                 runs.problems.extend(sample.first_error.clone());
-                runs.samples.push(sample);
+                runs.samples.insert(round, sample);
             }
             Err(error) => {
                 eprintln!("{error:#}");
@@ -98,6 +100,10 @@ impl Report {
                 runs.failed += 1;
             }
         }
+    }
+
+    pub fn runs(&self, workload: &str, kind: Kind) -> Option<&Runs> {
+        self.workloads.iter().find(|(name, _)| *name == workload)?.1.get(&kind)
     }
 
     /// Another contender may lack a feature; that is reported and is no failure of ours.
@@ -111,7 +117,7 @@ impl Report {
         let mut table = format!(
             "Median (least–most) of {} rounds of {:?}, on {}.\n\n\
             | Workload | Through | CPU per request, µs | ÷ ours | Thousand requests/s | p50, µs \
-            | p99, µs | Resident MiB | Errors |\n|---|---|--:|--:|--:|--:|--:|--:|--:|\n",
+            | p99, µs | p99.9, µs | Resident MiB | Errors |\n|---|---|--:|--:|--:|--:|--:|--:|--:|--:|\n",
             timing.rounds,
             timing.seconds,
             machine::description(),

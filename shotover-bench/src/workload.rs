@@ -8,12 +8,14 @@ use test_helpers::wire::{consistency, opcode};
 pub struct Workload {
     pub name: &'static str,
     pub connections: usize,
-    /// Requests on each connection.
+    /// Requests on each connection. At a fixed rate, the most that there may be.
     pub in_flight: usize,
     pub version: Version,
     pub compression: Compression,
     /// On both sides of the proxy.
     pub tls: bool,
+    /// Whether requests are due at a fixed rate. Otherwise each reply is followed by a new request.
+    pub is_paced: bool,
     operation: Operation,
     value_bytes: usize,
 }
@@ -28,18 +30,21 @@ enum Operation {
     Batch(usize),
 }
 
-const BASE: Workload = Workload {
+pub const BASE: Workload = Workload {
     name: "8x32",
     connections: 8,
     in_flight: 32,
     version: Version::V4,
     compression: Compression::None,
     tls: false,
+    is_paced: false,
     operation: Operation::Read,
     value_bytes: 100,
 };
 
-pub const WORKLOADS: [Workload; 12] = [
+pub const PACED: Workload = Workload { name: "fixed-rate", in_flight: 512, is_paced: true, ..BASE };
+
+pub const WORKLOADS: [Workload; 13] = [
     BASE,
     Workload { name: "1x256", connections: 1, in_flight: 256, ..BASE },
     Workload { name: "500x1", connections: 500, in_flight: 1, ..BASE },
@@ -52,6 +57,7 @@ pub const WORKLOADS: [Workload; 12] = [
     Workload { name: "unprepared", operation: Operation::UnpreparedRead, ..BASE },
     Workload { name: "write", operation: Operation::Write, ..BASE },
     Workload { name: "batch", operation: Operation::Batch(5), ..BASE },
+    PACED,
 ];
 
 /// A request's key. It is hexadecimal text, so that it serves as a bound value and as a literal.
