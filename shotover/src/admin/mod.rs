@@ -41,7 +41,8 @@ struct Shared {
 }
 
 /// Opens the admin port, on the control thread only. If it cannot be opened, that is logged and the proxy serves on.
-pub(crate) fn start(address: SocketAddr, http: &Http, overview: Arc<Overview>) -> Option<Admin> {
+/// `gather` has each worker hand over its samples.
+pub(crate) fn start(address: SocketAddr, http: &Http, overview: Arc<Overview>, gather: impl AsyncFn() + 'static) -> Option<Admin> {
     Limit::register();
     if [true, false].into_iter().all(|succeeded| reloads(succeeded).get() == 0) {
         last_reload().set(1);
@@ -56,7 +57,7 @@ pub(crate) fn start(address: SocketAddr, http: &Http, overview: Arc<Overview>) -
     let mut collector = JoinSet::new();
     collector.spawn_local(async move {
         let supervisor = &shared.overview.services.supervisor;
-        supervisor.restarting("gathers the status page's figures", async || collect(&shared).await).await;
+        supervisor.restarting("gathers the status page's figures", async || collect(&shared, &gather).await).await;
     });
     Some(Admin { _endpoint: endpoint, _collector: collector })
 }
@@ -80,11 +81,13 @@ fn last_reload() -> Gauge {
     )
 }
 
-async fn collect(shared: &Shared) {
+async fn collect(shared: &Shared, gather: &impl AsyncFn()) {
     let mut periods = tokio::time::interval_at(Instant::now() + board::PERIOD, board::PERIOD);
     periods.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         periods.tick().await;
+        // The samples of a worker that is held up count towards a later period.
+        drop(tokio::time::timeout(board::PERIOD / 4, gather()).await);
         shared.board.lock().advance(Instant::now());
     }
 }

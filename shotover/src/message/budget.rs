@@ -4,8 +4,8 @@
 //! spent, and one that holds less than they do is served. Switches share out their packet buffers in this way
 //! (Choudhury and Hahne, "Dynamic queue length thresholds", 1998). It needs no count of clients, and no search.
 //!
-//! Each worker reports to the shared total in steps, so the hot path touches no contended memory and the
-//! total is off by less than a step per worker.
+//! Each worker reports to the shared total in steps. While little of the budget is used, it keeps what it has freed for
+//! its next requests, until its next sweep. So under a steady load the total is only read.
 
 use crate::throttle::warn_throttled;
 use std::cell::Cell;
@@ -15,7 +15,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicIsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-const STEP: usize = 64 << 10;
+const STEP: isize = 64 << 10;
+/// Workers keep what they free while the total is under the limit divided by this.
+const AMPLE: isize = 16;
 /// A client may hold this much whatever the others do.
 const GUARANTEED_BYTES: usize = 16 << 10;
 /// The last 32nd of the budget is kept for clients that hold no more than this.
@@ -83,7 +85,7 @@ impl Account {
 
     #[inline]
     fn free(&self) -> isize {
-        self.limit().saturating_sub(self.ledger.budget.used())
+        self.limit().saturating_sub(self.ledger.budget.used() + self.ledger.unreported.get().min(0))
     }
 
     /// Whether the client may hold `bytes` more. With 0, whether it may keep what it holds.
@@ -154,7 +156,7 @@ impl Account {
         let unreported = &self.ledger.unreported;
         self.held.update(|held| held + bytes);
         unreported.update(|unreported| unreported + bytes);
-        if unreported.get().unsigned_abs() >= STEP {
+        if unreported.get() >= STEP || unreported.get() <= -STEP && self.ledger.budget.used() >= self.limit() / AMPLE {
             self.report();
         }
     }
@@ -221,6 +223,22 @@ mod tests {
         let taken = Vec::from_iter((0..1000).filter_map(|_| worker.another().reserve(MIB)));
         assert_eq!(taken.len(), 62);
         assert!(worker.another().has_room(MODEST_BYTES) && !worker.another().has_room(MIB));
+    }
+
+    #[test]
+    fn a_steady_load_leaves_the_shared_total_alone_unless_it_is_a_good_part_of_the_budget() {
+        for (limit, kept) in [(256 * MIB, MIB), (8 * MIB, 0)] {
+            let worker = worker(limit);
+            let total = || worker.ledger.budget.used() as usize;
+            for _ in 0..3 {
+                let batch = worker.charge(MIB);
+                assert_eq!(total(), MIB);
+                drop(batch);
+                assert_eq!((total(), worker.free() as usize), (kept, limit));
+            }
+            worker.report();
+            assert_eq!(total(), 0);
+        }
     }
 
     #[test]

@@ -2,10 +2,9 @@
 
 use super::clients::ClientLabel;
 use super::description::{Description, Shape};
-use super::tally::PerThread;
+use super::notes::Notes;
 use crate::message::CheckedRequest;
 use crate::seam::HashMap;
-use parking_lot::Mutex;
 use shotover_cql::protocol::envelope::Opcode;
 use shotover_cql::protocol::error::ErrorCode;
 use std::sync::Arc;
@@ -36,7 +35,7 @@ pub(crate) struct ErrorPeriod {
 }
 
 #[derive(Default)]
-pub(crate) struct Errors(PerThread<Mutex<ErrorPeriod>>);
+pub(crate) struct Errors(Notes<ErrorPeriod>);
 
 impl Errors {
     #[cold]
@@ -54,7 +53,7 @@ impl Errors {
             _ => "handshake",
         };
         let kind = ErrorKind { name: code.name(), during, who, shape: asked.map(|(shape, _)| shape.clone()) };
-        let ErrorPeriod { listed, unlisted } = &mut *self.0.own().lock();
+        let ErrorPeriod { listed, unlisted } = &mut *self.0.own();
         if listed.len() < MAX_KINDS || listed.contains_key(&kind) {
             let first = || Occurrences { description: asked.map(|(_, request)| Description::of(request)), count: 0 };
             listed.entry(kind).or_insert_with(first).count += 1;
@@ -63,8 +62,14 @@ impl Errors {
         }
     }
 
-    /// Takes what each thread has noted since the last call.
-    pub fn collect(&self) -> impl Iterator<Item = ErrorPeriod> {
-        self.0.iter().map(|period| std::mem::take(&mut *period.lock()))
+    pub(super) fn hand_over(&self) {
+        self.0.hand_over();
+    }
+
+    /// Takes what has been handed over.
+    pub fn collect(&self) -> Vec<ErrorPeriod> {
+        let mut periods = Vec::new();
+        self.0.collect(|period| periods.push(std::mem::take(period)));
+        periods
     }
 }

@@ -10,6 +10,7 @@ mod histogram;
 pub(crate) mod in_flight;
 mod limit;
 mod meters;
+mod notes;
 pub(crate) mod partitions;
 pub(crate) mod registry;
 mod sampler;

@@ -3,10 +3,9 @@
 //! A sketch has a few slots. An unknown partition takes over the slot with the lowest count, and counts
 //! on from there, so any partition with more than one slot's share of the requests ends up holding one.
 
-use super::tally::PerThread;
+use super::notes::Notes;
 use crate::message::StatementRef;
 use crate::seam::HashMap;
-use parking_lot::Mutex;
 use smallvec::SmallVec;
 use std::hash::BuildHasher;
 use std::sync::atomic::AtomicBool;
@@ -21,7 +20,7 @@ const MAX_KEY_BYTES: usize = 256;
 pub(crate) struct PartitionSamples {
     keeps_keys: AtomicBool,
     /// Each table's sketch, by a hash of the keyspace and the table.
-    tables: PerThread<Mutex<HashMap<u64, Sketch>>>,
+    tables: Notes<HashMap<u64, Sketch>>,
 }
 
 #[derive(Default)]
@@ -68,7 +67,7 @@ impl PartitionSamples {
     #[cold]
     pub(super) fn record(&self, statement: StatementRef, key: &[u8], token: i64, weight: u64) {
         let (Some(keyspace), Some(table)) = (statement.keyspace(), statement.table()) else { return };
-        let mut tables = self.tables.own().lock();
+        let mut tables = self.tables.own();
         let name = tables.hasher().hash_one((&keyspace, &table));
         if tables.len() < MAX_TABLES || tables.contains_key(&name) {
             let new_sketch = || Sketch { keyspace: keyspace.into(), table: table.into(), ..Sketch::default() };
@@ -77,10 +76,13 @@ impl PartitionSamples {
         }
     }
 
-    /// Passes `take` each thread's sketches, and empties them.
+    pub(super) fn hand_over(&self) {
+        self.tables.hand_over();
+    }
+
+    /// Passes `take` the sketches that have been handed over, and empties them.
     pub fn collect(&self, mut take: impl FnMut(&Sketch)) {
-        for tables in self.tables.iter() {
-            let mut tables = tables.lock();
+        self.tables.collect(|tables| {
             let was_crowded = tables.len() >= MAX_TABLES;
             tables.retain(|_, sketch| {
                 let was_used = sketch.requests > 0;
@@ -91,7 +93,7 @@ impl PartitionSamples {
                 sketch.requests = 0;
                 was_used && !was_crowded
             });
-        }
+        });
     }
 }
 

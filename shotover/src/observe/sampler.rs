@@ -29,7 +29,7 @@ impl Default for Seen {
 }
 
 #[derive(Default)]
-pub(crate) struct Sampler(PerThread<Seen>);
+pub(super) struct Sampler(PerThread<Seen>);
 
 impl Sampler {
     /// How many requests the current one stands for, or `None` if it is not sampled.
@@ -46,9 +46,9 @@ impl Sampler {
         weight(before)
     }
 
-    /// Resets the counts. A thread that races with this samples more thinly for a period, with the right weights.
-    pub fn begin_period(&self) {
-        self.0.iter().flat_map(|seen| &seen.0).for_each(|count| count.set(0));
+    /// Resets this thread's counts.
+    pub(super) fn begin_period(&self) {
+        self.0.own().0.iter().for_each(|count| count.set(0));
     }
 }
 

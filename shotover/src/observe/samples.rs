@@ -13,7 +13,7 @@ use std::time::Duration;
 
 #[derive(Default)]
 pub(crate) struct Samples {
-    pub sampler: Sampler,
+    pub(super) sampler: Sampler,
     pub clients: ClientGroups,
     pub statements: StatementSamples,
     pub errors: Errors,
@@ -27,6 +27,14 @@ impl Samples {
     pub fn configure(&self, options: &Options) {
         self.slow_log.set_threshold(options.slow_request_ms.map(|it| Duration::from_millis(it.get())));
         self.partitions.keep_keys(options.show_partition_keys);
+    }
+
+    /// Ends this thread's period, and leaves what it sampled for the collector.
+    pub fn hand_over(&self) {
+        self.sampler.begin_period();
+        self.statements.hand_over();
+        self.partitions.hand_over();
+        self.errors.hand_over();
     }
 
     /// `key` is the statement's serialized partition key.

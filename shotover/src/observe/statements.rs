@@ -3,10 +3,9 @@
 use super::Histogram;
 use super::clients::ClientLabel;
 use super::description::{Description, Shape};
-use super::tally::PerThread;
+use super::notes::Notes;
 use crate::message::{CheckedRequest, StatementRef};
 use crate::seam::HashMap;
-use parking_lot::Mutex;
 use shotover_cql::protocol::error::ErrorCode;
 use std::cmp::Ordering;
 use std::sync::Arc;
@@ -120,9 +119,8 @@ struct Period {
     unlisted: Usage,
 }
 
-/// Each thread's samples. A thread's lock is contended only by `collect`, once in each period.
 #[derive(Default)]
-pub(crate) struct StatementSamples(PerThread<Mutex<Period>>);
+pub(crate) struct StatementSamples(Notes<Period>);
 
 /// A number that is cheap to get, and mostly differs between statements.
 #[inline]
@@ -132,7 +130,7 @@ pub(super) fn likeness(statement: StatementRef) -> usize {
 
 impl StatementSamples {
     pub(super) fn record(&self, shape: Shape, request: &CheckedRequest, sample: &Sample) {
-        let Period { listed, unlisted } = &mut *self.0.own().lock();
+        let Period { listed, unlisted } = &mut *self.0.own();
         if listed.len() >= MAX_STATEMENTS && !listed.contains_key(&shape) {
             if !sample.is_notable {
                 return unlisted.record(sample);
@@ -147,10 +145,13 @@ impl StatementSamples {
         entry.1.record(sample);
     }
 
-    /// Passes `take` what was sampled since the last call. Requests of no listed statement come with `None`.
+    pub(super) fn hand_over(&self) {
+        self.0.hand_over();
+    }
+
+    /// Passes `take` what has been handed over. Requests of no listed statement come with `None`.
     pub fn collect(&self, mut take: impl FnMut(Option<(&Shape, &Arc<Description>)>, &Usage)) {
-        for period in self.0.iter() {
-            let Period { listed, unlisted } = &mut *period.lock();
+        self.0.collect(|Period { listed, unlisted }| {
             take(None, unlisted);
             unlisted.clear();
             let was_crowded = listed.len() >= MAX_STATEMENTS;
@@ -163,6 +164,6 @@ impl StatementSamples {
                 }
                 was_used && !was_crowded
             });
-        }
+        });
     }
 }

@@ -31,7 +31,7 @@ pub(super) struct PerThread<T: Send>(ThreadLocal<OwnCacheLine<T>>);
 
 #[derive(Debug, Default)]
 #[repr(align(128))]
-struct OwnCacheLine<T>(T);
+pub(super) struct OwnCacheLine<T>(pub T);
 
 impl<T: Default + Send + Sync> PerThread<T> {
     pub const fn new() -> Self {

@@ -200,7 +200,9 @@ impl Server {
     /// Starts, moves or stops the admin endpoint. If its address is unchanged, the status page keeps its history.
     fn serve_admin(&mut self, address: Option<SocketAddr>) {
         if self.admin.as_ref().map(|(address, _)| *address) != address {
-            let start = |address| admin::start(address, &self.http, self.overview.clone());
+            let (workers, samples) = (self.workers.clone(), self.services.meters.samples.clone());
+            let gather = async move || workers.hand_over(&samples).await;
+            let start = |address| admin::start(address, &self.http, self.overview.clone(), gather);
             self.admin = address.and_then(|address| Some((address, start(address)?)));
         }
     }

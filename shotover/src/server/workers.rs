@@ -1,6 +1,7 @@
 //! The worker threads. Each has a single-threaded runtime, and shares no socket with another.
 
 use crate::message::{Account, Budget, WorkerSinks};
+use crate::observe::Samples;
 use crate::seam;
 use crate::source::{Accepted, ClientSnapshot, Source, SourceSettings};
 use crate::supervisor::Supervisor;
@@ -96,6 +97,15 @@ impl Workers {
         self.run(|| {
             let act = act.clone();
             Box::new(move |worker| join_all(worker.sources().map(act)).map(drop).boxed_local())
+        })
+        .await;
+    }
+
+    /// Has each worker hand over what it has sampled.
+    pub async fn hand_over(&self, samples: &Arc<Samples>) {
+        self.run(|| {
+            let samples = samples.clone();
+            Box::new(move |_| async move { samples.hand_over() }.boxed_local())
         })
         .await;
     }

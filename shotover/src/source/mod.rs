@@ -158,6 +158,7 @@ impl Source {
 
     fn sweep(&self) {
         self.context.statements.catch_up();
+        self.context.account.report();
         self.context.watch_for_outage();
         // Drivers fail over to another proxy only when this one is down, which to them means that it has no connection.
         if let Some(outage) = self.context.outage().filter(|outage| outage.has_serving_sibling) {

@@ -6,13 +6,25 @@ use governor::nanos::Nanos;
 use governor::state::{InMemoryState, NotKeyed, StateStore};
 use governor::{Quota, RateLimiter};
 use parking_lot::Mutex;
+use std::cell::Cell;
 use std::num::NonZeroU32;
+use thread_local::ThreadLocal;
 use tokio::time::Instant;
+
+/// A worker draws this share of a second's requests at a time, up to `MAX_DRAWN`, so that few touch the shared limiter.
+const DRAWS_PER_SECOND: u32 = 1000;
+const MAX_DRAWN: u32 = 1024;
 
 pub(super) struct Rate {
     pub per_second: NonZeroU32,
     limiter: RateLimiter<NotKeyed, InMemoryState, Since, NoOpMiddleware<Nanos>>,
+    drawn: ThreadLocal<Drawn>,
 }
+
+/// The requests that one worker has paid for in advance. It has a cache line to itself.
+#[derive(Default)]
+#[repr(align(128))]
+struct Drawn(Cell<u32>);
 
 /// Tokio's clock, which the simulator controls.
 struct Since(Instant);
@@ -30,13 +42,24 @@ impl Rate {
         Self {
             per_second,
             limiter: RateLimiter::direct_with_clock(Quota::per_second(per_second), Since(Instant::now())),
+            drawn: ThreadLocal::new(),
         }
     }
 
     /// Whether the rate has room for all of `requests`. If not, none of them is charged.
     #[inline]
     pub fn admits(&self, requests: NonZeroU32) -> bool {
-        matches!(self.limiter.check_n(requests), Ok(Ok(())))
+        let Drawn(drawn) = self.drawn.get_or_default();
+        let left = drawn.get().checked_sub(requests.get()).or_else(|| self.draw(requests.get() - drawn.get()));
+        left.inspect(|&left| drawn.set(left)).is_some()
+    }
+
+    /// Pays for `needed` requests, and for more if there is room. Returns how many more.
+    #[cold]
+    fn draw(&self, needed: u32) -> Option<u32> {
+        let pays = |count| NonZeroU32::new(count).is_some_and(|count| matches!(self.limiter.check_n(count), Ok(Ok(()))));
+        let plenty = (self.per_second.get() / DRAWS_PER_SECOND).min(MAX_DRAWN);
+        if plenty > needed && pays(plenty) { Some(plenty - needed) } else { pays(needed).then_some(0) }
     }
 }
 
@@ -94,6 +117,19 @@ mod tests {
             admitted.push((0..1000).filter(|_| rate.admits(NonZeroU32::MIN)).count());
         }
         assert_eq!(admitted, [100, 0, 25, 100]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn what_a_worker_draws_ahead_is_a_thousandth_of_the_rate_and_is_neither_lost_nor_given_twice() {
+        let (rate, runtime) = (Rate::new(100_000.try_into().unwrap()), tokio::runtime::Handle::current());
+        let admitted = |requests, cost: u32| (0..requests).filter(|_| rate.admits(cost.try_into().unwrap())).count();
+        assert_eq!(admitted(1, 1), 1);
+        let on_another_worker = || {
+            let _on_the_paused_clock = runtime.enter();
+            admitted(200_000, 3)
+        };
+        assert_eq!(std::thread::scope(|scope| scope.spawn(on_another_worker).join().unwrap()), 99_900 / 3);
+        assert_eq!([admitted(1, 100), admitted(1000, 1)], [0, 99]);
     }
 
     #[tokio::test(start_paused = true)]

@@ -84,7 +84,6 @@ impl Board {
         self.seconds.advance(period);
         self.seconds.add(seconds);
         let samples = &self.overview.services.meters.samples;
-        samples.sampler.begin_period();
         self.left_out = LeftOut {
             statements: self.statements.advance(&samples.statements, period),
             partitions: self.partitions.advance(&samples.partitions, period),
