@@ -99,7 +99,7 @@ impl Kit {
 impl Sink for StandIn {
     fn submit(&self, call: Call, _: Instant) {
         let request = Request { inner: call.request.clone() };
-        call.answer(self.answer.borrow()(&request).reply);
+        call.answer(self.answer.borrow()(&request).into_reply());
         self.forwarded.borrow_mut().push(request);
     }
 

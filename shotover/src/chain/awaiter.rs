@@ -1,10 +1,13 @@
-//! Brings the sink's reply to the call that waits for it. In steady state, a small reply allocates nothing.
+//! Brings the sink's reply to the call that waits for it. In steady state that allocates nothing.
 
 use super::free_list::FreeList;
+use super::response::Content;
 use super::steps::WorkerChain;
 use super::tasks::LocalWaker;
 use super::{Error, Response};
 use crate::message::{Call, CheckedRequest, Recipient, SMALL_REPLY};
+use crate::net::{READ_BUFFER, SharedBytes};
+use shotover_cql::protocol::envelope::Opcode;
 use shotover_cql::protocol::reply::Reply;
 use std::borrow::Cow;
 use std::cell::Cell;
@@ -13,13 +16,13 @@ use std::task::{Context, Poll};
 
 thread_local! {
     static AWAITERS: FreeList<Rc<Awaiter>> = const { FreeList::new() };
-    /// None has room for more than `SMALL_REPLY`, which is as much as a reply may hold without being charged.
-    static BODIES: FreeList<Vec<u8>> = const { FreeList::new() };
+    /// For the replies that cannot be shared, such as one that came in two reads.
+    static BODIES: FreeList<Vec<u8>, 16> = const { FreeList::new() };
 }
 
 #[derive(Default)]
 pub(super) struct Awaiter {
-    reply: Cell<Option<Reply<'static>>>,
+    response: Cell<Option<Response>>,
     waker: Cell<Option<LocalWaker>>,
 }
 
@@ -33,27 +36,22 @@ impl Awaiter {
     /// late reply reaches nobody.
     #[inline]
     pub fn poll(self: &Rc<Self>, cx: &Context, chain: &WorkerChain) -> Poll<Result<Response, Error>> {
-        let Some(reply) = self.reply.take() else {
+        let Some(response) = self.response.take() else {
             self.waker.set(Some(LocalWaker::of(cx, chain.tasks.get())));
             return Poll::Pending;
         };
         AWAITERS.with(|awaiters| awaiters.keep(self.clone()));
-        Poll::Ready(Ok(Response::new(reply)))
+        Poll::Ready(Ok(response))
     }
 }
 
 impl Recipient for Awaiter {
     fn receive(&self, _: &CheckedRequest, reply: Reply<'_>) {
-        let body = match reply.body {
-            Cow::Borrowed(bytes) if bytes.len() <= SMALL_REPLY => {
-                let mut body = BODIES.with(FreeList::take).unwrap_or_default();
-                body.reserve_exact(bytes.len());
-                body.extend_from_slice(bytes);
-                body
-            }
-            large => large.into_owned(),
-        };
-        self.reply.set(Some(Reply { body: body.into(), ..reply }));
+        let shared = (reply.opcode == Opcode::RESULT).then(|| SharedBytes::of(&reply.body)).flatten();
+        self.response.set(Some(Response(match shared {
+            Some(body) => Content::Shared { flags: reply.flags, body },
+            None => Content::Owned(owned(reply)),
+        })));
         if let Some(waker) = self.waker.take() {
             waker.wake();
         }
@@ -64,15 +62,27 @@ impl Recipient for Awaiter {
     }
 }
 
-/// Answers `call`, and keeps a small reply's memory for another.
+fn owned(reply: Reply) -> Reply<'static> {
+    let Cow::Borrowed(bytes) = reply.body else { return reply.into_owned() };
+    // Spare capacity is not charged to the budget, so there must be little of it.
+    let fits = |spare: &Vec<u8>| spare.capacity() <= bytes.len() + SMALL_REPLY;
+    let mut body = BODIES.with(FreeList::take).filter(fits).unwrap_or_default();
+    body.reserve_exact(bytes.len());
+    body.extend_from_slice(bytes);
+    Reply { body: body.into(), ..reply }
+}
+
+/// Answers `call`, and keeps the response's memory for another.
 #[inline]
-pub(super) fn pass_on(reply: Reply<'static>, call: Call) {
-    match reply.body {
-        Cow::Owned(mut body) if body.capacity() <= SMALL_REPLY => {
-            call.answer(Reply { body: Cow::Borrowed(&body), ..reply });
-            body.clear();
-            BODIES.with(|bodies| bodies.keep(body));
-        }
-        _ => call.answer(reply),
+pub(super) fn pass_on(response: Response, call: Call) {
+    if matches!(&response.0, Content::Owned(reply) if reply.body.len() > READ_BUFFER) {
+        return call.answer(response.into_reply());
+    }
+    call.answer(response.reply());
+    if let Content::Owned(Reply { body: Cow::Owned(mut body), .. }) = response.0
+        && body.capacity() <= READ_BUFFER
+    {
+        body.clear();
+        BODIES.with(|bodies| bodies.keep(body));
     }
 }

@@ -2,13 +2,11 @@
 
 use std::cell::RefCell;
 
-/// What comes back past this is freed, so that a burst leaves little behind.
-const MAX_KEPT: usize = 1024;
+/// Gives out what came back last, which is the likeliest to be in the processor's cache. What comes back past
+/// `MAX_KEPT` is freed, so that a burst leaves little behind.
+pub(super) struct FreeList<T, const MAX_KEPT: usize = 1024>(RefCell<Vec<T>>);
 
-/// Gives out what came back last, which is the likeliest to be in the processor's cache.
-pub(super) struct FreeList<T>(RefCell<Vec<T>>);
-
-impl<T> FreeList<T> {
+impl<T, const MAX_KEPT: usize> FreeList<T, MAX_KEPT> {
     pub const fn new() -> Self {
         Self(RefCell::new(Vec::new()))
     }

@@ -101,7 +101,7 @@ pub(super) fn see_through(chain: Rc<WorkerChain>, call: Call, first: usize) -> i
             Err(PANICKED.into())
         });
         drop(running);
-        pass_on(walk.response(&call.request, outcome).reply, call);
+        pass_on(walk.response(&call.request, outcome), call);
     }
 }
 

@@ -1,9 +1,11 @@
 //! A response, as a transform sees it.
 
 use super::{Error, Rows};
+use crate::net::SharedBytes;
 use shotover_cql::protocol::envelope::Opcode;
 use shotover_cql::protocol::error::ErrorCode;
 use shotover_cql::protocol::reply::Reply;
+use std::borrow::Cow;
 use std::fmt::{self, Display};
 
 const VOID: i32 = 1;
@@ -12,14 +14,41 @@ const ROWS: i32 = 2;
 /// The answer to a [`Request`](super::Request): a result or an error.
 ///
 /// Its `Debug` form shows no cell, and no error's message, which can quote a value or a password.
-#[derive(Clone)]
-pub struct Response {
-    pub(crate) reply: Reply<'static>,
+pub struct Response(pub(super) Content);
+
+pub(super) enum Content {
+    Owned(Reply<'static>),
+    /// A result that is still in the buffer that it was read into.
+    Shared { flags: u8, body: SharedBytes },
+}
+
+impl Clone for Response {
+    /// A clone may be kept for long, so it does not share a read buffer.
+    fn clone(&self) -> Self {
+        Self::new(self.reply().into_owned())
+    }
 }
 
 impl Response {
     pub(crate) fn new(reply: Reply<'static>) -> Self {
-        Self { reply }
+        Self(Content::Owned(reply))
+    }
+
+    #[inline]
+    pub(crate) fn reply(&self) -> Reply<'_> {
+        match &self.0 {
+            Content::Owned(reply) => Reply { body: Cow::Borrowed(&reply.body), ..*reply },
+            Content::Shared { flags, body } => {
+                Reply { flags: *flags, opcode: Opcode::RESULT, body: Cow::Borrowed(body), is_unrun: false }
+            }
+        }
+    }
+
+    pub(crate) fn into_reply(self) -> Reply<'static> {
+        match self.0 {
+            Content::Owned(reply) => reply,
+            Content::Shared { .. } => self.reply().into_owned(),
+        }
     }
 
     /// Success with nothing to show, as for a write.
@@ -54,37 +83,38 @@ impl Response {
 
     /// The protocol's code and the message, if this is an error.
     pub fn error(&self) -> Option<(i32, &str)> {
-        let message = self.reply.as_error()?.message;
-        Some((self.reply.message().ok()?.int().ok()?, message))
+        let Content::Owned(reply) = &self.0 else { return None };
+        let message = reply.as_error()?.message;
+        Some((reply.message().ok()?.int().ok()?, message))
     }
 
     /// The error's name as in the metrics, such as `read_timeout`. Unlike the message, it can hold no value.
     pub fn error_name(&self) -> Option<&'static str> {
-        self.reply.as_error().map(|error| error.code.name())
+        self.reply().as_error().map(|error| error.code.name())
     }
 
     /// The length of the response in bytes, uncompressed. A clone copies that much.
     pub fn size(&self) -> usize {
-        self.reply.body.len()
+        self.reply().body.len()
     }
 
     /// A copy of one page of rows, or `None` if this is another kind of response.
     ///
     /// Fails if [`Transform::reads_rows`](super::Transform::reads_rows) is `false` and the columns were left out.
     pub fn rows(&self) -> Result<Option<Rows>, Error> {
-        (self.result_kind() == Some(ROWS)).then(|| Rows::decode(&self.reply)).transpose()
+        (self.result_kind() == Some(ROWS)).then(|| Rows::decode(&self.reply())).transpose()
     }
 
     /// Makes this a response with these rows. Its trace id and warnings stay.
     pub fn set_rows(&mut self, rows: &Rows) -> Result<(), Error> {
-        let prefix = &self.reply.body[..self.reply.message()?.position()];
-        self.reply =
-            Reply { flags: self.reply.flags, ..Reply::new(Opcode::RESULT, [prefix, &rows.encode()?].concat()) };
+        let old = self.reply();
+        let body = [&old.body[..old.message()?.position()], &rows.encode()?].concat();
+        *self = Self::new(Reply { flags: old.flags, ..Reply::new(Opcode::RESULT, body) });
         Ok(())
     }
 
     fn result_kind(&self) -> Option<i32> {
-        (self.reply.opcode == Opcode::RESULT).then(|| self.reply.message().ok()?.int().ok())?
+        (self.reply().opcode == Opcode::RESULT).then(|| self.reply().message().ok()?.int().ok())?
     }
 }
 
@@ -92,11 +122,11 @@ impl fmt::Debug for Response {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let kind = match self.result_kind() {
             Some(VOID) => "Void",
-            Some(ROWS) => return write!(f, "RESULT Rows ({} bytes)", self.reply.body.len()),
+            Some(ROWS) => return write!(f, "RESULT Rows ({} bytes)", self.reply().body.len()),
             Some(3) => "SetKeyspace",
             Some(4) => "Prepared",
             Some(5) => "SchemaChange",
-            _ => return f.write_str(&self.reply.summary()),
+            _ => return f.write_str(&self.reply().summary()),
         };
         write!(f, "RESULT {kind}")
     }

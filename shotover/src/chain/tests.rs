@@ -97,7 +97,7 @@ fn message(response: &Response) -> &str {
 
 /// Answers with the request's own text, borrowed as a node's bytes are.
 fn echo(call: Call) {
-    let reply = Response::invalid(Request { inner: call.request.clone() }.text()).reply;
+    let reply = Response::invalid(Request { inner: call.request.clone() }.text()).into_reply();
     call.answer(Reply { body: (&*reply.body).into(), ..reply });
 }
 

@@ -1,9 +1,9 @@
 //! A TCP connection, with or without TLS, that owns no read buffer.
 
+use super::read_buffer::ReadBuffer;
 use crate::seam::{self, TcpStream};
 use rustix::io::Errno;
 use shotover_cql::protocol::encoder::Encoder;
-use std::cell::Cell;
 use std::io;
 use std::ops::ControlFlow;
 use std::os::fd::OwnedFd;
@@ -11,13 +11,6 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio_rustls::TlsStream;
-
-pub(crate) const READ_BUFFER: usize = 256 << 10;
-
-thread_local! {
-    /// The one read buffer of all the thread's sockets, so that an idle socket holds no memory.
-    static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
-}
 
 pub(crate) enum Socket {
     Plain(TcpStream),
@@ -33,22 +26,18 @@ impl Socket {
         most: usize,
         consume: impl FnOnce(&[u8]) -> T,
     ) -> Poll<io::Result<T>> {
-        let mut storage = BUFFER.take();
-        if storage.is_empty() {
-            storage = vec![0; READ_BUFFER];
-        }
-        let mut buffer = ReadBuf::new(&mut storage[..most]);
+        let mut storage = ReadBuffer::take();
+        let mut buffer = ReadBuf::new(&mut storage.space()[..most]);
         let read = match self {
             Self::Plain(stream) => Pin::new(stream).poll_read(cx, &mut buffer),
             Self::Tls(stream) => Pin::new(stream).poll_read(cx, &mut buffer),
         };
-        let outcome = read.map(|read| match (read, buffer.filled()) {
+        let length = buffer.filled().len();
+        read.map(|read| match (read, length) {
             (Err(error), _) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error),
-            (_, []) => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it closed the connection")),
-            (_, bytes) => Ok(consume(bytes)),
-        });
-        BUFFER.set(storage);
-        outcome
+            (_, 0) => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it closed the connection")),
+            _ => Ok(storage.lend(length, consume)),
+        })
     }
 
     /// Reads until the socket is empty, `consume` breaks off, or the task has had its turn. Unless it

@@ -65,9 +65,9 @@ async fn ask(request: &Request, statement: Statement<'_>, sides: [&SideRoute; 2]
     for side in sides {
         let response = side.answer(Request { inner: inner.clone() }).await;
         if may_pass(&response) {
-            return Err(Response::new(response.reply.unrun()));
+            return Err(Response::new(response.into_reply().unrun()));
         }
-        digests.extend(response.reply.as_prepared(inner.version()).map(|prepared| prepared.markers_digest));
+        digests.extend(response.reply().as_prepared(inner.version()).map(|prepared| prepared.markers_digest));
     }
     Ok(digests.first() == digests.last())
 }

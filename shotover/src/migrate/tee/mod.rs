@@ -178,7 +178,7 @@ impl Tee {
         };
         if gocql::is_keyspace_query(request.text()) {
             request.inner.ask_for_metadata();
-            return Response::new(new.safe_for_gocql(leader.answer(request).await.reply, old));
+            return Response::new(new.safe_for_gocql(leader.answer(request).await.into_reply(), old));
         }
         match new.evaluate(&request.inner, old).await {
             Some(reply) => Response::new(reply),

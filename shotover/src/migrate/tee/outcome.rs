@@ -23,7 +23,7 @@ impl Outcome {
     pub fn of(request: &Request, response: &Response) -> Self {
         match response.error() {
             None => Self::Took,
-            Some(_) if request.inner.may_have_run(&response.reply) => Self::Unknown,
+            Some(_) if request.inner.may_have_run(&response.reply()) => Self::Unknown,
             Some(_) => Self::Refused,
         }
     }
@@ -33,8 +33,8 @@ impl Outcome {
 pub(super) fn may_pass(response: &Response) -> bool {
     let Some((code, _)) = response.error() else { return false };
     (UNAVAILABLE..SYNTAX_ERROR).contains(&code)
-        || response.reply.as_error().is_some_and(|error| error.was_not_run())
-        || code == SERVER_ERROR && !response.reply.is_unrun
+        || response.reply().as_error().is_some_and(|error| error.was_not_run())
+        || code == SERVER_ERROR && !response.reply().is_unrun
 }
 
 /// Turns an error that some driver retries into a write timeout, which none does, if the request is a write. Call it
@@ -85,7 +85,8 @@ pub(super) fn difference(response: &Response, other: &Response) -> Option<Differ
         (Some((code, _)), Some((other_code, _)), ..) => code == other_code,
         (.., Ok(Some(page)), Ok(Some(other_page))) => return difference_in_rows(page, &other_page),
         _ => {
-            let [own, others] = [response, other].map(|it| (it.reply.opcode, it.reply.message().map(|it| it.rest())));
+            let replies = [response.reply(), other.reply()];
+            let [own, others] = replies.each_ref().map(|it| (it.opcode, it.message().map(|it| it.rest())));
             own == others
         }
     };
