@@ -239,7 +239,11 @@ async fn start_shotover(
     }
     let proxy = builder.start().await;
     let (address, pid, proxy) = (proxy.address(), Some(proxy.pid()), Box::new(proxy));
-    Running { address, pid, process: if kind.is_ours() { Process::Ours(proxy) } else { Process::Other { _kept: proxy } } }
+    Running {
+        address,
+        pid,
+        process: if kind.is_ours() { Process::Ours(proxy) } else { Process::Other { _kept: proxy } },
+    }
 }
 
 struct Haproxy {

@@ -18,7 +18,13 @@ use tokio::task::JoinSet;
 const RACKS: [&str; 3] = ["rack1", "rack2", "rack3"];
 
 /// `rate` is the requests a second of a workload that is paced.
-pub async fn run(workload: &Workload, contender: &Contender, nodes_per_rack: usize, timing: Timing, rate: f64) -> Result<Sample> {
+pub async fn run(
+    workload: &Workload,
+    contender: &Contender,
+    nodes_per_rack: usize,
+    timing: Timing,
+    rate: f64,
+) -> Result<Sample> {
     let authority = workload.tls.then(|| Authority::new("benchmark"));
     let cluster = start_nodes(workload, nodes_per_rack, authority.as_ref());
     let rack = cluster.nodes().iter().filter(|node| node.rack == RACKS[0]);

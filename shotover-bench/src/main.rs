@@ -50,14 +50,18 @@ async fn main() -> Result<()> {
     let nodes_per_rack = options.nodes_per_rack.into();
     let rate = match options.rate {
         Some(rate) => rate.get().into(),
-        None if workloads.iter().any(|it| it.is_paced) => capacity(&contenders, nodes_per_rack, options.timing).await? / 2.0,
+        None if workloads.iter().any(|it| it.is_paced) => {
+            capacity(&contenders, nodes_per_rack, options.timing).await? / 2.0
+        }
         None => 0.0,
     };
 
     let mut report = Report::default();
     for round in 0..options.timing.rounds {
         for workload in &workloads {
-            for contender in Contender::in_turn(&contenders, round).filter(|it| options.lineup.runs(it.kind, workload.name)) {
+            for contender in
+                Contender::in_turn(&contenders, round).filter(|it| options.lineup.runs(it.kind, workload.name))
+            {
                 let outcome = load::run(workload, contender, nodes_per_rack, options.timing, rate).await;
                 report.add(round, workload.name, contender.kind, outcome);
             }

@@ -87,7 +87,9 @@ mod tests {
         let missed = |ours: [f64; 4]| {
             let mut report = Report::default();
             let sample = |cpu| Ok(Sample { cpu_micros_per_request: Some(cpu), ..Sample::default() });
-            for (round, haproxy) in [Err(anyhow::anyhow!("it failed")), sample(1.0), sample(10.0), sample(1.0)].into_iter().enumerate() {
+            for (round, haproxy) in
+                [Err(anyhow::anyhow!("it failed")), sample(1.0), sample(10.0), sample(1.0)].into_iter().enumerate()
+            {
                 report.add(round, "8x32", Ours, sample(ours[round]));
                 report.add(round, "8x32", Haproxy, haproxy);
             }

@@ -42,7 +42,12 @@ struct Shared {
 
 /// Opens the admin port, on the control thread only. If it cannot be opened, that is logged and the proxy serves on.
 /// `gather` has each worker hand over its samples.
-pub(crate) fn start(address: SocketAddr, http: &Http, overview: Arc<Overview>, gather: impl AsyncFn() + 'static) -> Option<Admin> {
+pub(crate) fn start(
+    address: SocketAddr,
+    http: &Http,
+    overview: Arc<Overview>,
+    gather: impl AsyncFn() + 'static,
+) -> Option<Admin> {
     Limit::register();
     if [true, false].into_iter().all(|succeeded| reloads(succeeded).get() == 0) {
         last_reload().set(1);

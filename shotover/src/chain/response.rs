@@ -19,7 +19,10 @@ pub struct Response(pub(super) Content);
 pub(super) enum Content {
     Owned(Reply<'static>),
     /// A result that is still in the buffer that it was read into.
-    Shared { flags: u8, body: SharedBytes },
+    Shared {
+        flags: u8,
+        body: SharedBytes,
+    },
 }
 
 impl Clone for Response {

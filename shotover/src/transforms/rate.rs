@@ -57,7 +57,8 @@ impl Rate {
     /// Pays for `needed` requests, and for more if there is room. Returns how many more.
     #[cold]
     fn draw(&self, needed: u32) -> Option<u32> {
-        let pays = |count| NonZeroU32::new(count).is_some_and(|count| matches!(self.limiter.check_n(count), Ok(Ok(()))));
+        let pays =
+            |count| NonZeroU32::new(count).is_some_and(|count| matches!(self.limiter.check_n(count), Ok(Ok(()))));
         let plenty = (self.per_second.get() / DRAWS_PER_SECOND).min(MAX_DRAWN);
         if plenty > needed && pays(plenty) { Some(plenty - needed) } else { pays(needed).then_some(0) }
     }
