@@ -39,7 +39,7 @@ pub fn key(text: &str, columns: &[(&str, &str)], values: &impl Bound) -> Option<
     let (mut direct, mut planned) = (b"stale".to_vec(), b"stale".to_vec());
     let direct = outline.partition_key(text, &columns, values, &mut direct).then_some(direct);
     let plan = KeyPlan::from_outline(&outline, text, &columns);
-    let planned = plan.is_some_and(|plan| plan.partition_key(values, &mut planned)).then_some(planned);
+    let planned = plan.and_then(|plan| plan.partition_key(values, &mut planned).map(Vec::from));
     assert_eq!(direct, planned, "{text}");
     direct
 }

@@ -58,7 +58,7 @@ impl Recipient for Awaiter {
     }
 
     fn is_gone(&self, request: &CheckedRequest) -> bool {
-        request.session.client().is_some_and(|client| client.is_gone(request))
+        request.session().client().is_some_and(|client| client.is_gone(request))
     }
 }
 

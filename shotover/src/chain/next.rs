@@ -9,6 +9,7 @@ use super::steps::{Step, WorkerChain};
 use super::tasks;
 use super::{BoxedFuture, ChainTail, Error, Request, Response, Target};
 use crate::message::{Call, CheckedRequest};
+use crate::observe::SharedNow;
 use futures_util::FutureExt;
 use std::cell::Cell;
 use std::panic::AssertUnwindSafe;
@@ -28,10 +29,12 @@ impl<'a> Next<'a> {
     /// Sends a request on and waits for its response. It may be called any number of times, or never.
     ///
     /// An error from Cassandra is an `Ok` response: see [`Response::error`]. `Err` is a later transform's failure.
-    pub async fn run(self, request: Request) -> Result<Response, Error> {
-        self.start(request).await
+    #[inline]
+    pub fn run(self, request: Request) -> impl Future<Output = Result<Response, Error>> + use<'a> {
+        Running::Unsent { next: self, request }
     }
 
+    #[inline]
     fn start(self, mut request: Request) -> Running<'a> {
         let Walk { chain, reached_sink } = self.walk;
         if let Some(position) = chain.first_to_want(&request, self.position) {
@@ -41,7 +44,9 @@ impl<'a> Next<'a> {
             return Next { position, ..self }.call_stage(request);
         }
         // What a transform sends after the first request may depend on that one having run.
-        request.inner.outlives_client |= reached_sink.replace(true);
+        if reached_sink.replace(true) {
+            request.inner.outlive_client();
+        }
         let awaiter = Awaiter::new();
         let call = Call::new(request.inner, awaiter.clone());
         if call.is_abandoned() {
@@ -65,7 +70,7 @@ impl<'a> Next<'a> {
     /// the tables' keys: see [`Setup::require_tokens`](super::Setup::require_tokens). It waits only while the
     /// proxy is first reading the schema.
     pub async fn tokens<'r>(self, request: &'r Request) -> Vec<(Target<'r>, Option<i64>)> {
-        if let Some(discovery) = self.walk.chain.sink.discovery(request.inner.session.identity.login()) {
+        if let Some(discovery) = self.walk.chain.sink.discovery(request.inner.session().identity.login()) {
             discovery.await;
         }
         let mut found = Vec::new();
@@ -128,8 +133,9 @@ impl<'a> Walk<'a> {
     }
 }
 
-/// A request that has been passed on.
+/// A request that is passed on when this is first polled.
 enum Running<'a> {
+    Unsent { next: Next<'a>, request: Request },
     Stage { future: BoxedFuture<'a, Result<Response, Error>>, step: &'a Step, began: Instant },
     Sink { awaiter: Rc<Awaiter>, chain: &'a WorkerChain },
     Finished,
@@ -141,10 +147,13 @@ impl Future for Running<'_> {
     /// This recurs for each transform, so its frame is kept small.
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Self::Output> {
+        if let Self::Unsent { .. } = *self {
+            self.send();
+        }
         let progress = match &mut *self {
             Self::Stage { future, .. } => future.as_mut().poll(cx),
             Self::Sink { awaiter, chain } => awaiter.poll(cx, chain),
-            Self::Finished => Poll::Pending,
+            Self::Unsent { .. } | Self::Finished => Poll::Pending,
         };
         if let Poll::Ready(outcome) = &progress {
             self.finish(outcome.is_err());
@@ -155,10 +164,17 @@ impl Future for Running<'_> {
 
 impl Running<'_> {
     #[inline]
+    fn send(&mut self) {
+        if let Self::Unsent { next, request } = std::mem::replace(self, Self::Finished) {
+            *self = next.start(request);
+        }
+    }
+
+    #[inline]
     fn finish(&mut self, has_failed: bool) {
         if let Self::Stage { future, step, began } = std::mem::replace(self, Self::Finished) {
             step.boxes.keep(future);
-            step.meter.record(tasks::now().duration_since(began), has_failed);
+            step.meter.record(SharedNow::since(began), has_failed);
         }
     }
 }

@@ -58,6 +58,6 @@ impl Request {
         let (parameter_flags, [first, second, third]) = request.layout().without_timestamp(request.body());
         let pieces = [keyspace.as_bytes(), text.as_bytes(), first, second, third].map(Cow::Borrowed);
         let marks = [opcode.0, flags, parameter_flags];
-        Some(ReadKey { identity: Cow::Borrowed(&request.session.identity), marks, pieces })
+        Some(ReadKey { identity: Cow::Borrowed(&request.session().identity), marks, pieces })
     }
 }

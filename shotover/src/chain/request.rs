@@ -36,7 +36,7 @@ impl Request {
     pub fn kind(&self) -> Kind {
         match self.inner.header().opcode {
             Opcode::BATCH => Kind::Batch,
-            _ => self.inner.first_kind().map_or(Kind::Unknown, Kind::of),
+            _ => Kind::of(self.inner.gist().kind),
         }
     }
 
@@ -77,15 +77,19 @@ impl Request {
 
     /// Whether the request is a USE, or a read of the system tables that drivers need in order to connect. A transform
     /// that refuses requests should let these pass.
+    #[inline]
     pub fn is_driver_metadata(&self) -> bool {
         match self.kind() {
             Kind::Use => true,
-            Kind::Select => {
-                self.keyspace().and_then(|name| SystemKeyspace::named(&name)).is_some_and(|it| it.is_driver_metadata)
-                    && self.table().is_some()
-            }
+            Kind::Select => self.inner.gist().is_in_system_keyspace && self.names_metadata_table(),
             _ => false,
         }
+    }
+
+    #[cold]
+    fn names_metadata_table(&self) -> bool {
+        self.keyspace().and_then(|name| SystemKeyspace::named(&name)).is_some_and(|it| it.is_driver_metadata)
+            && self.table().is_some()
     }
 
     /// The consistency level. A PREPARE has none, and gives `One`.
@@ -95,17 +99,17 @@ impl Request {
 
     /// The role that the client logged in as, if the cluster asks for a login.
     pub fn role(&self) -> Option<&str> {
-        self.inner.session.identity.login()?.role()
+        self.inner.session().identity.login()?.role()
     }
 
     /// The application name that the client's driver gave. Nothing vouches for it.
     pub fn application(&self) -> Option<&str> {
-        self.inner.session.application.as_deref()
+        self.inner.session().application.as_deref()
     }
 
     /// Where the client connected from. `None` once it has gone.
     pub fn client_address(&self) -> Option<SocketAddr> {
-        self.inner.session.client()?.address()
+        self.inner.session().client()?.address()
     }
 
     /// The `traceparent` and `request-id` that the application put in the custom payload.

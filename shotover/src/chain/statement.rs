@@ -127,7 +127,7 @@ impl<'a> Statement<'a> {
 
     /// What the statement does to which table. A batch or a transaction gives a target for each statement in it.
     pub fn targets(self) -> impl Iterator<Item = Target<'a>> {
-        let (current, connections) = (self.inner.current_keyspace(), self.request.session.identity.keyspace());
+        let (current, connections) = (self.inner.current_keyspace(), self.request.session().identity.keyspace());
         cql::targets(self.text(), self.inner.outline()).into_iter().flat_map(move |target| {
             let cql::Target { kind, keyspace, table, extent } = target;
             // GRANT and its kin go by the connection's keyspace, whatever the request or its PREPARE said.

@@ -187,7 +187,7 @@ thread_local! {
 impl<T: Default + 'static> PerClient<T> {
     /// The value of the connection that sent `request`.
     pub fn get(&self, request: &Request) -> Rc<T> {
-        let client = &request.inner.session.client;
+        let client = &request.inner.session().client;
         let key = (Arc::as_ptr(&self.identity), client.as_ref().map_or(std::ptr::null(), |it| it.as_ptr().cast()));
         let known = KEPT.with_borrow(|kept| kept.get(&key)?.state.clone().downcast().ok());
         known.unwrap_or_else(|| {

@@ -48,7 +48,8 @@ impl Drop for CassandraSink {
 
 impl Sink for CassandraSink {
     fn submit(&self, call: Call, now: Instant) {
-        let may_be_ours = self.hides_nodes && call.request.first_kind() == Some(StatementKind::Select);
+        let gist = call.request.gist();
+        let may_be_ours = gist.is_in_system_keyspace && gist.kind == StatementKind::Select && self.hides_nodes;
         match may_be_ours.then(|| call.request.executed()).flatten() {
             Some(select) if discovery_table(select).is_some() => {
                 drop(tokio::task::spawn_local(answer_discovery(self.dispatcher.clone(), call)))
@@ -93,7 +94,6 @@ impl Sink for CassandraSink {
 }
 
 /// The table that `select` reads, if `system.local` or a peers table. Its PREPARE shows no rows, so goes to a node.
-#[inline(always)]
 fn discovery_table(select: StatementRef) -> Option<SystemTable> {
     let keyspace = select.keyspace().filter(|keyspace| keyspace == "system")?;
     SystemTable::named(&keyspace, &select.table()?)
@@ -119,7 +119,7 @@ impl Cluster {
     /// The proxy's own reply to a read of `system.local` or a peers table, for a driver that knows the cluster as
     /// `front`. `None` if it is safe for a node to answer.
     pub async fn evaluate(&self, request: &CheckedRequest, front: &Cluster) -> Option<Reply<'static>> {
-        let (statement, login) = (request.executed()?, request.session.identity.login());
+        let (statement, login) = (request.executed()?, request.session().identity.login());
         let table = discovery_table(statement)?;
         let mut snapshot = self.snapshot(login).await;
         if snapshot.is_ok() && table == SystemTable::Local && polls_schema_version(statement.text()) {
@@ -133,7 +133,7 @@ impl Cluster {
             Err(cause) => return Some(Reply::unavailable(request.consistency(), cause)),
         };
         // A short query can have a result of megabytes, and a client can send many at once.
-        let _place = request.session.costly_work.lock().await;
+        let _place = request.session().costly_work.lock().await;
         in_turns(async {
             match self.facade(&snapshot, front)?.select(
                 table,

@@ -153,8 +153,7 @@ pub fn cql_text(data: &[u8]) {
         for columns in [&columns[..1], &columns] {
             let found = outline.partition_key(text, columns, values, &mut direct);
             let plan = KeyPlan::from_outline(&outline, text, columns);
-            assert_eq!(plan.is_some_and(|plan| plan.partition_key(values, &mut planned)), found);
-            assert!(!found || direct == planned);
+            assert_eq!(plan.and_then(|plan| plan.partition_key(values, &mut planned)), found.then_some(&direct[..]));
         }
     }
 

@@ -57,7 +57,7 @@ impl Call {
 
     /// Whether the client has gone, so that the request need not be sent if it has not been already.
     pub fn is_abandoned(&self) -> bool {
-        !self.request.outlives_client
+        !self.request.terms().outlives_client
             && self.recipient.as_ref().is_some_and(|recipient| recipient.is_gone(&self.request))
     }
 

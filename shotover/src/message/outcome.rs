@@ -44,7 +44,7 @@ impl CheckedRequest {
 
     #[cold]
     pub fn no_room_for_reply(&self, length: usize) -> Reply<'static> {
-        self.reply_dropped(self.session.account.refuse(format_args!("a reply of {length} bytes")))
+        self.reply_dropped(self.session().account.refuse(format_args!("a reply of {length} bytes")))
     }
 
     pub fn write_type(&self) -> WriteType {

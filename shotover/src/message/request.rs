@@ -2,63 +2,30 @@
 
 use super::Session;
 use super::budget::Charge;
-use super::statement::{Origin, StatementRef};
+use super::parts::{EntrySource, Parts, Rejection, Terms};
+use super::statement::StatementRef;
 use crate::prepared::{Definition, Prepared, PreparedRef};
 use shotover_cql::protocol::envelope::{Header, Opcode, Version, flags};
 use shotover_cql::protocol::parameters::ConsistencyCode;
 use shotover_cql::protocol::request::{Layout, prepare_body};
-use shotover_cql::protocol::wire::{self, Malformed, Writer};
-use shotover_cql::text::{Outline, StatementKind};
-use std::cell::{Cell, RefCell};
+use shotover_cql::protocol::wire::{Malformed, Writer};
+use shotover_cql::text::{Gist, StatementKind};
+use std::cell::RefCell;
 use std::rc::Rc;
-use std::sync::Arc;
 use tokio::time::Instant;
 
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Rejection {
-    Malformed(Malformed),
-    /// A prepared id that is not in the cache. It is never forwarded, since it could be a USE or read `system.peers`.
-    UnknownId(Vec<u8>),
-}
-
-/// A well-formed request whose prepared ids are all known. Its clones share one body.
+/// A well-formed request whose prepared ids are all known. Its clones share one body. It is moved from hand to hand, so
+/// it is kept to two words.
 #[derive(Clone)]
 pub(crate) struct CheckedRequest {
-    pub session: Rc<Session>,
-    /// When the request's last byte was read.
-    pub received: Instant,
-    /// Whether to send the request even if its client has gone, because it belongs with another that may have run.
-    pub outlives_client: bool,
     /// `None` only while the request is being dropped.
     parts: Option<Rc<Parts>>,
-}
-
-/// A request's heap memory. It is reused, so that in steady state a request allocates nothing.
-#[derive(Clone)]
-struct Parts {
-    header: Header,
-    body: Vec<u8>,
-    layout: Layout,
-    /// One for each of the layout's entries.
-    sources: Vec<EntrySource>,
-    /// The text entries end to end. A `String`, so that they are not checked for UTF-8 at each use.
-    texts: String,
-    /// The outlines of the text entries. The list never shrinks, so that each outline keeps its storage.
-    outlines: Vec<Outline>,
-    /// `None` while these parts wait in `SPARES` to be reused.
-    charge: Option<Charge>,
-    /// How much of `charge` is for a reply. It is kept while the request lives, since a transform may hold both.
-    reply_bytes: Cell<usize>,
-}
-
-#[derive(Clone)]
-enum EntrySource {
-    Text { start: usize, outline: usize },
-    Prepared(PreparedRef),
+    /// In place of those that it was read with.
+    changed_terms: Option<Rc<Terms>>,
 }
 
 impl CheckedRequest {
-    #[inline]
+    #[inline(always)]
     pub fn read(
         header: Header,
         body: &[u8],
@@ -67,15 +34,14 @@ impl CheckedRequest {
         look_up: impl Fn(&[u8]) -> Option<PreparedRef>,
     ) -> Result<Self, Rejection> {
         let header = Header { flags: header.flags & (flags::TRACING | flags::CUSTOM_PAYLOAD), ..header };
-        let parts = Some(Parts::take(header, session.account.is_short()));
-        let mut request = Self { session, received, outlives_client: false, parts };
+        let mut request = Self { parts: Some(Parts::take(header, session.account.is_short())), changed_terms: None };
         let parts = request.parts.as_mut().and_then(Rc::get_mut).expect("not shared yet");
-        parts.header = header;
-        parts.layout.read(header, body).map_err(Rejection::Malformed)?;
-        parts.body.extend_from_slice(body);
-        parts.resolve(request.session.identity.keyspace(), look_up)?;
+        let filled = parts.fill(header, body, &session, look_up);
+        parts.measure();
+        filled?;
         // The body counts twice, for its copy in a connection's output.
-        parts.charge = Some(request.session.account.charge(parts.size() + body.len()));
+        parts.charge = Some(session.account.charge(parts.size + body.len()));
+        parts.terms = Some(Terms { session, received, outlives_client: false });
         Ok(request)
     }
 
@@ -84,14 +50,16 @@ impl CheckedRequest {
         let prepared = RefCell::new(prepared.iter());
         let look_up = |_: &[u8]| prepared.borrow_mut().next().cloned();
         let mut derived =
-            Self::read(header, body, self.session.clone(), self.received, look_up).map_err(|why| match why {
+            Self::read(header, body, self.session().clone(), self.received(), look_up).map_err(|why| match why {
                 Rejection::Malformed(why) => why,
                 Rejection::UnknownId(_) => Malformed("a prepared id is unknown"),
             })?;
-        derived.outlives_client = self.outlives_client;
+        if self.terms().outlives_client {
+            derived.outlive_client();
+        }
         // What the cluster learns from a PREPARE must reach the statement that the client is given.
         if let Some((own, new)) = self.being_prepared().zip(derived.being_prepared()) {
-            let source = EntrySource::Prepared(own.with_text(&new.definition.text));
+            let (source, _) = EntrySource::of(own.with_text(&new.definition.text));
             derived.parts_mut().sources[0] = source;
         }
         Ok(derived)
@@ -103,23 +71,51 @@ impl CheckedRequest {
         let keyspace = definition.prepared_in.as_deref().filter(|_| !definition.stands_alone());
         // A v5 PREPARE carries its keyspace, which works where USE is forbidden.
         let session = match definition.stands_alone() || version == Version::V5 && keyspace.is_some() {
-            true => self.session.clone(),
-            false => self.session.in_keyspace(definition.prepared_in.clone()),
+            true => self.session().clone(),
+            false => self.session().in_keyspace(definition.prepared_in.clone()),
         };
         let body = prepare_body(version, &definition.text, keyspace);
-        Self::read(Header::request(version, 0, Opcode::PREPARE), &body, session, self.received, |_| None)
+        Self::read(Header::request(version, 0, Opcode::PREPARE), &body, session, self.received(), |_| None)
             .expect("any text makes a well-formed PREPARE")
     }
 
     #[inline]
-    fn parts(&self) -> &Parts {
+    pub(super) fn parts(&self) -> &Parts {
         self.parts.as_ref().expect("present until dropped")
+    }
+
+    #[inline]
+    pub fn terms(&self) -> &Terms {
+        self.changed_terms.as_deref().or_else(|| self.parts().terms.as_ref()).expect("present until dropped")
+    }
+
+    /// A change reaches none of the clones that have been made so far.
+    pub fn terms_mut(&mut self) -> &mut Terms {
+        let changed = Rc::new(self.terms().clone());
+        Rc::make_mut(self.changed_terms.insert(changed))
+    }
+
+    #[inline]
+    pub fn session(&self) -> &Rc<Session> {
+        &self.terms().session
+    }
+
+    #[inline]
+    pub fn received(&self) -> Instant {
+        self.terms().received
+    }
+
+    pub fn outlive_client(&mut self) {
+        if !self.terms().outlives_client {
+            self.terms_mut().outlives_client = true;
+        }
     }
 
     fn parts_mut(&mut self) -> &mut Parts {
         let parts = Rc::make_mut(self.parts.as_mut().expect("present until dropped"));
         // A copy has none of the spare capacity that the original was charged for.
-        parts.charge.as_ref().inspect(|charge| charge.set(parts.size() + parts.body.len() + parts.reply_bytes.get()));
+        parts.measure();
+        parts.charge.as_ref().inspect(|charge| charge.set(parts.size + parts.body.len() + parts.reply_bytes.get()));
         parts
     }
 
@@ -127,7 +123,7 @@ impl CheckedRequest {
     /// Charging for one reply twice adds nothing.
     pub fn make_room_for_reply(&self, length: usize) -> bool {
         let more = length.saturating_sub(self.parts().reply_bytes.get());
-        let has_room = more == 0 || length <= self.footprint() || self.session.account.has_room(more);
+        let has_room = more == 0 || length <= self.footprint() || self.session().account.has_room(more);
         if has_room {
             self.charge_for_reply(length);
         }
@@ -144,20 +140,22 @@ impl CheckedRequest {
     /// Takes the request off its client's account, for a holder that the client does not wait for.
     pub fn disown(&self) -> Charge {
         self.parts().charge.as_ref().inspect(|charge| charge.set(0));
-        self.session.account.another().charge(self.footprint())
+        self.session().account.another().charge(self.footprint())
     }
 
     /// A copy that neither its client's leaving nor its client's use of memory can fail.
     pub fn independent(&self) -> Self {
-        let mut copy = self.clone();
-        (copy.session, copy.outlives_client) = (self.session.with_own_account(), true);
-        copy.parts_mut().charge = Some(copy.session.account.charge(self.footprint()));
+        let (mut copy, session) =
+            (Self { parts: self.parts.clone(), changed_terms: None }, self.session().with_own_account());
+        let parts = copy.parts_mut();
+        parts.charge = Some(session.account.charge(self.footprint()));
+        parts.terms = Some(Terms { session, outlives_client: true, ..*self.terms() });
         copy
     }
 
     /// The bytes that the request counts for in the memory budget.
     pub fn footprint(&self) -> usize {
-        self.parts().size() + self.body().len()
+        self.parts().size + self.body().len()
     }
 
     /// The header as the client sent it, without the flags that are not forwarded.
@@ -186,27 +184,33 @@ impl CheckedRequest {
         self.layout().consistency
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn statements(&self) -> impl Iterator<Item = StatementRef<'_>> {
         let parts = self.parts();
-        parts.layout.entries.iter().zip(&parts.sources).map(|(entry, source)| {
-            let origin = match source {
-                EntrySource::Prepared(prepared) => Origin::Prepared(prepared),
-                EntrySource::Text { start, outline } => Origin::Text {
-                    text: &parts.texts[*start..start + entry.source.len()],
-                    outline: &parts.outlines[*outline],
-                    current_keyspace: parts.own_keyspace().or(self.session.identity.keyspace()),
-                },
-            };
-            StatementRef { entry, body: &parts.body, origin }
+        parts.layout.entries.iter().zip(&parts.sources).map(|(entry, source)| StatementRef {
+            request: self,
+            entry,
+            source,
         })
+    }
+
+    /// The statements, less each prepared one that is the same as the one before.
+    #[inline(always)]
+    pub fn statements_without_repeats(&self) -> impl Iterator<Item = StatementRef<'_>> {
+        self.statements().filter(|it| !matches!(it.source, EntrySource::Prepared { is_repeat: true, .. }))
+    }
+
+    /// That of all the statements together.
+    #[inline]
+    pub fn gist(&self) -> Gist {
+        self.parts().gist
     }
 
     /// Roughly the bytes of the request with each statement written out and each value set apart. A short BATCH can
     /// name a long prepared statement many times.
     pub fn expanded_size(&self) -> usize {
         const PER_VALUE: usize = 32;
-        let size = |it: StatementRef| it.text().len() + PER_VALUE * it.entry.value_count(it.body);
+        let size = |it: StatementRef| it.text().len() + PER_VALUE * it.entry.value_count(self.body());
         self.statements().map(size).sum()
     }
 
@@ -222,19 +226,9 @@ impl CheckedRequest {
         (self.header().opcode == Opcode::PREPARE).then(|| self.statements().next()?.prepared())?
     }
 
-    /// The kind of the first statement. Quicker than going through `statements`.
-    #[inline]
-    pub fn first_kind(&self) -> Option<StatementKind> {
-        let parts = self.parts();
-        Some(match parts.sources.first()? {
-            EntrySource::Prepared(prepared) => prepared.definition.outline.kind(),
-            EntrySource::Text { outline, .. } => parts.outlines[*outline].kind(),
-        })
-    }
-
     #[inline]
     pub fn is_use(&self) -> bool {
-        self.first_kind() == Some(StatementKind::Use) && self.executed().is_some()
+        self.gist().kind == StatementKind::Use && self.executed().is_some()
     }
 
     /// Whether the request could change data or schema. A statement that the lexer does not recognise could.
@@ -292,105 +286,8 @@ impl CheckedRequest {
 impl Drop for CheckedRequest {
     #[inline]
     fn drop(&mut self) {
-        if let Some(parts) = self.parts.take() {
+        if let Some(parts) = self.parts.take_if(|parts| Rc::strong_count(parts) == 1) {
             Parts::recycle(parts);
         }
-    }
-}
-
-/// The most memory that a thread keeps from finished requests for reuse.
-const MAX_SPARE_BYTES: usize = 4 << 20;
-const MAX_BYTES_PER_SPARE: usize = 256 << 10;
-
-struct Spares {
-    parts: Vec<Rc<Parts>>,
-    bytes: usize,
-}
-
-thread_local! {
-    static SPARES: RefCell<Spares> = const { RefCell::new(Spares { parts: Vec::new(), bytes: 0 }) };
-}
-
-impl Parts {
-    #[inline]
-    fn take(header: Header, is_memory_short: bool) -> Rc<Self> {
-        let spare = SPARES.with_borrow_mut(|spares| spares.parts.pop().inspect(|parts| spares.bytes -= parts.size()));
-        // A spare can be large, and would make a client that holds little look like one that holds much.
-        spare.filter(|_| !is_memory_short).unwrap_or_else(|| {
-            Rc::new(Self {
-                header,
-                body: Vec::new(),
-                layout: Layout::default(),
-                sources: Vec::new(),
-                texts: String::new(),
-                outlines: Vec::new(),
-                charge: None,
-                reply_bytes: Cell::new(0),
-            })
-        })
-    }
-
-    #[inline]
-    fn recycle(mut shared: Rc<Self>) {
-        let Some(parts) = Rc::get_mut(&mut shared) else { return };
-        parts.body.clear();
-        parts.sources.clear();
-        parts.texts.clear();
-        parts.charge = None;
-        parts.reply_bytes.take();
-        let size = parts.size();
-        SPARES.with_borrow_mut(|spares| {
-            if size <= MAX_BYTES_PER_SPARE && spares.bytes + size <= MAX_SPARE_BYTES {
-                spares.bytes += size;
-                spares.parts.push(shared);
-            }
-        });
-    }
-
-    /// Roughly the memory that the request keeps alive, its place in a connection's table included.
-    #[inline]
-    fn size(&self) -> usize {
-        const FIXED: usize = 512;
-        const PER_ENTRY: usize = 64;
-        let entries = self.layout.entries.capacity() * PER_ENTRY + self.outlines.capacity() * size_of::<Outline>();
-        let outlines: usize = self.outlines.iter().map(Outline::heap_bytes).sum();
-        FIXED + entries + outlines + self.body.capacity() + self.texts.capacity()
-    }
-
-    #[inline]
-    fn own_keyspace(&self) -> Option<&str> {
-        self.layout.keyspace(&self.body)
-    }
-
-    #[inline]
-    fn resolve(
-        &mut self,
-        session_keyspace: Option<&str>,
-        look_up: impl Fn(&[u8]) -> Option<PreparedRef>,
-    ) -> Result<(), Rejection> {
-        let mut outlines_used = 0;
-        for entry in &self.layout.entries {
-            let bytes = &self.body[entry.source.clone()];
-            if entry.is_prepared {
-                self.sources
-                    .push(EntrySource::Prepared(look_up(bytes).ok_or_else(|| Rejection::UnknownId(bytes.into()))?));
-                continue;
-            }
-            let text = wire::text(bytes).map_err(Rejection::Malformed)?;
-            if self.header.opcode == Opcode::PREPARE {
-                let definition = Definition::new(text, self.own_keyspace().or(session_keyspace));
-                self.sources.push(EntrySource::Prepared(Arc::new(Prepared::new(definition)).into()));
-                continue;
-            }
-            if outlines_used == self.outlines.len() {
-                self.outlines.reserve_exact(self.layout.entries.len() - outlines_used);
-                self.outlines.push(Outline::default());
-            }
-            self.outlines[outlines_used].read(text);
-            self.sources.push(EntrySource::Text { start: self.texts.len(), outline: outlines_used });
-            self.texts.push_str(text);
-            outlines_used += 1;
-        }
-        Ok(())
     }
 }

@@ -1,5 +1,7 @@
 //! One statement of a request, which answers the same questions whether it came as text or as an id.
 
+use super::CheckedRequest;
+use super::parts::EntrySource;
 use crate::prepared::PreparedRef;
 use crate::seam::HashMap;
 use shotover_cql::protocol::envelope::Version;
@@ -11,31 +13,25 @@ use std::borrow::Cow;
 
 #[derive(Clone, Copy)]
 pub(crate) struct StatementRef<'a> {
+    pub(super) request: &'a CheckedRequest,
     pub(super) entry: &'a Entry,
-    pub(super) body: &'a [u8],
-    pub(super) origin: Origin<'a>,
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Origin<'a> {
-    Text { text: &'a str, outline: &'a Outline, current_keyspace: Option<&'a str> },
-    Prepared(&'a PreparedRef),
+    pub(super) source: &'a EntrySource,
 }
 
 impl<'a> StatementRef<'a> {
     #[inline]
     pub fn text(&self) -> &'a str {
-        match self.origin {
-            Origin::Text { text, .. } => text,
-            Origin::Prepared(prepared) => &prepared.definition.text,
+        match self.source {
+            EntrySource::Text { start, .. } => &self.request.parts().texts[*start..start + self.entry.source.len()],
+            EntrySource::Prepared { statement, .. } => &statement.definition.text,
         }
     }
 
     #[inline]
     pub fn outline(&self) -> &'a Outline {
-        match self.origin {
-            Origin::Text { outline, .. } => outline,
-            Origin::Prepared(prepared) => &prepared.definition.outline,
+        match self.source {
+            EntrySource::Text { outline, .. } => &self.request.parts().outlines[*outline],
+            EntrySource::Prepared { statement, .. } => &statement.definition.outline,
         }
     }
 
@@ -47,27 +43,25 @@ impl<'a> StatementRef<'a> {
     /// The keyspace that the statement names, or else the current one.
     #[inline]
     pub fn keyspace(&self) -> Option<Cow<'a, str>> {
-        match self.origin {
-            Origin::Text { text, outline, current_keyspace } => {
-                outline.keyspace(text).or(current_keyspace.map(Cow::Borrowed))
-            }
-            Origin::Prepared(prepared) => prepared.definition.keyspace.as_deref().map(Cow::Borrowed),
+        match self.prepared() {
+            None => self.outline().keyspace(self.text()).or_else(|| self.current_keyspace().map(Cow::Borrowed)),
+            Some(prepared) => prepared.definition.keyspace.as_deref().map(Cow::Borrowed),
         }
     }
 
     /// The keyspace in which the statement's unqualified names are looked up.
     pub fn current_keyspace(&self) -> Option<&'a str> {
-        match self.origin {
-            Origin::Text { current_keyspace, .. } => current_keyspace,
-            Origin::Prepared(prepared) => prepared.definition.prepared_in.as_deref(),
+        match self.prepared() {
+            None => self.request.parts().own_keyspace().or(self.request.session().identity.keyspace()),
+            Some(prepared) => prepared.definition.prepared_in.as_deref(),
         }
     }
 
     #[inline]
     pub fn table(&self) -> Option<Cow<'a, str>> {
-        match self.origin {
-            Origin::Text { text, outline, .. } => outline.table(text),
-            Origin::Prepared(prepared) => prepared.definition.table.as_deref().map(Cow::Borrowed),
+        match self.prepared() {
+            None => self.outline().table(self.text()),
+            Some(prepared) => prepared.definition.table.as_deref().map(Cow::Borrowed),
         }
     }
 
@@ -77,36 +71,36 @@ impl<'a> StatementRef<'a> {
     }
 
     pub fn fingerprint(&self) -> Fingerprint {
-        match self.origin {
-            Origin::Text { text, .. } => shotover_cql::text::fingerprint(text, self.kind(), self.keyspace().as_deref()),
-            Origin::Prepared(prepared) => prepared.definition.fingerprint,
+        match self.prepared() {
+            None => shotover_cql::text::fingerprint(self.text(), self.kind(), self.keyspace().as_deref()),
+            Some(prepared) => prepared.definition.fingerprint,
         }
     }
 
     /// Whether a SELECT may call a function whose value changes.
     #[inline]
     pub fn may_call_changing_function(&self) -> bool {
-        match self.origin {
-            Origin::Text { text, .. } => shotover_cql::text::may_call_changing_function(text),
-            Origin::Prepared(prepared) => prepared.definition.may_call_changing_function,
+        match self.prepared() {
+            None => shotover_cql::text::may_call_changing_function(self.text()),
+            Some(prepared) => prepared.definition.may_call_changing_function,
         }
     }
 
     /// The prepared statement that is executed, or in a PREPARE is being prepared. `None` for plain text.
     #[inline]
     pub fn prepared(&self) -> Option<&'a PreparedRef> {
-        match self.origin {
-            Origin::Text { .. } => None,
-            Origin::Prepared(prepared) => Some(prepared),
+        match self.source {
+            EntrySource::Text { .. } => None,
+            EntrySource::Prepared { statement, .. } => Some(statement),
         }
     }
 
     pub fn values(&self, version: Version) -> wire::Result<Vec<NamedValue<'a>>> {
-        self.entry.values(self.body, version)
+        self.entry.values(self.request.body(), version)
     }
 
     pub fn has_values(&self) -> bool {
-        self.entry.value_count(self.body) > 0
+        self.entry.value_count(self.request.body()) > 0
     }
 
     pub fn indexed_values(&self, version: Version) -> IndexedValues<'a> {
@@ -132,14 +126,14 @@ impl<'a> StatementRef<'a> {
     /// The id that the client sent, if it sent one and not text.
     #[inline]
     pub fn id(&self) -> Option<&'a [u8]> {
-        self.entry.is_prepared.then(|| &self.body[self.entry.source.clone()])
+        self.entry.is_prepared.then(|| &self.request.body()[self.entry.source.clone()])
     }
 }
 
 impl Bound for StatementRef<'_> {
     #[inline]
     fn value(&self, position: usize, name: &str) -> Option<&[u8]> {
-        self.entry.value(self.body, position, name)
+        self.entry.value(self.request.body(), position, name)
     }
 }
 

@@ -27,6 +27,33 @@ fn nanos(took: Duration) -> u64 {
     took.as_secs().wrapping_mul(1_000_000_000).wrapping_add(took.subsec_nanos().into())
 }
 
+/// A duration to the nearest microsecond, with its bucket.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Latency {
+    micros: u64,
+    bucket: u8,
+}
+
+impl From<Duration> for Latency {
+    #[inline]
+    fn from(took: Duration) -> Self {
+        let micros = (nanos(took) + 500) / 1000;
+        Self { micros, bucket: bucket_of(micros) as u8 }
+    }
+}
+
+impl Latency {
+    #[inline]
+    pub fn millis(self) -> u64 {
+        self.micros / 1000
+    }
+
+    #[inline]
+    pub fn duration(self) -> Duration {
+        Duration::from_micros(self.micros)
+    }
+}
+
 /// The latencies that one thread has recorded.
 #[derive(Debug)]
 pub(super) struct Buckets {
@@ -42,9 +69,8 @@ impl Default for Buckets {
 
 impl Buckets {
     #[inline]
-    pub fn record(&self, took: Duration, times: u64) {
-        let micros = (nanos(took) + 500) / 1000;
-        self.counts[bucket_of(micros)].add(times);
+    pub fn record(&self, Latency { micros, bucket }: Latency, times: u64) {
+        self.counts[usize::from(bucket)].add(times);
         self.micros.add(micros * times);
     }
 }
@@ -126,8 +152,8 @@ mod tests {
     #[test]
     fn two_scans_among_a_hundred_reads_set_the_p99() {
         let buckets = Buckets::default();
-        buckets.record(Duration::from_micros(1600), 98);
-        buckets.record(Duration::from_millis(1600), 2);
+        buckets.record(Duration::from_micros(1600).into(), 98);
+        buckets.record(Duration::from_millis(1600).into(), 2);
         let histogram = Histogram::of([&buckets].into_iter());
         assert!((0.0015..0.0018).contains(&histogram.quantile(0.5).unwrap()));
         assert!((1.5..1.9).contains(&histogram.quantile(0.99).unwrap()));

@@ -43,17 +43,17 @@ pub(crate) struct InFlight(PerThread<Mutex<Listed>>);
 impl InFlight {
     #[inline]
     pub fn note(&self, request: &CheckedRequest, node: &Address, now: Instant) {
-        if now.duration_since(request.received) >= LISTED_AFTER {
+        if now.duration_since(request.received()) >= LISTED_AFTER {
             self.list(request, node, now);
         }
     }
 
     #[cold]
     fn list(&self, request: &CheckedRequest, node: &Address, now: Instant) {
-        let session = &request.session;
+        let session = request.session();
         let Some(client) = session.client() else { return };
         let Some(address) = client.address() else { return };
-        let key = (request.received, Rc::as_ptr(&client).addr(), request.header().stream);
+        let key = (request.received(), Rc::as_ptr(&client).addr(), request.header().stream);
         let requests = &mut self.0.own().lock();
         if requests.len() == MAX_LISTED && !requests.contains_key(&key) {
             if requests.last_key_value().is_some_and(|(youngest, _)| *youngest < key) {
@@ -70,7 +70,7 @@ impl InFlight {
             age_ms: 0,
         };
         let (shown_at, waiting) = requests.entry(key).or_insert_with(|| (now, first()));
-        (*shown_at, waiting.age_ms) = (now, now.duration_since(request.received).as_millis() as u64);
+        (*shown_at, waiting.age_ms) = (now, now.duration_since(request.received()).as_millis() as u64);
         waiting.nodes.insert(node.to_string());
     }
 

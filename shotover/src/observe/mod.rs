@@ -24,7 +24,7 @@ mod status_table;
 mod tally;
 
 pub(crate) use clients::DriverInfo;
-pub(crate) use histogram::Histogram;
+pub(crate) use histogram::{Histogram, Latency};
 pub(crate) use limit::Limit;
 pub(crate) use meters::Meters;
 pub use registry::{Counter, Gauge};

@@ -2,7 +2,7 @@
 
 use super::histogram::{Buckets, Histogram};
 use super::shortened;
-use super::tally::{PerThread, Tally};
+use super::tally::{Own, PerThread, Tally};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -41,6 +41,10 @@ impl Counter {
     #[inline]
     pub fn add(&self, amount: u64) {
         self.0.own().add(amount);
+    }
+
+    pub(super) fn keep_own(&self) -> Own<Tally> {
+        self.0.keep_own()
     }
 
     /// The total of all threads.
@@ -86,7 +90,11 @@ impl Timing {
 
     #[inline]
     pub fn record(&self, took: Duration, times: u64) {
-        self.0.own().record(took, times);
+        self.0.own().record(took.into(), times);
+    }
+
+    pub(super) fn keep_own(&self) -> Own<Buckets> {
+        self.0.keep_own()
     }
 
     pub fn get(&self) -> Histogram {

@@ -5,7 +5,7 @@
 //! and a request that is taken stands for those that were not. So low rates are exact, even beside a busy statement,
 //! and about 6,000 of a million requests are sampled.
 
-use super::tally::{PerThread, Tally};
+use std::cell::Cell;
 
 const STRATA: usize = 64;
 const EXACT: u64 = 1024;
@@ -20,36 +20,28 @@ pub(super) enum Stratum {
     Sending,
 }
 
-struct Seen([Tally; 2 * STRATA + 1]);
+thread_local! {
+    /// How many requests each stratum has had in this period.
+    static SEEN: [Cell<u64>; 2 * STRATA + 1] = const { [const { Cell::new(0) }; _] };
+}
 
-impl Default for Seen {
-    fn default() -> Self {
-        Self(std::array::from_fn(|_| Tally::default()))
+impl Stratum {
+    /// How many requests the current one stands for, or `None` if it is not sampled.
+    #[inline(always)]
+    pub fn take(self) -> Option<u64> {
+        let spread = |number: usize| ((number as u64).wrapping_mul(GOLDEN) >> (64 - STRATA.ilog2())) as usize;
+        let index = match self {
+            Self::Statement(number) => spread(number),
+            Self::Partition(number) => STRATA + spread(number),
+            Self::Sending => 2 * STRATA,
+        };
+        weight(SEEN.with(|seen| seen[index].replace(seen[index].get() + 1)))
     }
 }
 
-#[derive(Default)]
-pub(super) struct Sampler(PerThread<Seen>);
-
-impl Sampler {
-    /// How many requests the current one stands for, or `None` if it is not sampled.
-    #[inline]
-    pub(super) fn take(&self, stratum: Stratum) -> Option<u64> {
-        let spread = |number: usize| ((number as u64).wrapping_mul(GOLDEN) >> (64 - STRATA.ilog2())) as usize;
-        let seen = &self.0.own().0[match stratum {
-            Stratum::Statement(number) => spread(number),
-            Stratum::Partition(number) => STRATA + spread(number),
-            Stratum::Sending => 2 * STRATA,
-        }];
-        let before = seen.get();
-        seen.set(before + 1);
-        weight(before)
-    }
-
-    /// Resets this thread's counts.
-    pub(super) fn begin_period(&self) {
-        self.0.own().0.iter().for_each(|count| count.set(0));
-    }
+/// Resets this thread's counts.
+pub(super) fn begin_period() {
+    SEEN.with(|seen| seen.iter().for_each(|count| count.set(0)));
 }
 
 #[inline]

@@ -5,7 +5,7 @@ use super::clients::ClientGroups;
 use super::errors::Errors;
 use super::in_flight::InFlight;
 use super::partitions::PartitionSamples;
-use super::sampler::{Sampler, Stratum};
+use super::sampler::{self, Stratum};
 use super::slow_log::SlowLog;
 use super::statements::{StatementSamples, likeness};
 use crate::message::StatementRef;
@@ -13,7 +13,6 @@ use std::time::Duration;
 
 #[derive(Default)]
 pub(crate) struct Samples {
-    pub(super) sampler: Sampler,
     pub clients: ClientGroups,
     pub statements: StatementSamples,
     pub errors: Errors,
@@ -31,16 +30,16 @@ impl Samples {
 
     /// Ends this thread's period, and leaves what it sampled for the collector.
     pub fn hand_over(&self) {
-        self.sampler.begin_period();
+        sampler::begin_period();
         self.statements.hand_over();
         self.partitions.hand_over();
         self.errors.hand_over();
     }
 
     /// `key` is the statement's serialized partition key.
-    #[inline]
+    #[inline(always)]
     pub fn note_partition(&self, statement: StatementRef, key: &[u8], token: i64) {
-        if let Some(weight) = self.sampler.take(Stratum::Partition(likeness(statement))) {
+        if let Some(weight) = Stratum::Partition(likeness(statement)).take() {
             self.partitions.record(statement, key, token, weight);
         }
     }

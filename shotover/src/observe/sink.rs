@@ -3,8 +3,8 @@
 use super::histogram::{Buckets, Histogram};
 use super::registry::Timing;
 use super::sampler::Stratum;
-use super::tally::{PerThread, Tally};
-use super::{Counter, Gauge, Samples};
+use super::tally::{Own, PerThread, Tally};
+use super::{Counter, Gauge, Latency};
 use crate::net::Address;
 use shotover_cql::protocol::error::ErrorCode;
 use shotover_cql::protocol::reply::Reply;
@@ -13,10 +13,10 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
 
-/// The requests that pass through the transforms of one type.
+/// The requests that pass through the transforms of one type, on one worker.
 #[derive(Debug, Clone)]
 pub(crate) struct TransformMeter {
-    latency: Timing,
+    latency: Own<Buckets>,
     failures: Counter,
 }
 
@@ -26,13 +26,13 @@ impl TransformMeter {
     pub fn new(transform: &str) -> Self {
         let labels = &[("transform", transform)];
         Self {
-            latency: Timing::new(Self::LATENCY, "Time in a transform, later transforms included.", labels),
+            latency: Timing::new(Self::LATENCY, "Time in a transform, later transforms included.", labels).keep_own(),
             failures: Counter::new("shotover_transform_failures_count", "Requests that a transform failed.", labels),
         }
     }
 
     #[inline]
-    pub fn record(&self, took: Duration, failed: bool) {
+    pub fn record(&self, took: Latency, failed: bool) {
         self.latency.record(took, 1);
         if failed {
             self.failures.increment();
@@ -44,7 +44,7 @@ impl TransformMeter {
 pub(crate) struct SinkMeter {
     passes: TransformMeter,
     sending: Timing,
-    routes: [Counter; 5],
+    routes: [Own<Tally>; 5],
     out_of_rack: Counter,
     pub retries: Counter,
     pub hedges: Counter,
@@ -59,7 +59,8 @@ impl SinkMeter {
 
     pub fn new(chain: &str, transform: &str) -> Self {
         let labels = &[("chain", chain)];
-        let route = |route| Counter::new(Self::ROUTES, "Nodes chosen, by reason.", &[labels[0], ("route", route)]);
+        let route =
+            |route| Counter::new(Self::ROUTES, "Nodes chosen, by reason.", &[labels[0], ("route", route)]).keep_own();
         let sending = "From reading a request to encoding it for a node. Sampled.";
         let out_of_rack = "Requests with a partition key that left the proxy's rack.";
         let reprepares = "Times that a node had forgotten a statement, and the proxy prepared it again.";
@@ -84,7 +85,7 @@ impl SinkMeter {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn routed(&self, preference: RoutePreference, chosen: u16, in_rack: bool) {
         let [replica_in_rack, replica_in_other_rack, no_live_replica, any_node, agreed_node] = &self.routes;
         let route = match preference {
@@ -94,14 +95,14 @@ impl SinkMeter {
             RoutePreference::AnyNode => any_node,
             RoutePreference::FirstOf(_) => agreed_node,
         };
-        route.increment();
+        route.add(1);
         if !in_rack && matches!(preference, RoutePreference::Replica(_)) {
             self.out_of_rack.increment();
         }
     }
 
-    pub fn node_view(&self, node: Arc<NodeMeter>, samples: Arc<Samples>) -> SinkNodeMeter {
-        SinkNodeMeter { node, samples, passes: self.passes.clone(), sending: self.sending.clone() }
+    pub fn node_view(&self, node: Arc<NodeMeter>) -> SinkNodeMeter {
+        SinkNodeMeter { cells: node.cells.keep_own(), node, passes: self.passes.clone(), sending: self.sending.clone() }
     }
 }
 
@@ -156,24 +157,24 @@ impl NodeMeter {
 /// One sink's dealings with one node. Whatever is `sent` is later `answered`, `lost`, `timed_out` or `withdrawn`.
 pub(crate) struct SinkNodeMeter {
     node: Arc<NodeMeter>,
-    samples: Arc<Samples>,
+    cells: Own<NodeCells>,
     passes: TransformMeter,
     sending: Timing,
 }
 
 impl SinkNodeMeter {
-    #[inline]
+    #[inline(always)]
     pub fn sent(&self, received: Instant) {
-        let cells = self.node.cells.own();
+        let cells = &self.cells;
         cells.sent.add(1);
         cells.in_flight.add(1);
-        if let Some(weight) = self.samples.sampler.take(Stratum::Sending) {
+        if let Some(weight) = Stratum::Sending.take() {
             self.sending.record(received.elapsed(), weight);
         }
     }
 
-    #[inline]
-    pub fn answered(&self, reply: &Reply, took: Duration) {
+    #[inline(always)]
+    pub fn answered(&self, reply: &Reply, took: Latency) {
         let cells = self.settle();
         cells.latency.record(took, 1);
         self.passes.record(took, false);
@@ -184,7 +185,7 @@ impl SinkNodeMeter {
 
     pub fn lost(&self, took: Duration) {
         self.settle().lost.add(1);
-        self.passes.record(took, true);
+        self.passes.record(took.into(), true);
     }
 
     pub fn withdrawn(&self) {
@@ -192,7 +193,7 @@ impl SinkNodeMeter {
     }
 
     pub fn timed_out(&self, took: Duration) {
-        let cells = self.settle();
+        let (cells, took) = (self.settle(), took.into());
         cells.timed_out.add(1);
         cells.latency.record(took, 1);
         self.passes.record(took, true);
@@ -200,7 +201,7 @@ impl SinkNodeMeter {
 
     #[inline]
     fn settle(&self) -> &NodeCells {
-        let cells = self.node.cells.own();
+        let cells = &*self.cells;
         cells.in_flight.set(cells.in_flight.get() - 1);
         cells
     }

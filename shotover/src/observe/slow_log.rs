@@ -28,12 +28,16 @@ impl SlowLog {
     }
 
     #[inline]
-    pub fn wants(&self, took: Duration) -> bool {
-        took.as_millis() as u64 >= self.threshold_ms.load(Relaxed)
+    pub fn wants(&self, millis: u64) -> bool {
+        millis >= self.threshold_ms.load(Relaxed)
     }
 
     pub fn consider(&self, request: &CheckedRequest, sample: &Sample, now: Instant) {
-        let Some(left_out) = self.wants(sample.took).then(|| self.allowance.lock().take(now)).flatten() else { return };
+        let Some(left_out) =
+            self.wants(sample.took.as_millis() as u64).then(|| self.allowance.lock().take(now)).flatten()
+        else {
+            return;
+        };
         let (who, outcome) = (sample.who, sample.error.map_or("ok", |code| code.name()));
         // Quoting keeps a client's line breaks and escape codes out of the log.
         let named = |what, name: Option<&str>| name.map_or(String::new(), |it| format!(", {what} {it:?}"));

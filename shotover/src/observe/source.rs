@@ -6,7 +6,7 @@ use super::histogram::{Buckets, Histogram};
 use super::registry::Timing;
 use super::sampler::Stratum;
 use super::statements::{self, Sample};
-use super::tally::{PerThread, Tally};
+use super::tally::{Own, PerThread, Tally};
 use super::{Counter, Gauge, Samples, SharedNow};
 use crate::message::{CheckedRequest, Login, SessionIdentity};
 use shotover_cql::protocol::envelope::{Header, Version};
@@ -15,11 +15,9 @@ use shotover_cql::protocol::reply::Reply;
 use std::cell::{OnceCell, RefCell};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
-use tokio::time::Instant;
 
 /// A request is always sampled if it is this slow, is as large as `NOTABLY_LARGE`, or failed.
-const NOTABLY_SLOW: Duration = Duration::from_millis(100);
+const NOTABLY_SLOW_MS: u64 = 100;
 const NOTABLY_LARGE: usize = 256 << 10;
 
 pub(crate) struct SourceMeter {
@@ -90,6 +88,7 @@ impl SourceMeter {
 /// One client connection, from being accepted to being closed.
 pub(crate) struct ClientMeter {
     source: Arc<SourceMeter>,
+    cells: Own<Cells>,
     ip: IpAddr,
     /// What the client said in STARTUP. It moves to `group` once the connection is ready.
     introduction: RefCell<Option<Box<DriverInfo>>>,
@@ -100,7 +99,13 @@ impl ClientMeter {
     pub fn new(source: Arc<SourceMeter>, address: SocketAddr) -> Self {
         source.opened.increment();
         source.connections.add(1);
-        Self { source, ip: address.ip().to_canonical(), introduction: RefCell::default(), group: OnceCell::new() }
+        Self {
+            cells: source.cells.keep_own(),
+            source,
+            ip: address.ip().to_canonical(),
+            introduction: RefCell::default(),
+            group: OnceCell::new(),
+        }
     }
 
     pub fn set_address(&mut self, address: SocketAddr) {
@@ -109,7 +114,13 @@ impl ClientMeter {
 
     pub fn moved_to(&self, source: Arc<SourceMeter>) -> Self {
         source.connections.add(1);
-        Self { source, ip: self.ip, introduction: Some(self.introduction().into()).into(), group: OnceCell::new() }
+        Self {
+            cells: source.cells.keep_own(),
+            source,
+            ip: self.ip,
+            introduction: Some(self.introduction().into()).into(),
+            group: OnceCell::new(),
+        }
     }
 
     pub fn started(&self, version: Version, introduction: DriverInfo) {
@@ -143,7 +154,7 @@ impl ClientMeter {
     /// client is trying to log in as.
     pub fn answered_at_source(&self, request: Header, role: Option<&str>, reply: &Reply) {
         let Some(error) = reply.as_error() else { return };
-        self.source.cells.own().errors[error.code.index()].add(1);
+        self.cells.errors[error.code.index()].add(1);
         let who = match self.group.get().inspect(|group| group.errors.add(1)) {
             Some(group) => group.who.clone(),
             None => ClientLabel::new(&self.source.name, self.ip, role, request.version, self.introduction()),
@@ -153,8 +164,8 @@ impl ClientMeter {
 
     #[inline]
     pub fn answered(&self, request: &CheckedRequest, reply: &Reply) {
-        let (cells, group, now) = (self.source.cells.own(), self.group(&request.session.identity), SharedNow::now());
-        let (took, error) = (now.duration_since(request.received), reply.as_error().map(|error| error.code));
+        let (cells, group) = (&*self.cells, self.group(&request.session().identity));
+        let (took, error) = (SharedNow::since(request.received()), reply.as_error().map(|error| error.code));
         let bytes = request.body().len() + reply.body.len();
         cells.latency.record(took, 1);
         cells.request_bytes.add(request.body().len() as u64);
@@ -165,16 +176,20 @@ impl ClientMeter {
             cells.errors[code.index()].add(1);
             group.errors.add(1);
         }
-        let Samples { sampler, slow_log, .. } = &*self.source.samples;
-        let is_notable = error.is_some() || took >= NOTABLY_SLOW || bytes >= NOTABLY_LARGE || slow_log.wants(took);
-        let weight = if is_notable { Some(1) } else { sampler.take(Stratum::Statement(likeness(request))) };
+        let is_slow = took.millis() >= NOTABLY_SLOW_MS || self.source.samples.slow_log.wants(took.millis());
+        let is_notable = error.is_some() || is_slow || bytes >= NOTABLY_LARGE;
+        let weight = if is_notable { Some(1) } else { Stratum::Statement(likeness(request)).take() };
         if let Some(weight) = weight {
-            self.look_closely(request, &Sample { who: &group.who, took, bytes, error, weight, is_notable }, now);
+            self.look_closely(
+                request,
+                &Sample { who: &group.who, took: took.duration(), bytes, error, weight, is_notable },
+            );
         }
     }
 
     #[cold]
-    fn look_closely(&self, request: &CheckedRequest, sample: &Sample, now: Instant) {
+    fn look_closely(&self, request: &CheckedRequest, sample: &Sample) {
+        let now = SharedNow::now();
         self.source.replying.record(now.elapsed(), sample.weight);
         let (samples, shape) = (&self.source.samples, Shape::of(request));
         if let Some(code) = sample.error {

@@ -1,5 +1,8 @@
 //! Cells that one thread writes and any thread reads.
 
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use thread_local::ThreadLocal;
@@ -27,7 +30,26 @@ impl Tally {
 
 /// A `T` for each thread that asks for one. Each value outlives its thread.
 #[derive(Debug, Default)]
-pub(super) struct PerThread<T: Send>(ThreadLocal<OwnCacheLine<T>>);
+pub(super) struct PerThread<T: Send + Sync>(ThreadLocal<Arc<OwnCacheLine<T>>>);
+
+/// One thread's `T`, for a holder that stays on the thread and so need not look it up each time.
+#[derive(Debug)]
+pub(super) struct Own<T>(Arc<OwnCacheLine<T>>, PhantomData<*const ()>);
+
+impl<T> Clone for Own<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone(), PhantomData)
+    }
+}
+
+impl<T> Deref for Own<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.0.0
+    }
+}
 
 #[derive(Debug, Default)]
 #[repr(align(128))]
@@ -41,6 +63,10 @@ impl<T: Default + Send + Sync> PerThread<T> {
     #[inline]
     pub fn own(&self) -> &T {
         &self.0.get_or_default().0
+    }
+
+    pub fn keep_own(&self) -> Own<T> {
+        Own(self.0.get_or_default().clone(), PhantomData)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &T> {

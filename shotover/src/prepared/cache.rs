@@ -3,7 +3,7 @@
 //! The cache is bounded in count and in bytes. When it is full the statements least recently used are dropped, and a
 //! client that executes one is told to prepare it again.
 
-use super::{ClusterId, Prepared, PreparedRef};
+use super::{ClusterId, Id, Prepared, PreparedRef};
 use crate::seam::{HashMap, HashSet};
 use crate::throttle::warn_throttled;
 use parking_lot::RwLock;
@@ -214,7 +214,7 @@ impl Drop for Journal<'_> {
 #[derive(Debug)]
 pub(crate) struct WorkerCache {
     pub shared: Arc<Cache>,
-    by_id: RefCell<HashMap<Vec<u8>, PreparedRef>>,
+    by_id: RefCell<HashMap<Id, PreparedRef>>,
     generation: Cell<u64>,
 }
 
@@ -232,17 +232,17 @@ impl WorkerCache {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, id: &[u8]) -> Option<PreparedRef> {
         self.catch_up();
-        let mut by_id = self.by_id.borrow_mut();
-        let statement = by_id.get(id).cloned().or_else(|| {
-            let entries = self.shared.entries.read();
-            let statement = PreparedRef::from(entries.by_id.get(id)?.clone());
-            by_id.insert(id.to_vec(), statement.clone());
-            Some(statement)
-        })?;
-        self.shared.touch(&statement);
+        let known = self.by_id.borrow().get(id).cloned();
+        known.or_else(|| self.fetch(id)).inspect(|statement| self.shared.touch(statement))
+    }
+
+    #[cold]
+    fn fetch(&self, id: &[u8]) -> Option<PreparedRef> {
+        let statement = PreparedRef::from(self.shared.entries.read().by_id.get(id)?.clone());
+        self.by_id.borrow_mut().insert(id.into(), statement.clone());
         Some(statement)
     }
 }

@@ -1,6 +1,6 @@
 //! A statement as one cluster knows it.
 
-use super::Definition;
+use super::{Definition, Id};
 use crate::seam::HashMap;
 use parking_lot::Mutex;
 use shotover_cql::protocol::result::{PreparedResult, Shape};
@@ -29,13 +29,13 @@ pub(crate) struct Form {
     definition: Arc<Definition>,
     pub shape: Shape,
     pub markers_digest: Option<u64>,
-    key_plan: OnceLock<Option<KeyPlan>>,
+    key_markers: Option<KeyPlan>,
     reprepares: Mutex<HashMap<NodeId, ReprepareTurn>>,
 }
 
 impl Form {
     pub fn new(cluster: ClusterId, definition: Arc<Definition>, result: PreparedResult) -> Arc<Self> {
-        let key_plan = KeyPlan::from_markers(result.key_markers, &definition.outline);
+        let key_markers = KeyPlan::from_markers(result.key_markers, &definition.outline);
         Arc::new(Self {
             cluster,
             id: result.id,
@@ -43,7 +43,7 @@ impl Form {
             definition,
             shape: result.shape,
             markers_digest: result.markers_digest,
-            key_plan: key_plan.map_or_else(OnceLock::new, |plan| Some(plan).into()),
+            key_markers,
             reprepares: Mutex::default(),
         })
     }
@@ -52,31 +52,29 @@ impl Form {
         (self.shape, self.markers_digest) == (other.shape, other.markers_digest)
     }
 
-    /// Whether every node knows the statement as `id`, as far as has been seen.
-    #[inline]
-    pub fn is_known_as(&self, id: &[u8]) -> bool {
-        self.id == id && self.other_ids.get().is_none()
+    /// The id that every node knows the statement by, as far as has been seen.
+    pub fn agreed_id(&self) -> Option<Id> {
+        self.other_ids.get().is_none().then(|| self.id[..].into())
     }
 
     pub fn id_on(&self, node: NodeId) -> Vec<u8> {
         self.other_ids.get().and_then(|ids| ids.lock().get(&node).cloned()).unwrap_or_else(|| self.id.clone())
     }
 
-    pub(super) fn note_id_on(&self, node: NodeId, id: &[u8]) {
-        if self.id_on(node) != id {
+    /// Returns whether that was news.
+    pub(super) fn note_id_on(&self, node: NodeId, id: &[u8]) -> bool {
+        let is_news = self.id_on(node) != id;
+        if is_news {
             self.other_ids.get_or_init(Mutex::default).lock().insert(node, id.into());
         }
+        is_news
     }
 
     /// How to find the statement's partition key. If the node did not say which markers make it up, the text is read
-    /// against the table's key columns, as soon as those are known.
-    #[inline]
-    pub fn key_plan<'a>(&self, key_columns: impl FnOnce() -> Option<&'a [KeyColumn]>) -> Option<&KeyPlan> {
-        if let Some(plan) = self.key_plan.get() {
-            return plan.as_ref();
-        }
-        let (columns, Definition { outline, text, .. }) = (key_columns()?, &*self.definition);
-        self.key_plan.get_or_init(|| KeyPlan::from_outline(outline, text, columns)).as_ref()
+    /// against the table's key columns.
+    pub fn key_plan(&self, key_columns: Option<&[KeyColumn]>) -> Option<KeyPlan> {
+        let Definition { outline, text, .. } = &*self.definition;
+        self.key_markers.clone().or_else(|| KeyPlan::from_outline(outline, text, key_columns?))
     }
 
     pub fn reprepare_turn(&self, node: NodeId) -> ReprepareTurn {

@@ -2,26 +2,32 @@
 
 mod cache;
 mod form;
+mod held;
 
 pub(crate) use cache::{Cache, CacheLimits, Journal, WorkerCache};
 pub(crate) use form::{ClusterId, Form, NodeId};
+pub(crate) use held::{PreparedRef, Routing};
 
 use arc_swap::ArcSwap;
 use shotover_cql::protocol::envelope::Version;
 use shotover_cql::protocol::reply::Reply;
 use shotover_cql::protocol::result::Shape;
 use shotover_cql::protocol::wire::Malformed;
-use shotover_cql::text::{Fingerprint, Outline, StatementKind, may_call_changing_function};
-use std::rc::Rc;
-use std::sync::atomic::Ordering::Relaxed;
+use shotover_cql::text::{Fingerprint, Gist, Outline, StatementKind, may_call_changing_function};
+use smallvec::SmallVec;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock, Weak};
+
+/// A prepared id. Nodes make them of 16 bytes.
+pub(crate) type Id = SmallVec<[u8; 16]>;
 
 /// A statement's CQL text and what was parsed from it.
 #[derive(Debug)]
 pub(crate) struct Definition {
     pub text: String,
     pub outline: Outline,
+    pub gist: Gist,
     /// The keyspace that was current when the statement was prepared, which repreparing it may need again.
     pub prepared_in: Option<Arc<str>>,
     /// The keyspace that the statement acts on: the one that it names, else `prepared_in`.
@@ -39,6 +45,7 @@ impl Definition {
         let outline = Outline::of(text);
         let keyspace = outline.keyspace(text).as_deref().or(prepared_in).map(String::from);
         Self {
+            gist: outline.gist(text, prepared_in),
             fingerprint: shotover_cql::text::fingerprint(text, outline.kind(), keyspace.as_deref()),
             may_call_changing_function: outline.kind() != StatementKind::Select || may_call_changing_function(text),
             keyspace,
@@ -66,6 +73,8 @@ impl Definition {
 pub(crate) struct Prepared {
     pub definition: Arc<Definition>,
     forms: ArcSwap<Vec<Arc<Form>>>,
+    /// Ticks after each change to `forms`, or to one of them.
+    forms_generation: AtomicU64,
     /// The digest of the types that clients encode the values for. It is set once: if the table is recreated with other
     /// types, a node could misread the same bytes, so the whole statement is replaced.
     markers: OnceLock<Option<u64>>,
@@ -88,6 +97,7 @@ impl Prepared {
         Self {
             definition: Arc::new(definition),
             forms: ArcSwap::default(),
+            forms_generation: AtomicU64::new(0),
             markers: OnceLock::new(),
             retyped: AtomicBool::new(false),
             origin: Weak::new(),
@@ -100,7 +110,6 @@ impl Prepared {
     }
 
     /// Lends `cluster`'s form to `read`, without touching a reference count that other cores share.
-    #[inline]
     pub fn with_form<T>(&self, cluster: ClusterId, read: impl FnOnce(&Arc<Form>) -> T) -> Option<T> {
         self.forms.load().iter().find(|form| form.cluster == cluster).map(read)
     }
@@ -123,8 +132,8 @@ impl Prepared {
     ) -> Result<Option<u64>, Malformed> {
         let form = Form::new(cluster, self.definition.clone(), reply.as_prepared(version)?);
         self.learn(&form);
-        if let Some(node) = node {
-            self.with_form(cluster, |known| known.note_id_on(node, &form.id));
+        if node.and_then(|node| self.with_form(cluster, |known| known.note_id_on(node, &form.id))) == Some(true) {
+            self.forms_generation.fetch_add(1, Release);
         }
         Ok(form.markers_digest)
     }
@@ -152,6 +161,7 @@ impl Prepared {
 
     fn replace_form(&self, cluster: ClusterId, form: Option<&Arc<Form>>) {
         self.forms.rcu(|forms| Vec::from_iter(forms.iter().filter(|it| it.cluster != cluster).chain(form).cloned()));
+        self.forms_generation.fetch_add(1, Release);
     }
 
     /// The digest of the types that clients encode the values for. `None` until `settle_markers` is called.
@@ -205,49 +215,5 @@ impl Prepared {
     pub fn set_shape(&self, shape: Shape) {
         self.columns_digest.store(shape.digest.unwrap_or(0), Relaxed);
         self.column_count.store(shape.column_count, Relaxed);
-    }
-}
-
-/// One worker's hold on a statement. Requests clone this, so cores do not fight over the `Arc`'s count.
-#[derive(Debug, Clone)]
-pub(crate) struct PreparedRef(Rc<Held>);
-
-#[derive(Debug)]
-struct Held(Arc<Prepared>);
-
-impl PreparedRef {
-    /// The statement that has this text instead, in the same keyspace.
-    pub fn with_text(&self, text: &str) -> Self {
-        /// Rewrites kept per statement. One that is dropped only has to be prepared again.
-        const MAX_REWRITES: usize = 8;
-        if self.definition.text == text {
-            return self.clone();
-        }
-        if let Some(known) = self.rewrites.load().iter().find(|known| known.definition.text == text) {
-            return known.clone().into();
-        }
-        let origin = Arc::downgrade(self.origin.upgrade().as_ref().unwrap_or(self));
-        let definition = Definition::new(text, self.definition.prepared_in.as_deref());
-        let new = Arc::new(Prepared { origin, ..Prepared::new(definition) });
-        self.rewrites.rcu(|known| {
-            let kept = &known[known.len().saturating_sub(MAX_REWRITES - 1)..];
-            kept.iter().chain([&new]).cloned().collect::<Vec<_>>()
-        });
-        new.into()
-    }
-}
-
-impl From<Arc<Prepared>> for PreparedRef {
-    fn from(prepared: Arc<Prepared>) -> Self {
-        Self(Rc::new(Held(prepared)))
-    }
-}
-
-impl std::ops::Deref for PreparedRef {
-    type Target = Arc<Prepared>;
-
-    #[inline]
-    fn deref(&self) -> &Arc<Prepared> {
-        &self.0.0
     }
 }

@@ -34,13 +34,13 @@ impl Client {
         let is_use = request.is_use();
         self.begin_request(is_use);
         if self.in_flight() > HEAVY_IN_FLIGHT {
-            request.session.note_weight(true);
+            request.session().note_weight(true);
         }
         active.sink.submit(Call::new(request, self.clone()), now);
         if is_use { Flow::Pause } else { Flow::Continue }
     }
 
-    #[inline]
+    #[inline(always)]
     fn admit(
         &self,
         header: Header,
@@ -70,18 +70,19 @@ impl Client {
         if !self.account().has_room(0) {
             return Err(self.no_room_for_request(body.len()));
         }
-        for statement in request.statements() {
+        if request.gist().nesting as usize > limits.max_cql_nesting.get() {
+            Limit::CqlNesting.note_refusal();
+            let why =
+                format_args!("Brackets nest deeper than the proxy's max_cql_nesting ({})", limits.max_cql_nesting);
+            return Err(Reply::error(ErrorCode::INVALID, why));
+        }
+        for statement in request.statements_without_repeats() {
+            let Some(prepared) = statement.prepared() else { continue };
             // A node refuses this too. Transforms would read the inner batch's text each time that it is named.
-            if header.opcode == Opcode::BATCH && statement.id().is_some() && statement.kind() == StatementKind::Batch {
+            if header.opcode == Opcode::BATCH && prepared.gist().kind == StatementKind::Batch {
                 return Err(Reply::error(ErrorCode::INVALID, "Invalid statement in batch: it is itself a batch"));
             }
-            if statement.outline().nesting() > limits.max_cql_nesting.get() {
-                Limit::CqlNesting.note_refusal();
-                let why =
-                    format_args!("Brackets nest deeper than the proxy's max_cql_nesting ({})", limits.max_cql_nesting);
-                return Err(Reply::error(ErrorCode::INVALID, why));
-            }
-            if statement.prepared().is_some_and(|prepared| prepared.is_retyped())
+            if prepared.is_retyped()
                 && let Some(id) = self.state().shapes.outdated(statement)
             {
                 return Err(Reply::unprepared(id));
@@ -94,7 +95,8 @@ impl Client {
             return Err(Reply::error(ErrorCode::INVALID, why));
         }
         // Health checks read this table, which the sink would answer without a node.
-        if let Some(outage) = self.source().outage()
+        if request.gist().is_in_system_keyspace
+            && let Some(outage) = self.source().outage()
             && let Some(read) = request.executed()
             && (read.keyspace().as_deref(), read.table().as_deref()) == (Some("system"), Some("local"))
         {
@@ -130,7 +132,7 @@ impl Client {
     #[cold]
     fn note_use(&self, request: &CheckedRequest, reply: &Reply) {
         if let Some(keyspace) = reply.as_set_keyspace() {
-            self.become_ready(request.session.identity.in_keyspace(Some(keyspace.into())));
+            self.become_ready(request.session().identity.in_keyspace(Some(keyspace.into())));
         }
         self.resume();
     }
@@ -147,7 +149,7 @@ impl Recipient for Client {
 
     fn receive(&self, request: &CheckedRequest, reply: Reply) {
         self.end_request();
-        request.session.note_weight(reply.body.len() >= HEAVY_REPLY);
+        request.session().note_weight(reply.body.len() >= HEAVY_REPLY);
         // This comes first, so that the client is not taken to know what a dropped reply said.
         let is_dropped = reply.body.len() > SMALL_REPLY && self.is_over_unsent_limit();
         let reply = if is_dropped { self.too_much_unread(request) } else { reply };

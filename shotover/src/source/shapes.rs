@@ -91,5 +91,5 @@ pub(super) fn make_checkable(request: &mut CheckedRequest) {
 #[inline]
 fn relies_on_memory(request: &CheckedRequest) -> Option<StatementRef<'_>> {
     let skips = request.layout().skips_metadata() && request.version() < Version::V5;
-    skips.then(|| request.executed())?.filter(|statement| statement.kind() == StatementKind::Select)
+    (skips && request.gist().kind == StatementKind::Select).then(|| request.executed())?
 }

@@ -36,13 +36,17 @@ impl Buffer {
     #[inline]
     pub fn writable(&mut self) -> &mut Vec<u8> {
         if self.0.capacity() == 0 {
-            self.0 = SPARES.with_borrow_mut(|spares| {
-                let buffer = spares.buffers.pop().unwrap_or_default();
-                spares.bytes -= buffer.capacity();
-                buffer
-            });
+            self.take_spare();
         }
         &mut self.0
+    }
+
+    #[inline(never)]
+    fn take_spare(&mut self) {
+        SPARES.with_borrow_mut(|spares| {
+            self.0 = spares.buffers.pop().unwrap_or_default();
+            spares.bytes -= self.0.capacity();
+        });
     }
 
     #[inline]

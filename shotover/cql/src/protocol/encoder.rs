@@ -186,7 +186,7 @@ impl Encoder {
         self.full_chunks.push_front(Chunk::Ready(segment));
     }
 
-    #[inline]
+    #[inline(always)]
     fn append(&mut self, header: &[u8], body: &[u8]) {
         let out = self.tail.writable();
         out.reserve(header.len() + body.len());

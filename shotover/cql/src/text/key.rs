@@ -2,9 +2,11 @@
 
 use std::borrow::Cow;
 
+use smallvec::SmallVec;
+
 use super::bound::Bound;
 use super::cursor::Term;
-use super::literal::{KeyType, append};
+use super::literal::{KeyType, MAX_KEY_BYTES, append};
 use super::outline::{Outline, StatementKind};
 
 /// One column of a table's partition key.
@@ -35,7 +37,7 @@ pub fn key_of_row<'a>(columns: &[KeyColumn], cell: impl Fn(&str) -> Option<&'a [
 /// Where each part of a prepared statement's partition key comes from.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct KeyPlan {
-    parts: Box<[Part]>,
+    parts: SmallVec<[Part; 1]>,
     is_one_partition: bool,
 }
 
@@ -69,7 +71,7 @@ impl KeyPlan {
         Self::new(parts.collect(), is_one_partition)
     }
 
-    fn new(parts: Box<[Part]>, is_one_partition: bool) -> Option<KeyPlan> {
+    fn new(parts: SmallVec<[Part; 1]>, is_one_partition: bool) -> Option<KeyPlan> {
         (!parts.is_empty()).then_some(KeyPlan { parts, is_one_partition })
     }
 
@@ -79,8 +81,18 @@ impl KeyPlan {
         self.is_one_partition
     }
 
-    /// Replaces the content of `key` with the partition key. False when in any doubt.
-    pub fn partition_key(&self, values: &impl Bound, key: &mut Vec<u8>) -> bool {
+    /// The partition key, put together in `scratch` if need be. `None` when in any doubt.
+    #[inline]
+    pub fn partition_key<'a>(&self, values: &'a impl Bound, scratch: &'a mut Vec<u8>) -> Option<&'a [u8]> {
+        match &self.parts[..] {
+            [Part::Marker { position, name }] => {
+                values.value(*position, name).filter(|key| (1..=MAX_KEY_BYTES).contains(&key.len()))
+            }
+            _ => self.write(values, scratch).then_some(scratch),
+        }
+    }
+
+    fn write(&self, values: &impl Bound, key: &mut Vec<u8>) -> bool {
         write_key(&self.parts, key, |part, key| match part {
             Part::Literal(value) => append(value, key),
             Part::Marker { position, name } => append(values.value(*position, name)?, key),

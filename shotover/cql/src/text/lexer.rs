@@ -80,13 +80,18 @@ impl Lexeme {
     /// The name that the lexeme stands for: folded to lower case, or unquoted.
     pub fn name(self, text: &str) -> Cow<'_, str> {
         let source = self.source(text);
-        if self.class == Class::QuotedName {
-            unquote(source, "\"", "\"\"")
-        } else if source.bytes().any(|byte| byte.is_ascii_uppercase()) {
-            Cow::Owned(source.to_ascii_lowercase())
-        } else {
+        if self.is_its_own_name(text) {
             Cow::Borrowed(source)
+        } else if self.class == Class::QuotedName {
+            unquote(source, "\"", "\"\"")
+        } else {
+            Cow::Owned(source.to_ascii_lowercase())
         }
+    }
+
+    #[inline]
+    pub(super) fn is_its_own_name(self, text: &str) -> bool {
+        self.class != Class::QuotedName && !self.source(text).bytes().any(|byte| byte.is_ascii_uppercase())
     }
 
     /// Whether [`Self::name`] equals `name`, found without allocating for upper-case text.
@@ -127,6 +132,24 @@ const CONTINUES_WORD: [bool; 256] = {
     }
     table
 };
+
+/// Each hexadecimal digit's value, and `NOT_HEX` for other bytes. Keys are random, so a test with branches is slow.
+pub(super) const HEX_VALUES: [u8; 256] = {
+    let mut table = [NOT_HEX; 256];
+    let mut byte = 0;
+    while byte < table.len() {
+        if let Some(value) = (byte as u8 as char).to_digit(16) {
+            table[byte] = value as u8;
+        }
+        byte += 1;
+    }
+    table
+};
+const NOT_HEX: u8 = u8::MAX;
+
+fn is_hex(byte: u8) -> bool {
+    HEX_VALUES[usize::from(byte)] != NOT_HEX
+}
 
 const UUID_LENGTH: usize = 36;
 /// ISO 8601's other way to write a duration. Each 0 stands for a digit.
@@ -262,7 +285,7 @@ fn quoted(bytes: &[u8], quote: u8, class: Class) -> (Class, usize) {
 fn starts_with_uuid(bytes: &[u8]) -> bool {
     bytes.first_chunk::<UUID_LENGTH>().is_some_and(|uuid| {
         [8, 13, 18, 23].iter().all(|dash| uuid[*dash] == b'-')
-            && uuid.iter().filter(|byte| byte.is_ascii_hexdigit()).count() == 32
+            && uuid.iter().filter(|byte| is_hex(**byte)).count() == 32
     })
 }
 
@@ -276,7 +299,7 @@ fn number(bytes: &[u8]) -> (Class, usize) {
         return (Class::Uuid, UUID_LENGTH);
     }
     if let [b'0', b'x' | b'X', hex @ ..] = bytes {
-        return (Class::Blob, 2 + count(hex, |byte| byte.is_ascii_hexdigit()));
+        return (Class::Blob, 2 + count(hex, is_hex));
     }
     let sign = usize::from(bytes.first() == Some(&b'-'));
     let integer = sign + digits(bytes, sign);

@@ -6,10 +6,10 @@ use uuid::Uuid;
 
 use super::calendar;
 
-use super::lexer::{Class, Lexeme};
+use super::lexer::{Class, HEX_VALUES, Lexeme};
 
 /// Cassandra refuses a longer key.
-const MAX_KEY_BYTES: usize = u16::MAX as usize;
+pub(super) const MAX_KEY_BYTES: usize = u16::MAX as usize;
 
 pub(super) fn append(value: &[u8], key: &mut Vec<u8>) -> Option<()> {
     (key.len() + value.len() <= MAX_KEY_BYTES).then(|| key.extend_from_slice(value))
@@ -122,8 +122,9 @@ fn decimal(source: &str, out: &mut Vec<u8>) -> Option<()> {
 }
 
 fn blob(digits: &str, out: &mut Vec<u8>) -> Option<()> {
-    let start = out.len();
-    out.resize(start + digits.len() / 2, 0);
-    hex::decode_to_slice(digits, &mut out[start..]).ok()?;
+    let (pairs, []) = digits.as_bytes().as_chunks() else { return None };
+    out.extend(
+        pairs.iter().map(|pair| pair.map(|digit| HEX_VALUES[usize::from(digit)])).map(|[high, low]| high << 4 | low),
+    );
     (out.len() <= MAX_KEY_BYTES).then_some(())
 }

@@ -44,6 +44,8 @@ pub struct Outline {
     kind: StatementKind,
     keyspace: Option<Lexeme>,
     table: Option<Lexeme>,
+    /// Whether both names are written as they are meant: in lower case, with no quotes.
+    has_plain_names: bool,
     conditional: bool,
     nesting: usize,
     bindings: SmallVec<[Binding; 8]>,
@@ -75,6 +77,7 @@ impl Outline {
             self.conditional |= cursor.advance().is(text, "if") && writes;
         }
         self.nesting = cursor.deepest();
+        self.has_plain_names = [self.keyspace, self.table].iter().flatten().all(|name| name.is_its_own_name(text));
     }
 
     pub fn kind(&self) -> StatementKind {
@@ -83,13 +86,20 @@ impl Outline {
 
     /// The keyspace that the text names; for a batch, that of its first statement.
     /// A USE has one only if it is well formed.
+    #[inline]
     pub fn keyspace<'t>(&self, text: &'t str) -> Option<Cow<'t, str>> {
-        self.keyspace.map(|name| name.name(text))
+        self.keyspace.map(|name| self.name(name, text))
     }
 
     /// The table that the text names; for a batch, that of its first statement.
+    #[inline]
     pub fn table<'t>(&self, text: &'t str) -> Option<Cow<'t, str>> {
-        self.table.map(|name| name.name(text))
+        self.table.map(|name| self.name(name, text))
+    }
+
+    #[inline]
+    fn name<'t>(&self, name: Lexeme, text: &'t str) -> Cow<'t, str> {
+        if self.has_plain_names { Cow::Borrowed(name.source(text)) } else { name.name(text) }
     }
 
     /// Whether the statement is a write with an IF, or a batch that holds one.

@@ -207,9 +207,7 @@ fn a_composite_key_mixes_literals_and_named_values_in_key_order() {
 #[test]
 fn a_plan_follows_the_markers_that_a_node_reports() {
     let plan = KeyPlan::from_markers(vec![(2, "a".into()), (0, "b".into())], &Outline::default()).unwrap();
-    let mut key = Vec::new();
-    assert!(plan.partition_key(&DIGITS, &mut key));
-    assert_eq!(key, b"\0\x012\0\0\x010\0");
+    assert_eq!(plan.partition_key(&DIGITS, &mut Vec::new()).unwrap(), b"\0\x012\0\0\x010\0");
     assert_eq!(KeyPlan::from_markers(Vec::new(), &Outline::default()), None);
 }
 

@@ -16,7 +16,6 @@ const FAR_SLOWER: f32 = 4.0;
 pub struct NodeState<'a> {
     /// A node in doubt is used only when no other is as good a choice.
     pub is_in_doubt: bool,
-    pub in_rack: bool,
     pub load: &'a Load,
 }
 
@@ -49,23 +48,25 @@ impl Chooser {
     }
 
     /// Picks a node. `state_of` must give `None` for one that is down, or that the request has already been to.
-    #[inline]
+    #[inline(always)]
     pub fn choose<'a>(
         &mut self,
         preference: RoutePreference,
         eligible: &EligibleNodes,
         now: Instant,
+        is_in_rack: impl Fn(u16) -> bool,
         state_of: impl Fn(u16) -> Option<NodeState<'a>>,
     ) -> Option<u16> {
         let well = |node| state_of(node).filter(|state| !state.is_in_doubt);
         let preferred = match preference {
             RoutePreference::AnyNode => None,
-            RoutePreference::Replica(replicas) => self.best_replica(replicas, now, well),
+            RoutePreference::Replica(replicas) => self.best_replica(replicas, now, is_in_rack, well),
             RoutePreference::FirstOf(nodes) => nodes.iter().copied().find(|&node| well(node).is_some()),
         };
         preferred.or_else(|| self.next_best(preference, eligible, &|node| state_of(node).map(|it| it.is_in_doubt)))
     }
 
+    #[inline(never)]
     fn next_best(
         &mut self,
         preference: RoutePreference,
@@ -92,19 +93,39 @@ impl Chooser {
         self.next_in_turn(&eligible.data_center, is_usable)
     }
 
-    #[inline]
+    #[inline(always)]
     fn best_replica<'a>(
         &mut self,
         replicas: &[u16],
         now: Instant,
+        is_in_rack: impl Fn(u16) -> bool,
         live: impl Fn(u16) -> Option<NodeState<'a>>,
     ) -> Option<u16> {
+        // There is usually one replica in each rack, and nothing to compare.
+        let mut near = replicas.iter().copied().filter(|&node| is_in_rack(node));
+        if let (Some(only), None) = (near.next(), near.next())
+            && live(only).is_some_and(|it| !it.load.is_sluggish(now))
+        {
+            return Some(only);
+        }
+        self.compare_replicas(replicas, now, is_in_rack, live)
+    }
+
+    #[inline(never)]
+    fn compare_replicas<'a>(
+        &mut self,
+        replicas: &[u16],
+        now: Instant,
+        is_in_rack: impl Fn(u16) -> bool,
+        live: impl Fn(u16) -> Option<NodeState<'a>>,
+    ) -> Option<u16> {
+        let live_where = |node, in_rack| (is_in_rack(node) == in_rack).then(|| live(node))?;
         let mut best = |in_rack: bool| {
-            let eligible = |&node: &u16| live(node).filter(|it| it.in_rack == in_rack).map(|it| (node, it.load));
+            let eligible = |&node: &u16| live_where(node, in_rack).map(|it| (node, it.load));
             self.better_of_two(&replicas.iter().filter_map(eligible).collect::<SmallVec<[_; 4]>>(), now)
         };
         let Some((near, near_load)) = best(true) else { return best(false).map(|(far, _)| far) };
-        let is_good_neighbour = |&node: &u16| live(node).is_some_and(|it| it.in_rack && !it.load.is_sluggish(now));
+        let is_good_neighbour = |&node: &u16| live_where(node, true).is_some_and(|it| !it.load.is_sluggish(now));
         if !near_load.is_sluggish(now) || replicas.iter().any(is_good_neighbour) {
             return Some(near);
         }

@@ -40,8 +40,15 @@ impl Load {
         self.in_flight.get()
     }
 
-    #[inline]
+    /// Replies that were read together count as one, and the first of them has mostly waited longest.
+    #[inline(always)]
     pub fn record(&self, took: Duration, now: Instant) {
+        if self.last_reply.get() != Some(now) {
+            self.blend_in(took, now);
+        }
+    }
+
+    fn blend_in(&self, took: Duration, now: Instant) {
         // The cap makes this follow the median more than the mean: one table scan says little of a node.
         let blend = |average: f32| average + (took.as_secs_f32().min(2.0 * average + NOISE) - average) / 4.0;
         self.latency.set(blend(self.latency(now)));

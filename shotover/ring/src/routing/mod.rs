@@ -13,4 +13,4 @@ mod tests;
 pub use choice::{Chooser, EligibleNodes, NodeState, RoutePreference};
 pub use load::Load;
 pub use replication::Replication;
-pub use ring::{NodeRow, Ring, Token};
+pub use ring::{Destination, NodeRow, PlacementId, Ring, Token};

@@ -3,7 +3,6 @@
 #![expect(clippy::disallowed_types, reason = "its map is only looked up, so the order cannot show")]
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use foldhash::HashMap;
 
@@ -31,13 +30,27 @@ impl Token {
     }
 }
 
+/// Stands for a keyspace's replicas, in the ring that gave it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct PlacementId(usize);
+
+/// Which nodes a statement is for, whatever its values.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Destination {
+    AnyNode,
+    ControlNode,
+    /// `None` if its keyspace's replicas are unknown.
+    Replicas(Option<PlacementId>),
+}
+
 /// Maps tokens to replicas. A change in the cluster makes a new ring. The default knows no replicas.
 #[derive(Debug, Default)]
 pub struct Ring {
     is_murmur3: bool,
     ranges: Ranges,
+    keyspaces: HashMap<String, PlacementId>,
     /// Keyspaces that are placed alike in the local data center share a table.
-    keyspaces: HashMap<String, Arc<Placement>>,
+    placements: Vec<Placement>,
 }
 
 impl Ring {
@@ -53,13 +66,16 @@ impl Ring {
         }
         let (tokens, owners) = sorted_tokens(node_rows);
         let places = places(node_rows, &owners, local_data_center);
-        let mut placements = BTreeMap::new();
+        let (mut placements, mut ids) = (Vec::new(), BTreeMap::new());
         let keyspaces = keyspaces.iter().filter_map(|(name, replication)| {
             let rule = Rule::of(replication, local_data_center)?;
-            let build = || Arc::new(Placement::build(rule, &owners, &places));
-            Some((name.clone(), placements.entry(rule).or_insert_with(build).clone()))
+            let id = ids.entry(rule).or_insert_with(|| {
+                placements.push(Placement::build(rule, &owners, &places));
+                PlacementId(placements.len() - 1)
+            });
+            Some((name.clone(), *id))
         });
-        Ring { is_murmur3: true, ranges: Ranges::ending_at(tokens), keyspaces: keyspaces.collect() }
+        Ring { is_murmur3: true, ranges: Ranges::ending_at(tokens), keyspaces: keyspaces.collect(), placements }
     }
 
     /// The token of a serialized partition key. `None` under a partitioner other than Murmur3.
@@ -70,8 +86,17 @@ impl Ring {
     /// The full replicas in the local data center, in ring order, as indices into the `node_rows` that the ring was
     /// built from. Empty when they are unknown.
     pub fn replicas(&self, keyspace: &str, token: Token) -> &[u16] {
-        let Some(placement) = self.keyspaces.get(keyspace) else { return &[] };
-        placement.replicas(self.ranges.holding(token.0)).unwrap_or_default()
+        self.placement(keyspace).map_or(&[], |placement| self.replicas_in(placement, token))
+    }
+
+    #[inline]
+    pub fn placement(&self, keyspace: &str) -> Option<PlacementId> {
+        self.keyspaces.get(keyspace).copied()
+    }
+
+    #[inline]
+    pub fn replicas_in(&self, PlacementId(index): PlacementId, token: Token) -> &[u16] {
+        self.placements.get(index).and_then(|it| it.replicas(self.ranges.holding(token.0))).unwrap_or_default()
     }
 }
 

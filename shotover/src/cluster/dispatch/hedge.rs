@@ -40,7 +40,7 @@ pub(super) struct Budget {
 impl Budget {
     #[inline]
     pub fn earn(&self, request: &CheckedRequest) {
-        if self.debt.get() > 0 && request.first_kind() == Some(StatementKind::Select) {
+        if self.debt.get() > 0 && request.gist().kind == StatementKind::Select {
             self.debt.update(|debt| debt - 1);
         }
     }
@@ -113,7 +113,7 @@ impl Dispatcher {
         let Some(route) = self.route(&attempt.call.request, &view) else { return Some(attempt) };
         let Some(chosen) = self.way_round(&attempt, from, route.preference, &view, now) else { return Some(attempt) };
         let node_view = self.note_choice(route.preference, &view, chosen);
-        self.send(Attempt { sent_at: now, ..attempt }, &node_view, route.ids_differ);
+        self.send(Attempt { sent_at: now, ..attempt }, node_view, route.ids_differ);
         None
     }
 
@@ -149,7 +149,7 @@ impl Dispatcher {
         };
         let accepts = |index, state: &NodeState| {
             let is_another = replicas.contains(&index) && view.node_view(index).node.id != first.node.id;
-            is_another && !state.is_in_doubt && (state.in_rack || policy.leave_slow_rack)
+            is_another && !state.is_in_doubt && (view.is_in_rack(index) || policy.leave_slow_rack)
         };
         Some((route, self.pick(attempt, route.preference, view, now, accepts)?))
     }
@@ -169,8 +169,10 @@ impl Dispatcher {
         };
         let is_well =
             |index, state: &NodeState| !state.is_in_doubt && view.node_view(index).node.id != troubled.node.id;
-        self.pick(attempt, preference, view, now, |index, it| is_well(index, it) && is_preferred(index) && !it.in_rack)
-            .or_else(|| self.pick(attempt, preference, view, now, is_well))
+        self.pick(attempt, preference, view, now, |index, it| {
+            is_well(index, it) && is_preferred(index) && !view.is_in_rack(index)
+        })
+        .or_else(|| self.pick(attempt, preference, view, now, is_well))
     }
 
     fn duplicate(
@@ -185,7 +187,7 @@ impl Dispatcher {
         let history = Some(Box::new(History { tried, is_copy: true, ..History::default() }));
         let copy = Attempt { call: race::split(&mut attempt.call, on_win), sent_at: Instant::now(), history };
         attempt.history().has_copy = true;
-        let node_view = self.note_choice(route.preference, view, chosen);
+        let node_view = self.note_choice(route.preference, view, chosen).clone();
         Duplicate { attempt: copy, node_view, ids_differ: route.ids_differ }
     }
 }

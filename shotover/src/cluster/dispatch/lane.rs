@@ -23,7 +23,7 @@ impl Lane {
     pub fn of(request: &CheckedRequest) -> Self {
         if request.is_use() {
             Self::Use
-        } else if request.session.is_heavy() || request.body().len() >= HEAVY_REQUEST {
+        } else if request.session().is_heavy() || request.body().len() >= HEAVY_REQUEST {
             Self::Heavy
         } else {
             Self::Light
@@ -34,8 +34,8 @@ impl Lane {
     #[inline]
     pub fn identity_of(self, request: &CheckedRequest) -> Cow<'_, SessionIdentity> {
         match self {
-            Self::Use => Cow::Owned(request.session.identity.in_keyspace(None)),
-            Self::Light | Self::Heavy => Cow::Borrowed(&request.session.identity),
+            Self::Use => Cow::Owned(request.session().identity.in_keyspace(None)),
+            Self::Light | Self::Heavy => Cow::Borrowed(&request.session().identity),
         }
     }
 }

@@ -20,7 +20,7 @@ impl Dispatcher {
         if !attempt.tried().is_empty() {
             self.meter().retries.increment();
         }
-        self.send(attempt, &self.note_choice(route.preference, view, chosen), route.ids_differ);
+        self.send(attempt, self.note_choice(route.preference, view, chosen), route.ids_differ);
     }
 
     fn pick_last_resort(&self, attempt: &mut Attempt, view: &View) -> Option<u16> {
@@ -60,7 +60,7 @@ impl Dispatcher {
 
     /// As on a client's own connection, statements that do not need a keyspace work although it has been dropped.
     fn leave_keyspace(self: &Rc<Self>, mut attempt: Attempt) {
-        attempt.call.request.session = attempt.call.request.session.in_keyspace(None);
+        attempt.call.request.terms_mut().session = attempt.call.request.session().in_keyspace(None);
         let History { pinned, may_have_run, .. } = std::mem::take(attempt.history());
         *attempt.history() = History { pinned, may_have_run, has_left_keyspace: true, ..History::default() };
         self.redispatch(attempt);
@@ -73,7 +73,7 @@ fn is_keyspace_gone(attempt: &Attempt, view: &View) -> bool {
     let (request, history) = (&attempt.call.request, attempt.history.as_deref());
     // A pinned request has the word of one node only.
     let is_in_schema = |name| view.snapshot.schema.replication.contains_key(name);
-    if attempt.is_pinned() && request.session.identity.keyspace().is_none_or(is_in_schema) {
+    if attempt.is_pinned() && request.session().identity.keyspace().is_none_or(is_in_schema) {
         return false;
     }
     let others_have_seen = || view.node_views.iter().any(|(it, _)| it.setbacks.cause(request) == Some(Cause::Keyspace));

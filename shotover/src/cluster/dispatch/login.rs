@@ -49,7 +49,7 @@ impl Dispatcher {
         }
         // Said once, however many requests failed with this one.
         refusers.iter().for_each(|it| it.setbacks.forget_cause(request));
-        let login = request.session.identity.login();
+        let login = request.session().identity.login();
         let whose = login.map_or("with no login".into(), |login| format!("of role {login:?}"));
         warn_throttled!(role = login.and_then(Login::role), "Closing the clients {whose}, whose login is stale");
         self.cluster.forget_login(login);

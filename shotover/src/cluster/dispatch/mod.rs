@@ -184,10 +184,9 @@ impl Dispatcher {
     }
 
     fn is_overdue(&self, attempt: &Attempt, now: Instant) -> bool {
-        now.duration_since(attempt.call.request.received) >= self.policy().read_timeout
+        now.duration_since(attempt.call.request.received()) >= self.policy().read_timeout
     }
 
-    #[inline]
     fn dispatch(self: &Rc<Self>, attempt: Attempt) {
         let Some(view) = self.view() else {
             return drop(tokio::task::spawn_local(self.clone().dispatch_once_discovered(attempt)));
@@ -199,13 +198,13 @@ impl Dispatcher {
             self.hedges.earn(&attempt.call.request);
         }
         match self.choose(&attempt, route.preference, &view) {
-            Some(node_view) => self.send(attempt, &node_view, route.ids_differ),
+            Some(node_view) => self.send_inline(attempt, &node_view, route.ids_differ),
             None => self.send_as_last_resort(attempt, route, &view),
         }
     }
 
     async fn dispatch_once_discovered(self: Rc<Self>, attempt: Attempt) {
-        match self.cluster.snapshot(attempt.call.request.session.identity.login()).await {
+        match self.cluster.snapshot(attempt.call.request.session().identity.login()).await {
             Ok(_) => self.redispatch(attempt),
             Err(cause) => {
                 let reply = Reply::unavailable(attempt.call.request.consistency(), cause);

@@ -6,12 +6,12 @@ use super::view::NodeView;
 use super::{Attempt, Dispatcher};
 use crate::cluster::link::LinkError;
 use crate::message::CheckedRequest;
+use crate::observe::Latency;
 use shotover_cql::protocol::envelope::Opcode;
 use shotover_cql::protocol::error::ErrorCode;
 use shotover_cql::protocol::reply::Reply;
 use std::fmt::Display;
 use std::rc::Rc;
-use std::time::Duration;
 use tokio::time::Instant;
 
 /// A node can forget a statement just after preparing it, so one reprepare is not always enough.
@@ -30,13 +30,13 @@ impl Dispatcher {
         attempt: Attempt,
         node_view: &Rc<NodeView>,
         reply: Reply,
-        took: Duration,
+        took: Latency,
         now: Instant,
     ) {
         if reply.opcode == Opcode::ERROR {
             return self.answered_with_error(attempt, node_view, reply, took, now);
         }
-        node_view.load.record(took, now.into_std());
+        node_view.load.record(took.duration(), now.into_std());
         node_view.standing.note_result();
         attempt.call.answer(reply);
     }
@@ -47,7 +47,7 @@ impl Dispatcher {
         mut attempt: Attempt,
         node_view: &Rc<NodeView>,
         reply: Reply,
-        took: Duration,
+        took: Latency,
         now: Instant,
     ) {
         let (Some(error), request) = (reply.as_error(), &attempt.call.request) else { return attempt.fail(reply) };
@@ -57,7 +57,7 @@ impl Dispatcher {
             ErrorCode::UNPREPARED => return self.unprepared(attempt, node_view),
             // Other errors are not recorded, since a quick error must not make a node look quick.
             _ if error.is_timeout() => {
-                node_view.load.record(took, now.into_std());
+                node_view.load.record(took.duration(), now.into_std());
                 strike();
                 self.allow_retry_after_timeout(&attempt, node_view, now)
             }

@@ -6,15 +6,16 @@ use super::connection::{MAX_REQUESTS, SharedConnection};
 use super::lane::Lane;
 use super::view::NodeView;
 use super::{Attempt, Dispatcher};
-use crate::message::{Login, SessionIdentity};
+use crate::message::{CheckedRequest, Login, Session, SessionIdentity};
 use crate::observe::Limit;
 use crate::prepared::NodeId;
 use crate::seam::HashMap;
 use crate::throttle::warn_throttled;
 use shotover_cql::protocol::error::ErrorCode;
 use shotover_cql::protocol::reply::Reply;
+use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 
 /// One identity's connections that take new requests, by node and lane. An empty pool is removed.
 type Pool = HashMap<NodeId, [Option<Rc<SharedConnection>>; Lane::COUNT]>;
@@ -24,6 +25,21 @@ pub(super) struct Pools {
     by_identity: HashMap<SessionIdentity, Pool>,
     /// Each role's pools, oldest first.
     by_role: HashMap<String, VecDeque<SessionIdentity>>,
+}
+
+/// The session that last sent to a node, and its connection. A client's requests come in runs, so this spares most of
+/// them the search for their pool.
+#[derive(Default)]
+pub(super) struct LastUsed(RefCell<(Weak<Session>, Weak<SharedConnection>)>);
+
+impl LastUsed {
+    #[inline]
+    fn by(&self, session: &Rc<Session>, lane: Lane) -> Option<Rc<SharedConnection>> {
+        let (last, connection) = &*self.0.borrow();
+        (last.as_ptr() == Rc::as_ptr(session))
+            .then(|| connection.upgrade())?
+            .filter(|it| it.lane == lane && !it.retired.get())
+    }
 }
 
 fn role_of(identity: &SessionIdentity) -> &str {
@@ -59,24 +75,24 @@ impl Pools {
 }
 
 impl Dispatcher {
-    #[inline]
     pub(super) fn send(self: &Rc<Self>, attempt: Attempt, node_view: &Rc<NodeView>, ids_differ: bool) {
+        self.send_inline(attempt, node_view, ids_differ);
+    }
+
+    /// For an attempt's first sending, which is worth a copy of the code.
+    #[inline(always)]
+    pub(super) fn send_inline(self: &Rc<Self>, attempt: Attempt, node_view: &Rc<NodeView>, ids_differ: bool) {
         let request = &attempt.call.request;
         let lane = match Lane::of(request) {
             // The node may be at its limit of connections.
-            Lane::Heavy if node_view.setbacks.block_heavy_lane(&request.session.identity, attempt.sent_at) => {
+            Lane::Heavy if node_view.setbacks.block_heavy_lane(&request.session().identity, attempt.sent_at) => {
                 Lane::Light
             }
             lane => lane,
         };
-        let identity = lane.identity_of(request);
-        let existing = self
-            .pools
-            .borrow()
-            .by_identity
-            .get(&*identity)
-            .and_then(|pool| pool.get(&node_view.node.id)?[lane as usize].clone());
-        let Some(connection) = existing.or_else(|| self.open(node_view, &identity, lane)) else {
+        let Some(connection) =
+            node_view.last_used.by(request.session(), lane).or_else(|| self.connection(request, node_view, lane))
+        else {
             Limit::Pools.note_refusal();
             let limit = self.policy().max_pools;
             let message = format!("The proxy already serves max_pools ({limit}) distinct logins and keyspaces");
@@ -92,6 +108,21 @@ impl Dispatcher {
         let (cluster, node) = (self.cluster.id, node_view.node.id);
         let rewritten = ids_differ.then(|| request.body_with_ids(|it| it.with_form(cluster, |form| form.id_on(node))));
         connection.push(attempt, rewritten);
+    }
+
+    #[inline(never)]
+    fn connection(
+        self: &Rc<Self>,
+        request: &CheckedRequest,
+        node_view: &Rc<NodeView>,
+        lane: Lane,
+    ) -> Option<Rc<SharedConnection>> {
+        let identity = lane.identity_of(request);
+        let in_pool = |pool: &Pool| pool.get(&node_view.node.id)?[lane as usize].clone();
+        let existing = self.pools.borrow().by_identity.get(&*identity).and_then(in_pool);
+        let connection = existing.or_else(|| self.open(node_view, &identity, lane))?;
+        node_view.last_used.0.replace((Rc::downgrade(request.session()), Rc::downgrade(&connection)));
+        Some(connection)
     }
 
     /// Opens a connection, which queues requests until its handshake is done. `None` if `max_pools` has no room.

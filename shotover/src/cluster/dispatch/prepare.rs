@@ -38,7 +38,7 @@ impl Dispatcher {
     pub(super) async fn prepare_for_client(self: Rc<Self>, call: Call) {
         let request = &call.request;
         let Some(prepared) = request.being_prepared() else { return };
-        let reply = match self.cluster.snapshot(request.session.identity.login()).await {
+        let reply = match self.cluster.snapshot(request.session().identity.login()).await {
             Ok(_) => self.prepare_on_nodes(request, &prepared.definition).await,
             Err(cause) => Reply::unavailable(request.consistency(), cause),
         };
@@ -72,7 +72,7 @@ impl Dispatcher {
         request: &CheckedRequest,
         statement: &Definition,
     ) -> Option<Reply<'static>> {
-        let (view, account, length) = (self.view()?, &request.session.account, request.body().len());
+        let (view, account, length) = (self.view()?, &request.session().account, request.body().len());
         let nodes = self.policy().prepare_on.nodes(&view.snapshot.eligible);
         let bytes = nodes.len() * (length + BYTES_PER_COPY);
         if length > MAX_BROADCAST_BYTES || !account.can_spare(bytes) || !self.cluster.widely_prepared.insert(statement)
@@ -137,7 +137,7 @@ impl Dispatcher {
         prepared: &Prepared,
         request: &CheckedRequest,
     ) -> Result<(), Reply<'static>> {
-        let key = (std::ptr::from_ref(prepared), request.session.identity.clone());
+        let key = (std::ptr::from_ref(prepared), request.session().identity.clone());
         let turn =
             Turn { lock: self.introductions.borrow_mut().entry(key.clone()).or_default().clone(), key, of: self };
         let _preparing = turn.lock.lock().await;
@@ -233,7 +233,7 @@ impl Drop for Turn<'_> {
 
 fn usable<'a>(view: &'a View, nodes: &'a [u16], request: &CheckedRequest) -> impl Iterator<Item = &'a Rc<NodeView>> {
     let node_views = nodes.iter().map(|&index| view.node_view(index));
-    node_views.filter(|it| it.node.health() == Health::Well && !it.setbacks.block(request, request.received))
+    node_views.filter(|it| it.node.health() == Health::Well && !it.setbacks.block(request, request.received()))
 }
 
 /// The first success, or an error that blames the statement and that no other node soon contradicts.

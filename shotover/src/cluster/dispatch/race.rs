@@ -26,7 +26,7 @@ pub(super) fn split(call: &mut Call, on_win: impl Fn(Runner) + 'static) -> Call 
     let [original, copy] = [Runner::Original, Runner::Copy].map(|runner| {
         let mut request = call.request.clone();
         // The race's own call decides whether the request is still wanted.
-        request.outlives_client = false;
+        request.terms_mut().outlives_client = false;
         Call::new(request, Rc::new((race.clone(), runner)))
     });
     race.call.replace(Some(std::mem::replace(call, original)));

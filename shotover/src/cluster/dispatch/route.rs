@@ -5,11 +5,11 @@ use super::{Attempt, Dispatcher};
 use crate::cluster::Snapshot;
 use crate::cluster::node::Health;
 use crate::message::{CheckedRequest, Part, StatementRef};
-use shotover_cql::text::{StatementKind, SystemKeyspace};
-
-use crate::prepared::Form;
+use crate::prepared::{Form, Routing};
 use crate::throttle::warn_throttled;
-use shotover_ring::routing::{NodeState, RoutePreference, Token};
+use shotover_cql::text::{KeyColumn, StatementKind, SystemKeyspace};
+use shotover_ring::routing::{Destination, NodeState, RoutePreference, Token};
+use std::borrow::Cow;
 use std::rc::Rc;
 use tokio::time::Instant;
 
@@ -22,33 +22,65 @@ pub(super) struct Route<'a> {
     pub is_one_partition: bool,
 }
 
+/// The nodes that a statement prefers, and whether they are those of one partition.
+type Preference<'a> = (RoutePreference<'a>, bool);
+
+impl Snapshot {
+    fn routing(&self, statement: StatementRef, form: &Form) -> Routing {
+        let keyspace = statement.keyspace();
+        Routing {
+            destination: self.destination(statement.kind(), keyspace.as_deref()),
+            key_plan: form.key_plan(self.key_columns(keyspace.as_deref(), statement)),
+            id: form.agreed_id(),
+        }
+    }
+
+    #[inline]
+    fn destination(&self, kind: StatementKind, keyspace: Option<&str>) -> Destination {
+        use StatementKind::{Batch, Ddl, Delete, Describe, Insert, Select, Update, Use};
+        match (kind, keyspace) {
+            // DESCRIBE pages through one node's schema; DDL on two nodes at once can collide.
+            (Ddl | Describe | Use, _) => Destination::ControlNode,
+            (_, Some(name)) if SystemKeyspace::named(name).is_some_and(|it| it.is_node_local) => {
+                Destination::ControlNode
+            }
+            (Select | Insert | Update | Delete | Batch, Some(name)) => Destination::Replicas(self.ring.placement(name)),
+            _ => Destination::AnyNode,
+        }
+    }
+
+    #[inline]
+    fn key_columns(&self, keyspace: Option<&str>, statement: StatementRef) -> Option<&[KeyColumn]> {
+        Some(&self.schema.table(keyspace?, &statement.table()?)?.partition_key)
+    }
+}
+
 impl Dispatcher {
     /// `None` if a statement of `request` has yet to be prepared on this cluster, or had other types there.
-    #[inline]
+    #[inline(always)]
     pub(super) fn route<'a>(&self, request: &CheckedRequest, view: &'a View) -> Option<Route<'a>> {
         let snapshot = &*view.snapshot;
         let mut route = Route { preference: RoutePreference::AnyNode, ids_differ: false, is_one_partition: false };
-        let mut contends = request.consistency().is_serial();
-        for statement in request.statements() {
-            contends |= statement.outline().is_conditional();
-            let mut consider = |form: Option<&Form>| {
-                // A batch goes where its first routable statement would.
-                if route.preference == RoutePreference::AnyNode {
-                    (route.preference, route.is_one_partition) = self.preference(statement, form, snapshot);
-                }
-            };
+        for statement in request.statements_without_repeats() {
+            // A batch goes where its first routable statement would.
+            let is_open = matches!(route.preference, RoutePreference::AnyNode);
             match (statement.id(), statement.prepared()) {
                 (Some(id), Some(prepared)) => {
-                    route.ids_differ |= prepared.with_form(self.cluster.id, |form| {
-                        consider(Some(form));
-                        prepared.fits(form).then(|| !form.is_known_as(id))
-                    })??;
+                    let work_out = |form: &Form| snapshot.routing(statement, form);
+                    let routing = prepared.routing((self.cluster.id, view.generation), work_out)?;
+                    route.ids_differ |= routing.id.as_deref() != Some(id);
+                    if is_open {
+                        (route.preference, route.is_one_partition) = self.by_plan(statement, &routing, snapshot);
+                    }
                 }
-                (None, None) => consider(None),
-                _being_prepared => {}
+                (None, None) if is_open => {
+                    (route.preference, route.is_one_partition) = self.by_text(statement, snapshot)
+                }
+                _ => {}
             }
         }
         // Rounds of Paxos for one key that start on different nodes keep pre-empting each other.
+        let contends = request.gist().is_conditional || request.consistency().is_serial();
         if let (RoutePreference::Replica(replicas), true) = (route.preference, contends) {
             route.preference = RoutePreference::FirstOf(replicas);
         }
@@ -63,75 +95,67 @@ impl Dispatcher {
         self.view()?.snapshot.token(part)
     }
 
-    /// The nodes that a statement prefers, and whether they are those of one partition.
-    #[inline]
+    #[inline(always)]
+    fn by_plan<'a>(&self, statement: StatementRef, routing: &Routing, snapshot: &'a Snapshot) -> Preference<'a> {
+        let scratch = &mut *self.key.borrow_mut();
+        let key = routing
+            .key_plan
+            .as_ref()
+            .and_then(|plan| Some((plan.partition_key(&statement, scratch)?, plan.is_one_partition())));
+        self.preference(statement, routing.destination, key, snapshot)
+    }
+
+    #[inline(never)]
+    fn by_text<'a>(&self, statement: StatementRef, snapshot: &'a Snapshot) -> Preference<'a> {
+        let (keyspace, key) = (statement.keyspace(), &mut *self.key.borrow_mut());
+        let has_key = (snapshot.key_columns(keyspace.as_deref(), statement))
+            .is_some_and(|columns| statement.outline().partition_key(statement.text(), columns, &statement, key));
+        let destination = snapshot.destination(statement.kind(), keyspace.as_deref());
+        self.preference(statement, destination, has_key.then_some((key, true)), snapshot)
+    }
+
+    /// `key` is the statement's partition key, and whether the statement keeps to that partition.
+    #[inline(always)]
     fn preference<'a>(
         &self,
         statement: StatementRef,
-        form: Option<&Form>,
+        destination: Destination,
+        key: Option<(&[u8], bool)>,
         snapshot: &'a Snapshot,
-    ) -> (RoutePreference<'a>, bool) {
-        let keyspace = statement.keyspace();
-        match (statement.kind(), keyspace.as_deref()) {
-            // DESCRIBE pages through one node's schema; DDL on two nodes at once can collide.
-            (StatementKind::Ddl | StatementKind::Describe | StatementKind::Use, _) => {
-                (RoutePreference::FirstOf(&snapshot.control_first), false)
-            }
-            (_, Some(name)) if SystemKeyspace::named(name).is_some_and(|it| it.is_node_local) => {
-                (RoutePreference::FirstOf(&snapshot.control_first), false)
-            }
-            (
-                StatementKind::Select
-                | StatementKind::Insert
-                | StatementKind::Update
-                | StatementKind::Delete
-                | StatementKind::Batch,
-                Some(keyspace),
-            ) => self
-                .key_token(statement, form, keyspace, snapshot)
-                .or_else(|| Some((Token(statement.first_token()?), false)))
-                .map(|(token, is_one_partition)| (snapshot.ring.replicas(keyspace, token), is_one_partition))
-                .filter(|(replicas, _)| !replicas.is_empty())
-                .map_or((RoutePreference::AnyNode, false), |(replicas, is_one_partition)| {
-                    (RoutePreference::Replica(replicas), is_one_partition)
-                }),
+    ) -> Preference<'a> {
+        let placement = match destination {
+            Destination::AnyNode => return (RoutePreference::AnyNode, false),
+            Destination::ControlNode => return (RoutePreference::FirstOf(&snapshot.control_first), false),
+            Destination::Replicas(placement) => placement,
+        };
+        let (token, is_one_partition) =
+            match key.and_then(|(key, is_one)| Some((snapshot.ring.token(key)?, key, is_one))) {
+                Some((token, key, true)) => {
+                    self.cluster.services.meters.samples.note_partition(statement, key, token.0);
+                    (Some(token), true)
+                }
+                Some((token, _, false)) => (Some(token), false),
+                None => (statement.first_token().map(Token), false),
+            };
+        match placement.zip(token).map(|(placement, token)| snapshot.ring.replicas_in(placement, token)) {
+            Some(replicas @ [_, ..]) => (RoutePreference::Replica(replicas), is_one_partition),
             _ => (RoutePreference::AnyNode, false),
         }
     }
 
-    /// The token of the statement's partition key, and whether the statement keeps to that partition.
-    #[inline]
-    fn key_token(
-        &self,
-        statement: StatementRef,
-        form: Option<&Form>,
-        keyspace: &str,
-        snapshot: &Snapshot,
-    ) -> Option<(Token, bool)> {
-        let key_columns = || Some(snapshot.schema.table(keyspace, &statement.table()?)?.partition_key.as_slice());
-        let key = &mut *self.key.borrow_mut();
-        let (found, is_one_partition) = match form {
-            Some(form) => {
-                let plan = form.key_plan(key_columns)?;
-                (plan.partition_key(&statement, key), plan.is_one_partition())
-            }
-            None => (statement.outline().partition_key(statement.text(), key_columns()?, &statement, key), true),
-        };
-        let token = found.then(|| snapshot.ring.token(key))??;
-        if is_one_partition {
-            self.cluster.services.meters.samples.note_partition(statement, key, token.0);
-        }
-        Some((token, is_one_partition))
-    }
-
     /// Picks the node for `attempt`. `None` if only a last resort is left.
     #[inline(always)]
-    pub(super) fn choose(&self, attempt: &Attempt, preference: RoutePreference, view: &View) -> Option<Rc<NodeView>> {
+    pub(super) fn choose<'a>(
+        &self,
+        attempt: &Attempt,
+        preference: RoutePreference,
+        view: &'a View,
+    ) -> Option<Cow<'a, Rc<NodeView>>> {
         if attempt.history.is_some() {
-            return self.choose_again(attempt, preference, view);
+            return self.choose_again(attempt, preference, view).map(Cow::Owned);
         }
         let chosen = self.pick(attempt, preference, view, attempt.sent_at, |_, _| true)?;
-        Some(self.note_choice(preference, view, chosen))
+        Some(Cow::Borrowed(self.note_choice(preference, view, chosen)))
     }
 
     #[cold]
@@ -140,18 +164,20 @@ impl Dispatcher {
             return attempt.tried().is_empty().then(|| node_view.clone());
         }
         let pick = |only_other_racks: bool| {
-            self.pick(attempt, preference, view, attempt.sent_at, |_, state| !(only_other_racks && state.in_rack))
+            self.pick(attempt, preference, view, attempt.sent_at, |index, _| {
+                !(only_other_racks && view.is_in_rack(index))
+            })
         };
         // After two nodes have failed it, the trouble may be the whole rack's.
         let chosen = pick(attempt.tried().len() >= 2).or_else(|| pick(false))?;
         if attempt.history.as_ref()?.last_failure.is_some() {
             self.meter().retries.increment();
         }
-        Some(self.note_choice(preference, view, chosen))
+        Some(self.note_choice(preference, view, chosen).clone())
     }
 
     /// Picks among the nodes that `attempt` can use, has not tried, and that pass `accepts`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn pick(
         &self,
         attempt: &Attempt,
@@ -162,16 +188,22 @@ impl Dispatcher {
     ) -> Option<u16> {
         let (request, tried) = (&attempt.call.request, attempt.tried());
         let state_of = |index| {
-            let (node_view, in_rack) = &view.node_views[usize::from(index)];
+            let node_view = view.node_view(index);
             let health = node_view.node.health();
             if health >= Health::Silent || tried.contains(&node_view.node.id) || node_view.setbacks.block(request, now)
             {
                 return None;
             }
             let is_in_doubt = health == Health::Quiet || node_view.standing.is_avoided(now);
-            Some(NodeState { is_in_doubt, in_rack: *in_rack, load: &node_view.load }).filter(|it| accepts(index, it))
+            Some(NodeState { is_in_doubt, load: &node_view.load }).filter(|it| accepts(index, it))
         };
-        let chosen = self.chooser.borrow_mut().choose(preference, &view.snapshot.eligible, now.into_std(), state_of);
+        let chosen = self.chooser.borrow_mut().choose(
+            preference,
+            &view.snapshot.eligible,
+            now.into_std(),
+            |index| view.is_in_rack(index),
+            state_of,
+        );
         chosen.or_else(|| self.pick_fallback(request, preference, &view.snapshot, &|it| state_of(it).is_some()))
     }
 
@@ -192,9 +224,9 @@ impl Dispatcher {
     }
 
     #[inline(always)]
-    pub(super) fn note_choice(&self, preference: RoutePreference, view: &View, chosen: u16) -> Rc<NodeView> {
+    pub(super) fn note_choice<'a>(&self, preference: RoutePreference, view: &'a View, chosen: u16) -> &'a Rc<NodeView> {
         let (node_view, in_rack) = &view.node_views[usize::from(chosen)];
         self.meter().routed(preference, chosen, *in_rack);
-        node_view.clone()
+        node_view
     }
 }

@@ -1,6 +1,7 @@
 //! A snapshot joined with what one worker keeps for each node.
 
 use super::Dispatcher;
+use super::pool::LastUsed;
 use super::setbacks::Setbacks;
 use super::standing::Standing;
 
@@ -21,10 +22,11 @@ pub(super) struct NodeView {
     pub standing: Standing,
     pub setbacks: Setbacks,
     pub meter: SinkNodeMeter,
+    pub last_used: LastUsed,
 }
 
 pub(super) struct View {
-    generation: u64,
+    pub generation: u64,
     pub snapshot: Arc<Snapshot>,
     /// The nodes in the snapshot's numbering, each with whether it is in the proxy's rack.
     pub node_views: Vec<(Rc<NodeView>, bool)>,
@@ -34,6 +36,11 @@ impl View {
     #[inline]
     pub fn node_view(&self, index: u16) -> &Rc<NodeView> {
         &self.node_views[usize::from(index)].0
+    }
+
+    #[inline]
+    pub fn is_in_rack(&self, index: u16) -> bool {
+        self.node_views[usize::from(index)].1
     }
 }
 
@@ -61,9 +68,10 @@ impl Dispatcher {
             None => Rc::new(NodeView {
                 node: node.clone(),
                 load: Load::default(),
+                last_used: LastUsed::default(),
                 standing: Standing::default(),
                 setbacks: Setbacks::default(),
-                meter: self.meter().node_view(meters.node(&node.address), meters.samples.clone()),
+                meter: self.meter().node_view(meters.node(&node.address)),
             }),
         };
         let mut node_views: Vec<_> = snapshot.nodes.iter().map(|node| (node_view(node), false)).collect();

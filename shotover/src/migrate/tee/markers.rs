@@ -60,7 +60,7 @@ impl Markers {
 /// Prepares the statement on both sides. It fails with an error that may pass.
 async fn ask(request: &Request, statement: Statement<'_>, sides: [&SideRoute; 2]) -> Result<bool, Response> {
     let mut inner = request.inner.preparing(&Definition::new(statement.text(), statement.inner.current_keyspace()));
-    inner.outlives_client = true;
+    inner.outlive_client();
     let mut digests = Vec::new();
     for side in sides {
         let response = side.answer(Request { inner: inner.clone() }).await;

@@ -147,7 +147,7 @@ fn unavailable(request: &Request, why: impl std::fmt::Display) -> Response {
 
 /// Once one side may have run a write, the other must get it whatever becomes of the client.
 fn outliving_client(mut request: Request) -> Request {
-    request.inner.outlives_client = true;
+    request.inner.outlive_client();
     request
 }
 
@@ -164,7 +164,7 @@ impl Tee {
             return (regular, self.own_side.clone());
         }
         // What the leader answers reaches the client, and so must be read with the client's own rights.
-        let login = self.own_side.login.clone().filter(|_| request.inner.session.identity.login().is_none());
+        let login = self.own_side.login.clone().filter(|_| request.inner.session().identity.login().is_none());
         (SideRoute { login, ..self.own_side.clone() }, regular)
     }
 

@@ -30,7 +30,7 @@ struct FunctionCall {
 pub(super) fn pin_time_and_functions(request: &mut Request) -> Result<(), Error> {
     request.check_editable()?;
     // As text, a prepared statement would be looked up in the keyspace that is current now.
-    let current = request.inner.session.identity.keyspace();
+    let current = request.inner.session().identity.keyspace();
     let plan = |statement: Statement| (calls(statement.text()), statement.inner.current_keyspace() == current);
     let plans: Vec<_> = request.statements().map(plan).collect();
     request.edit(|draft| {

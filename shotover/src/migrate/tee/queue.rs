@@ -49,7 +49,8 @@ impl Queue {
         let room = if job.write.is_some() { self.limit } else { self.limit / 2 };
         let take = |bytes: usize| Some(bytes + weight).filter(|total| *total <= room);
         // Clients come first when the process is short of memory.
-        if request.inner.session.account.is_short() || mirror.queued_bytes.fetch_update(Relaxed, Relaxed, take).is_err()
+        if request.inner.session().account.is_short()
+            || mirror.queued_bytes.fetch_update(Relaxed, Relaxed, take).is_err()
         {
             mirror.meters.dropped.increment();
             let cause = "no room in max_queued_bytes or max_buffered_bytes";
@@ -124,7 +125,7 @@ impl Job {
         loop {
             let mut request = self.request.clone();
             // Each try has the sink's whole deadline.
-            request.inner.received = Instant::now();
+            request.inner.terms_mut().received = Instant::now();
             let response = send(request).await;
             let is_harmless = match Outcome::of(&self.request, &response) {
                 Outcome::Took => return Ok(()),

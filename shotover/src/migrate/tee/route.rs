@@ -27,11 +27,11 @@ impl SideRoute {
     }
 
     pub async fn answer(&self, mut request: Request) -> Response {
-        let identity = &request.inner.session.identity;
+        let identity = &request.inner.session().identity;
         if let Some(login) = &self.login {
             let identity =
                 SessionIdentity::new(identity.version(), Some(login.clone()), identity.keyspace().map(Arc::from));
-            request.inner.session = request.inner.session.with_identity(identity);
+            request.inner.terms_mut().session = request.inner.session().with_identity(identity);
         } else if let Some((needed, login)) =
             self.needs_first_login.as_ref().filter(|it| it.get()).zip(identity.login())
             && let Ok(greeting) = self.chain.greeting().await

@@ -23,14 +23,16 @@ impl Simulation {
 
     fn choose(&mut self, preference: RoutePreference) -> Option<u16> {
         let eligible = EligibleNodes { rack: vec![0, 1], data_center: vec![0, 1, 2] };
-        self.chooser.choose(preference, &eligible, self.now, |node| {
-            let node = usize::from(node);
-            self.up[node].then(|| NodeState {
-                is_in_doubt: self.in_doubt[node],
-                in_rack: node < 2,
-                load: &self.loads[node],
-            })
-        })
+        self.chooser.choose(
+            preference,
+            &eligible,
+            self.now,
+            |node| node < 2,
+            |node| {
+                let node = usize::from(node);
+                self.up[node].then(|| NodeState { is_in_doubt: self.in_doubt[node], load: &self.loads[node] })
+            },
+        )
     }
 
     /// Each node's share of the requests of a closed loop.

@@ -99,9 +99,9 @@ impl SharedConnection {
     }
 
     /// Sends the attempt's request, or `rewritten` as its body.
-    #[inline]
+    #[inline(always)]
     pub fn push(&self, attempt: Attempt, rewritten: Option<Vec<u8>>) {
-        self.node_view.meter.sent(attempt.call.request.received);
+        self.node_view.meter.sent(attempt.call.request.received());
         self.node_view.load.begin();
         self.idleness.take();
         self.signal.wake();
@@ -132,7 +132,7 @@ impl SharedConnection {
             (Ok(body), None) => self.append(attempt, Some(&body)),
             // In v4, only a connection can have a keyspace.
             (Ok(_), Some(keyspace)) => {
-                request.session = request.session.in_keyspace(Some(keyspace.into()));
+                request.terms_mut().session = request.session().in_keyspace(Some(keyspace.into()));
                 self.withdraw();
                 self.dispatcher.redispatch(attempt);
             }

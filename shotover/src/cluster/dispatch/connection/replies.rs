@@ -79,22 +79,16 @@ impl SharedConnection {
             self.take_large_reply(header, body, incoming.reserved.take(), now)?;
         }
         match incoming.decoder.partial() {
-            Some((header, length)) if length > LARGE_REPLY => self.begin_large_reply(incoming, header, length, now),
+            Some((header, length)) if length > LARGE_REPLY => self.begin_large_reply(incoming, header, length),
             _ => Ok(()),
         }
     }
 
     /// Reserves room for a reply that has begun to arrive. If there is none, or nobody wants it, it is skipped.
     #[cold]
-    fn begin_large_reply(
-        &self,
-        incoming: &mut Incoming,
-        header: Header,
-        length: usize,
-        now: Instant,
-    ) -> Result<(), LinkError> {
+    fn begin_large_reply(&self, incoming: &mut Incoming, header: Header, length: usize) -> Result<(), LinkError> {
         self.check_header(header, matches!(header.opcode, Opcode::RESULT | Opcode::ERROR))?;
-        let reserve = |call: &Call| (!call.is_abandoned()).then(|| call.request.session.account.reserve(length))?;
+        let reserve = |call: &Call| (!call.is_abandoned()).then(|| call.request.session().account.reserve(length))?;
         incoming.reserved = self.streams.borrow_mut().attempt(header.stream).and_then(|it| reserve(&it.call));
         if incoming.reserved.is_some() {
             incoming.decoder.collect();
@@ -107,7 +101,7 @@ impl SharedConnection {
             return Ok(());
         };
         self.node_view.load.end();
-        self.node_view.meter.answered(&Reply::received(header, &[][..]), now.duration_since(sent_at));
+        self.node_view.meter.answered(&Reply::received(header, &[][..]), SharedNow::since(sent_at));
         let substitute = match call.is_abandoned() {
             true => call.request.reply_dropped("The client left before its reply came"),
             false => call.request.no_room_for_reply(length),
@@ -163,7 +157,7 @@ impl SharedConnection {
         match stream {
             Some(Stream::Awaited { attempt, .. }) => {
                 self.node_view.load.end();
-                let took = now.duration_since(attempt.sent_at);
+                let took = SharedNow::since(attempt.sent_at);
                 self.node_view.meter.answered(&reply, took);
                 if reply.opcode == Opcode::SUPPORTED {
                     let error = LinkError::garbage("SUPPORTED, to a statement");

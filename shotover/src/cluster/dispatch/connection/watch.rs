@@ -227,7 +227,7 @@ impl SharedConnection {
         unwanted.into_iter().for_each(|(attempt, _)| self.drop_unsent(attempt, now));
 
         // A request is kept so that it can be sent again, which one whose client has gone never is.
-        let is_in_the_way = |call: &Call| call.request.session.account.is_short() && call.is_abandoned();
+        let is_in_the_way = |call: &Call| call.request.session().account.is_short() && call.is_abandoned();
         let is_given_up = |attempt: &Attempt| self.dispatcher.is_overdue(attempt, now) || is_in_the_way(&attempt.call);
         let given_up = self.streams.borrow_mut().orphan(is_given_up);
         self.show_requests_in_flight(now);
