@@ -1,10 +1,10 @@
 //! Brings the sink's reply to the call that waits for it. In steady state that allocates nothing.
 
+use super::Response;
 use super::free_list::FreeList;
 use super::response::Content;
 use super::steps::WorkerChain;
 use super::tasks::LocalWaker;
-use super::{Error, Response};
 use crate::message::{Call, CheckedRequest, Recipient, SMALL_REPLY};
 use crate::net::{READ_BUFFER, SharedBytes};
 use shotover_cql::protocol::envelope::Opcode;
@@ -16,6 +16,7 @@ use std::task::{Context, Poll};
 
 thread_local! {
     static AWAITERS: FreeList<Rc<Awaiter>> = const { FreeList::new() };
+    static RESPONSES: FreeList<Response> = const { FreeList::new() };
     /// For the replies that cannot be shared, such as one that came in two reads.
     static BODIES: FreeList<Vec<u8>, 16> = const { FreeList::new() };
 }
@@ -32,26 +33,28 @@ impl Awaiter {
         AWAITERS.with(FreeList::take).unwrap_or_default()
     }
 
-    /// Do not poll again after `Ready`: the awaiter is then another call's. One that never gets there is not reused, so a
-    /// late reply reaches nobody.
+    /// Once ready, the awaiter is kept for another call. One that never gets there is not, so a late reply reaches nobody.
     #[inline]
-    pub fn poll(self: &Rc<Self>, cx: &Context, chain: &WorkerChain) -> Poll<Result<Response, Error>> {
-        let Some(response) = self.response.take() else {
-            self.waker.set(Some(LocalWaker::of(cx, chain.tasks.get())));
+    pub fn poll(place: &mut Option<Rc<Self>>, cx: &Context, chain: &WorkerChain) -> Poll<Response> {
+        let Some(awaiter) = place else { return Poll::Pending };
+        let Some(response) = awaiter.response.take() else {
+            awaiter.waker.set(Some(LocalWaker::of(cx, chain.tasks.get())));
             return Poll::Pending;
         };
-        AWAITERS.with(|awaiters| awaiters.keep(self.clone()));
-        Poll::Ready(Ok(response))
+        AWAITERS.with(|awaiters| place.take().map(|awaiter| awaiters.keep(awaiter)));
+        Poll::Ready(response)
     }
 }
 
 impl Recipient for Awaiter {
     fn receive(&self, _: &CheckedRequest, reply: Reply<'_>) {
         let shared = (reply.opcode == Opcode::RESULT).then(|| SharedBytes::of(&reply.body)).flatten();
-        self.response.set(Some(Response(match shared {
+        let mut response = RESPONSES.with(FreeList::take).unwrap_or_else(|| Response(Box::default()));
+        *response.0 = match shared {
             Some(body) => Content::Shared { flags: reply.flags, body },
             None => Content::Owned(owned(reply)),
-        })));
+        };
+        self.response.set(Some(response));
         if let Some(waker) = self.waker.take() {
             waker.wake();
         }
@@ -74,15 +77,16 @@ fn owned(reply: Reply) -> Reply<'static> {
 
 /// Answers `call`, and keeps the response's memory for another.
 #[inline]
-pub(super) fn pass_on(response: Response, call: Call) {
-    if matches!(&response.0, Content::Owned(reply) if reply.body.len() > READ_BUFFER) {
+pub(super) fn pass_on(mut response: Response, call: Call) {
+    if matches!(&*response.0, Content::Owned(reply) if reply.body.len() > READ_BUFFER) {
         return call.answer(response.into_reply());
     }
     call.answer(response.reply());
-    if let Content::Owned(Reply { body: Cow::Owned(mut body), .. }) = response.0
+    if let Content::Owned(Reply { body: Cow::Owned(mut body), .. }) = std::mem::take(&mut *response.0)
         && body.capacity() <= READ_BUFFER
     {
         body.clear();
         BODIES.with(|bodies| bodies.keep(body));
     }
+    RESPONSES.with(|responses| responses.keep(response));
 }

@@ -1,7 +1,9 @@
 //! Boxes for the futures of calls. They are reused, so that in steady state a call allocates nothing.
 
 use super::free_list::FreeList;
+use futures_util::future::Either;
 use recycle_box::{RecycleBox, coerce_box};
+use std::future::pending;
 use std::pin::Pin;
 
 pub(crate) type BoxedFuture<'a, T> = Pin<RecycleBox<dyn Future<Output = T> + 'a>>;
@@ -14,10 +16,17 @@ impl Boxes {
         Self(FreeList::new())
     }
 
-    #[inline]
-    pub fn pin<'a, T>(&self, future: impl Future<Output = T> + 'a) -> BoxedFuture<'a, T> {
+    /// The future is made last, in its box, and the box is not returned. Moving either would cost as much as the call.
+    #[inline(always)]
+    pub fn pin<'a, T: 'a, F: Future<Output = T> + 'a>(
+        &self,
+        place: &mut Option<BoxedFuture<'a, T>>,
+        make: impl FnOnce() -> F,
+    ) {
         let empty = self.0.take().unwrap_or_else(|| RecycleBox::new(()));
-        RecycleBox::into_pin(coerce_box!(RecycleBox::recycle(empty, future)))
+        let mut boxed = RecycleBox::recycle(empty, Either::Left(pending()));
+        *boxed = Either::Right(make());
+        place.get_or_insert(RecycleBox::into_pin(coerce_box!(boxed)));
     }
 
     #[inline]

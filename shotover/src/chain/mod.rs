@@ -40,4 +40,4 @@ pub(crate) use boxes::{BoxedFuture, Boxes};
 pub(crate) use events::relay;
 pub(crate) use run::{ChainFactory, ChainTail, NoSink};
 pub(crate) use setup::Kept;
-pub(crate) use transform::{ExitHook, Greeter, Stage, StageFactory};
+pub(crate) use transform::{ExitHook, Greeter, Stage, StageFactory, StageFuture};

@@ -7,7 +7,7 @@ use super::awaiter::{Awaiter, pass_on};
 use super::failure::{self, PANICKED};
 use super::steps::{Step, WorkerChain};
 use super::tasks;
-use super::{BoxedFuture, ChainTail, Error, Request, Response, Target};
+use super::{ChainTail, Error, Request, Response, StageFuture, Target};
 use crate::message::{Call, CheckedRequest};
 use crate::observe::SharedNow;
 use futures_util::FutureExt;
@@ -15,7 +15,7 @@ use std::cell::Cell;
 use std::panic::AssertUnwindSafe;
 use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use tokio::time::Instant;
 
 /// The rest of the chain: the transforms after this one, and then the sink.
@@ -31,37 +31,7 @@ impl<'a> Next<'a> {
     /// An error from Cassandra is an `Ok` response: see [`Response::error`]. `Err` is a later transform's failure.
     #[inline]
     pub fn run(self, request: Request) -> impl Future<Output = Result<Response, Error>> + use<'a> {
-        Running::Unsent { next: self, request }
-    }
-
-    #[inline]
-    fn start(self, mut request: Request) -> Running<'a> {
-        let Walk { chain, reached_sink } = self.walk;
-        if let Some(position) = chain.first_to_want(&request, self.position) {
-            if chain.steps[position].stage.reads_rows() {
-                request.inner.ask_for_metadata();
-            }
-            return Next { position, ..self }.call_stage(request);
-        }
-        // What a transform sends after the first request may depend on that one having run.
-        if reached_sink.replace(true) {
-            request.inner.outlive_client();
-        }
-        let awaiter = Awaiter::new();
-        let call = Call::new(request.inner, awaiter.clone());
-        if call.is_abandoned() {
-            call.abandon()
-        } else {
-            chain.sink.submit(call, tasks::now())
-        }
-        Running::Sink { awaiter, chain }
-    }
-
-    #[inline]
-    fn call_stage(self, request: Request) -> Running<'a> {
-        let (began, step) = (tasks::now(), &self.walk.chain.steps[self.position]);
-        let future = step.stage.call(request, Next { position: self.position + 1, ..self }, &step.boxes);
-        Running::Stage { future, step, began }
+        Running::new(self, Some(request))
     }
 
     /// The request's [targets](Request::targets), each with the Murmur3 token of the one partition that it names.
@@ -100,7 +70,8 @@ impl<'a> Next<'a> {
 pub(super) fn see_through(chain: Rc<WorkerChain>, call: Call, first: usize) -> impl Future<Output = ()> {
     async move {
         let walk = Walk::new(&chain);
-        let mut running = Next { walk: &walk, position: first }.call_stage(Request { inner: call.request.clone() });
+        let mut running = Running::new(Next { walk: &walk, position: first }, None);
+        running.call_stage(Request { inner: call.request.clone() });
         let outcome = AssertUnwindSafe(&mut running).catch_unwind().await.unwrap_or_else(|_| {
             running.finish(true);
             Err(PANICKED.into())
@@ -133,12 +104,14 @@ impl<'a> Walk<'a> {
     }
 }
 
-/// A request that is passed on when this is first polled.
-enum Running<'a> {
-    Unsent { next: Next<'a>, request: Request },
-    Stage { future: BoxedFuture<'a, Result<Response, Error>>, step: &'a Step, began: Instant },
-    Sink { awaiter: Rc<Awaiter>, chain: &'a WorkerChain },
-    Finished,
+/// A request that is passed on when this is first polled. The fields are set in place, which for an enum they cannot be.
+struct Running<'a> {
+    /// Once the request is with a transform, the position is that transform's.
+    next: Next<'a>,
+    unsent: Option<Request>,
+    in_stage: Option<StageFuture<'a>>,
+    began: Option<Instant>,
+    in_sink: Option<Rc<Awaiter>>,
 }
 
 impl Future for Running<'_> {
@@ -147,34 +120,65 @@ impl Future for Running<'_> {
     /// This recurs for each transform, so its frame is kept small.
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Self::Output> {
-        if let Self::Unsent { .. } = *self {
-            self.send();
+        if let Some(request) = self.unsent.take() {
+            self.send(request);
         }
-        let progress = match &mut *self {
-            Self::Stage { future, .. } => future.as_mut().poll(cx),
-            Self::Sink { awaiter, chain } => awaiter.poll(cx, chain),
-            Self::Unsent { .. } | Self::Finished => Poll::Pending,
-        };
-        if let Poll::Ready(outcome) = &progress {
+        if let Some(future) = &mut self.in_stage {
+            let outcome = ready!(future.as_mut().poll(cx));
             self.finish(outcome.is_err());
+            return Poll::Ready(outcome);
         }
-        progress
+        let chain = self.next.walk.chain;
+        Awaiter::poll(&mut self.get_mut().in_sink, cx, chain).map(Ok)
     }
 }
 
-impl Running<'_> {
+impl<'a> Running<'a> {
     #[inline]
-    fn send(&mut self) {
-        if let Self::Unsent { next, request } = std::mem::replace(self, Self::Finished) {
-            *self = next.start(request);
+    fn new(next: Next<'a>, unsent: Option<Request>) -> Self {
+        Self { next, unsent, in_stage: None, began: None, in_sink: None }
+    }
+
+    #[inline]
+    fn send(&mut self, mut request: Request) {
+        let Some((position, reads_rows)) = self.next.walk.chain.first_to_want(&request, self.next.position) else {
+            return self.call_sink(request);
+        };
+        if reads_rows {
+            request.inner.ask_for_metadata();
         }
+        self.next.position = position;
+        self.call_stage(request);
+    }
+
+    #[inline]
+    fn call_stage(&mut self, request: Request) {
+        let (Step { stage, boxes, .. }, position) = (self.step(), self.next.position + 1);
+        self.began = Some(tasks::now());
+        stage.call(request, Next { position, ..self.next }, boxes, &mut self.in_stage);
+    }
+
+    #[inline(never)]
+    fn call_sink(&mut self, mut request: Request) {
+        let Walk { chain, reached_sink } = self.next.walk;
+        // What a transform sends after the first request may depend on that one having run.
+        if reached_sink.replace(true) {
+            request.inner.outlive_client();
+        }
+        let call = Call::new(request.inner, self.in_sink.insert(Awaiter::new()).clone());
+        if call.is_abandoned() { call.abandon() } else { chain.sink.submit(call, tasks::now()) }
+    }
+
+    #[inline]
+    fn step(&self) -> &'a Step {
+        &self.next.walk.chain.steps[self.next.position]
     }
 
     #[inline]
     fn finish(&mut self, has_failed: bool) {
-        if let Self::Stage { future, step, began } = std::mem::replace(self, Self::Finished) {
-            step.boxes.keep(future);
-            step.meter.record(SharedNow::since(began), has_failed);
+        if let (Some(future), Some(began)) = (self.in_stage.take(), self.began) {
+            self.step().boxes.keep(future);
+            self.step().meter.record(SharedNow::since(began), has_failed);
         }
     }
 }

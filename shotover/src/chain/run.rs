@@ -78,7 +78,7 @@ impl ChainTail {
     pub fn detach(&self, work: impl Future<Output = ()> + 'static) {
         let tasks = self.chain.tasks.get_or_init(Tasks::new).clone();
         let running = tasks.clone();
-        tasks.start(work.map(move |()| drop(running)), tasks::now());
+        tasks.start(|| work.map(move |()| drop(running)), tasks::now());
     }
 }
 
@@ -86,8 +86,7 @@ impl Sink for ChainTail {
     fn submit(&self, mut call: Call, now: Instant) {
         let chain = &self.chain;
         let first = catch_unwind(AssertUnwindSafe(|| {
-            let first = chain.first_to_want(&Request { inner: call.request.clone() }, self.position)?;
-            Some((first, chain.steps[first].stage.reads_rows()))
+            chain.first_to_want(&Request { inner: call.request.clone() }, self.position)
         }));
         match first {
             Ok(None) => chain.sink.submit(call, now),
@@ -96,7 +95,7 @@ impl Sink for ChainTail {
                 if reads_rows {
                     call.request.ask_for_metadata();
                 }
-                chain.tasks.get_or_init(Tasks::new).start(see_through(chain.clone(), call, first), now);
+                chain.tasks.get_or_init(Tasks::new).start(|| see_through(chain.clone(), call, first), now);
             }
             Err(_) => {
                 let reply = failure::reply(&call.request, false, &PANICKED.into());

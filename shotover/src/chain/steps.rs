@@ -24,8 +24,9 @@ pub(super) struct Step {
 }
 
 impl WorkerChain {
-    #[inline]
-    pub fn first_to_want(&self, request: &Request, from: usize) -> Option<usize> {
-        (from..self.steps.len()).find(|&position| self.steps[position].stage.wants(request))
+    /// The position of the first transform that wants `request`, and whether it reads rows.
+    #[inline(always)]
+    pub fn first_to_want(&self, request: &Request, from: usize) -> Option<(usize, bool)> {
+        (from..self.steps.len()).find_map(|position| Some((position, self.steps[position].stage.interest(request)?)))
     }
 }

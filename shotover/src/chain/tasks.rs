@@ -29,9 +29,8 @@ pub fn now() -> Instant {
 
 /// The futures of one chain's calls. Their number is bounded by the requests in flight.
 pub(super) struct Tasks {
-    /// `None` while a slot is idle or being polled.
-    running: RefCell<Vec<Option<(Task, Slot)>>>,
-    idle: RefCell<Vec<Slot>>,
+    slots: RefCell<Vec<Rc<Slot>>>,
+    idle: RefCell<Vec<Rc<Slot>>>,
     boxes: Boxes,
     /// The index of the slot that is being polled, and what tells its waker from others.
     polled: Cell<Option<(usize, *const ())>>,
@@ -64,10 +63,11 @@ impl LocalWaker {
     }
 }
 
-/// A future's index and waker. Slots are reused, so a late wake may poll a newer future, which does no harm.
+/// A place for one future. Slots are reused, so a late wake may poll a newer future, which does no harm.
 struct Slot {
     index: usize,
     waker: Waker,
+    future: RefCell<Option<Task>>,
 }
 
 #[derive(Default)]
@@ -98,7 +98,7 @@ impl Tasks {
     /// Spawns the task that polls the futures. A future that must outlive its starter has to hold the returned `Rc`.
     pub fn new() -> Rc<Self> {
         let tasks = Rc::new(Self {
-            running: RefCell::default(),
+            slots: RefCell::default(),
             idle: RefCell::default(),
             boxes: Boxes::new(),
             polled: Cell::new(None),
@@ -115,10 +115,8 @@ impl Tasks {
             let _shared_now = SharedNow::of(now);
             TURN_BEGAN.set(Some(now));
             for index in batch.drain(..) {
-                let running = tasks.running.borrow_mut()[index].take();
-                if let Some((future, slot)) = running {
-                    tasks.poll(future, slot);
-                }
+                let slot = tasks.slots.borrow()[index].clone();
+                tasks.poll(slot);
             }
             TURN_BEGAN.set(None);
             Poll::Pending
@@ -126,32 +124,32 @@ impl Tasks {
         tasks
     }
 
-    #[inline]
-    pub fn start(&self, future: impl Future<Output = ()> + 'static, now: Instant) {
+    #[inline(always)]
+    pub fn start<F: Future<Output = ()> + 'static>(&self, make: impl FnOnce() -> F, now: Instant) {
         let outer_turn = TURN_BEGAN.replace(Some(now));
         let idle = self.idle.borrow_mut().pop();
-        self.poll(self.boxes.pin(future), idle.unwrap_or_else(|| self.add_slot()));
+        let slot = idle.unwrap_or_else(|| self.add_slot());
+        self.boxes.pin(&mut slot.future.borrow_mut(), make);
+        self.poll(slot);
         TURN_BEGAN.set(outer_turn);
     }
 
-    fn add_slot(&self) -> Slot {
-        let mut running = self.running.borrow_mut();
-        running.push(None);
-        let index = running.len() - 1;
-        Slot { index, waker: Arc::new(SlotWaker(index, self.woken.clone())).into() }
+    #[cold]
+    fn add_slot(&self) -> Rc<Slot> {
+        let mut slots = self.slots.borrow_mut();
+        let index = slots.len();
+        let waker = Arc::new(SlotWaker(index, self.woken.clone())).into();
+        slots.push_mut(Rc::new(Slot { index, waker, future: None.into() })).clone()
     }
 
-    fn poll(&self, mut future: Task, slot: Slot) {
-        let index = slot.index;
-        let outer = self.polled.replace(Some((index, slot.waker.data())));
-        let progress = future.as_mut().poll(&mut Context::from_waker(&slot.waker));
+    fn poll(&self, slot: Rc<Slot>) {
+        let outer = self.polled.replace(Some((slot.index, slot.waker.data())));
+        let is_ready = |future: &mut Task| future.as_mut().poll(&mut Context::from_waker(&slot.waker)).is_ready();
+        let finished = slot.future.borrow_mut().take_if(is_ready);
         self.polled.set(outer);
-        match progress {
-            Poll::Ready(()) => {
-                self.boxes.keep(future);
-                self.idle.borrow_mut().push(slot);
-            }
-            Poll::Pending => self.running.borrow_mut()[index] = Some((future, slot)),
+        if let Some(future) = finished {
+            self.boxes.keep(future);
+            self.idle.borrow_mut().push(slot);
         }
     }
 }

@@ -110,7 +110,13 @@ pub(crate) trait Stage {
 
     fn reads_rows(&self) -> bool;
 
-    fn call<'a>(&'a self, request: Request, next: Next<'a>, boxes: &Boxes) -> BoxedFuture<'a, Result<Response, Error>>;
+    /// `None` unless the stage wants `request`, and otherwise whether it reads rows. It saves a virtual call.
+    fn interest(&self, request: &Request) -> Option<bool> {
+        self.wants(request).then(|| self.reads_rows())
+    }
+
+    /// Puts the future of the response in `place`.
+    fn call<'a>(&'a self, request: Request, next: Next<'a>, boxes: &Boxes, place: &mut Option<StageFuture<'a>>);
 
     /// The chain that greets clients and checks their logins, if that may be another than the rest of this one.
     fn greeter(&self) -> Option<Greeter> {
@@ -130,6 +136,8 @@ pub(crate) trait Stage {
     }
 }
 
+pub(crate) type StageFuture<'a> = BoxedFuture<'a, Result<Response, Error>>;
+
 /// Gives `None` for the rest of the chain.
 pub(crate) type Greeter = LocalBoxFuture<'static, Result<Option<Rc<dyn Sink>>, Undiscovered>>;
 
@@ -144,8 +152,8 @@ impl<T: Transform> Stage for Arc<T> {
         T::reads_rows(self)
     }
 
-    fn call<'a>(&'a self, request: Request, next: Next<'a>, boxes: &Boxes) -> BoxedFuture<'a, Result<Response, Error>> {
-        boxes.pin(T::call(self, request, next))
+    fn call<'a>(&'a self, request: Request, next: Next<'a>, boxes: &Boxes, place: &mut Option<StageFuture<'a>>) {
+        boxes.pin(place, || T::call(self, request, next))
     }
 
     fn on_login(&self, attempt: &LoginAttempt) -> Result<(), Error> {

@@ -36,14 +36,20 @@ impl Transform for RequestThrottling {
 
     async fn call(&self, request: Request, next: Next<'_>) -> Result<Response, Error> {
         let is_batch = request.kind() == Kind::Batch && !request.is_prepare();
-        let cost =
-            is_batch.then(|| NonZeroU32::new(request.targets().count() as u32)).flatten().unwrap_or(NonZeroU32::MIN);
-        let rate = self.rate.per_second;
+        let is_admitted = if is_batch { self.admits_batch(&request) } else { self.rate.admits(NonZeroU32::MIN) };
+        if is_admitted { next.run(request).await } else { Ok(Response::overloaded("Server overloaded")) }
+    }
+}
+
+impl RequestThrottling {
+    #[inline(never)]
+    fn admits_batch(&self, batch: &Request) -> bool {
+        let statements = batch.statements().map(|it| if it.kind() == Kind::Batch { it.targets().count() } else { 1 });
+        let (cost, rate) =
+            (NonZeroU32::new(statements.sum::<usize>() as u32).unwrap_or(NonZeroU32::MIN), self.rate.per_second);
         if cost > rate {
             warn_throttled!("A batch of {cost} statements can never pass max_requests_per_second ({rate})");
-        } else if self.rate.admits(cost) {
-            return next.run(request).await;
         }
-        Ok(Response::overloaded("Server overloaded"))
+        cost <= rate && self.rate.admits(cost)
     }
 }

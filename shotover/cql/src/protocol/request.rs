@@ -15,7 +15,7 @@ const PREPARE_KEYSPACE: i32 = 0x01;
 /// One statement of a request. A BATCH has any number of them, and every other request has one.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Entry {
-    /// The prepared id if `is_prepared`, else the CQL text.
+    /// The prepared id if `is_prepared`, else the CQL text, which whoever reads it must check for UTF-8.
     pub source: Range<usize>,
     pub is_prepared: bool,
     values_at: Option<usize>,
@@ -23,8 +23,9 @@ pub struct Entry {
 }
 
 impl Entry {
+    #[inline(always)]
     fn read(reader: &mut Reader, is_prepared: bool) -> Result<Self> {
-        let source = if is_prepared { reader.span(Reader::short_bytes)? } else { reader.span(Reader::long_string)? };
+        let source = if is_prepared { reader.span(Reader::short_bytes)? } else { reader.span(Reader::long_bytes)? };
         Ok(Self { source, is_prepared, values_at: None, named_values: false })
     }
 
@@ -165,6 +166,7 @@ impl Layout {
         self.flags & flag::PAGING_STATE != 0
     }
 
+    #[inline(always)]
     fn read_batch_entries(&mut self, reader: &mut Reader, version: Version) -> Result<()> {
         self.batch_type = reader.byte()?;
         if self.batch_type > 2 {
@@ -183,7 +185,7 @@ impl Layout {
     }
 
     /// Returns where the values are, if there are any.
-    #[inline]
+    #[inline(always)]
     fn read_parameters(&mut self, reader: &mut Reader, version: Version) -> Result<Option<usize>> {
         self.consistency = ConsistencyCode::read(reader)?;
         let flags = if version == Version::V5 { reader.int()? as u32 } else { reader.byte()?.into() };

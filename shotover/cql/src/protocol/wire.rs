@@ -84,8 +84,12 @@ impl<'a> Reader<'a> {
     }
 
     pub fn long_string(&mut self) -> Result<&'a str> {
+        text(self.long_bytes()?)
+    }
+
+    pub fn long_bytes(&mut self) -> Result<&'a [u8]> {
         let length = self.count()?;
-        text(self.take(length)?)
+        self.take(length)
     }
 
     pub fn string_list(&mut self) -> Result<Vec<&'a str>> {

@@ -18,6 +18,7 @@ pub struct Cursor<'t> {
     text: &'t str,
     lexer: Lexer<'t>,
     current: Lexeme,
+    /// Only kept up before a `:` or a `<`, whose meaning depends on it.
     previous: Lexeme,
     // The counts below cover the text before `current`.
     markers: u32,
@@ -28,6 +29,7 @@ pub struct Cursor<'t> {
 }
 
 impl<'t> Cursor<'t> {
+    #[inline(always)]
     pub fn new(text: &'t str) -> Self {
         let mut lexer = Lexer::new(text);
         let current = lexer.next();
@@ -84,12 +86,15 @@ impl<'t> Cursor<'t> {
     #[inline(never)]
     fn step(&mut self) {
         if let Class::Symbol(symbol) = self.current.class
-            && !matches!(symbol, b',' | b'.' | b'=')
+            && !matches!(symbol, b',' | b'.' | b'=' | b'*')
         {
             self.count(symbol);
         }
-        self.previous = self.current;
-        self.current = self.lexer.next();
+        let next = self.lexer.next();
+        if let Class::Symbol(b':' | b'<') = next.class {
+            self.previous = self.current;
+        }
+        self.current = next;
     }
 
     #[inline(never)]
@@ -174,12 +179,14 @@ impl<'t> Cursor<'t> {
     }
 
     /// Reads `name` or `keyspace.name`.
+    #[inline(always)]
     pub fn take_qualified_name(&mut self) -> (Option<Lexeme>, Option<Lexeme>) {
         let first = self.take_name();
         if self.take_symbol(b'.') { (first, self.take_name()) } else { (None, first) }
     }
 
     /// Reads a marker or a literal. The caller must check what follows: it may be `+ 1`.
+    #[inline(always)]
     pub fn take_term(&mut self) -> Option<Term> {
         let position = self.markers;
         match self.current.class {

@@ -182,25 +182,33 @@ impl<'t> Lexer<'t> {
                 }
                 // A word before a dash may be the start of a UUID or a duration.
                 if self.bytes.get(end) == Some(&b'-') {
-                    return self.next_of_any_class();
+                    return self.next_of_any_class(start);
                 }
                 (Class::Word, end)
             }
             Some(symbol @ (b'(' | b')' | b'*' | b',' | b'.' | b':'..=b'?')) => (Class::Symbol(*symbol), start + 1),
-            _ => {
-                self.position = start;
-                return self.next_of_any_class();
-            }
+            None => (Class::End, start),
+            _ => return self.next_of_any_class(start),
         };
         self.position = end;
         Lexeme { class, start: start as u32, end: end as u32 }
     }
 
+    /// The class alone comes back from the call, in registers. A whole lexeme would be stored and at once read again in
+    /// other widths, which stalls the processor.
+    #[inline(always)]
+    fn next_of_any_class(&mut self, from: usize) -> Lexeme {
+        let mut start = from;
+        self.position = from;
+        let class = self.pass_any_class(&mut start);
+        Lexeme { class, start: start as u32, end: self.position as u32 }
+    }
+
     #[inline(never)]
-    fn next_of_any_class(&mut self) -> Lexeme {
+    fn pass_any_class(&mut self, start: &mut usize) -> Class {
         loop {
-            let start = self.position;
-            let rest = self.bytes.get(start..).unwrap_or_default();
+            *start = self.position;
+            let rest = after(self.bytes, *start);
             let (class, length) = match rest {
                 [] => (Class::End, 0),
                 [b' ' | b'\t' | b'\n' | b'\r', ..] => {
@@ -237,7 +245,7 @@ impl<'t> Lexer<'t> {
                 [symbol, ..] => (Class::Symbol(*symbol), 1),
             };
             self.position += length;
-            return Lexeme { class, start: start as u32, end: self.position as u32 };
+            return class;
         }
     }
 }

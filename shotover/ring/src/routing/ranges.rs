@@ -3,9 +3,12 @@
 //! A binary search of a large ring misses the cache at most of its steps. Tokens are spread about evenly, so their
 //! top bits lead to a short stretch, and only that is searched.
 
+const WINDOW: usize = 8;
+
 #[derive(Debug)]
 pub(super) struct Ranges {
-    /// The last token of each range, ascending. A range starts just after the end of the one before.
+    /// The last token of each range, ascending, and then `WINDOW` times the highest token. A range starts just after the
+    /// end of the one before.
     ends: Box<[i64]>,
     /// Where each stretch starts in `ends`, and then where the last one stops.
     starts: Box<[u32]>,
@@ -13,10 +16,12 @@ pub(super) struct Ranges {
 }
 
 impl Ranges {
-    pub fn ending_at(ends: Vec<i64>) -> Self {
+    pub fn ending_at(mut ends: Vec<i64>) -> Self {
         let bits = (ends.len() / 2).max(2).ilog2();
         let start = |stretch| ends.partition_point(|end| stretch_of(*end, bits) < stretch) as u32;
-        Self { starts: (0..=1 << bits).map(start).collect(), ends: ends.into(), bits }
+        let starts = (0..=1 << bits).map(start).collect();
+        ends.extend([i64::MAX; WINDOW]);
+        Self { starts, ends: ends.into(), bits }
     }
 
     /// The index of the range that holds `token`. Past the last end, the ring wraps round to the first range.
@@ -24,8 +29,13 @@ impl Ranges {
     pub fn holding(&self, token: i64) -> usize {
         let stretch = stretch_of(token, self.bits);
         let (start, stop) = (self.starts[stretch] as usize, self.starts[stretch + 1] as usize);
-        let range = start + self.ends[start..stop].partition_point(|end| *end < token);
-        if range == self.ends.len() { 0 } else { range }
+        // A window of fixed length is counted with no branch, where a search would guess wrong about once.
+        let range = start
+            + match self.ends[start..].first_chunk::<WINDOW>().filter(|_| stop - start <= WINDOW) {
+                Some(window) => window.iter().filter(|end| **end < token).count(),
+                None => self.ends[start..stop].partition_point(|end| *end < token),
+            };
+        if range == self.ends.len() - WINDOW { 0 } else { range }
     }
 }
 

@@ -81,6 +81,7 @@ mod tests {
             (Header::request(Version::V4, 0, Opcode::AUTH_RESPONSE), Reply::error(ErrorCode::BAD_CREDENTIALS, ""));
         let mut after = |seconds, roles: std::ops::Range<u32>| {
             roles.for_each(|role| client.answered_at_source(login, Some(&role.to_string()), &refusal));
+            meters.samples.hand_over();
             (recent.advance(&meters.samples.errors, start + Duration::from_secs(seconds)), recent.status().len())
         };
         assert_eq!([after(0, 0..300), after(1, 300..400), after(599, 0..0)], [(44, 256), (100, 300), (100, 300)]);

@@ -17,9 +17,9 @@ mod write;
 use super::mirror::Mirror;
 use super::side::Side;
 use super::sides::Sides;
-use crate::chain::{BoxedFuture, Boxes, ChainFactory, ChainTail, Greeter, Stage, StageFactory, relay};
+use crate::chain::{Boxes, ChainFactory, ChainTail, Greeter, Stage, StageFactory, StageFuture, relay};
 use crate::message::{Login, Notice, Outage, Sink, Undiscovered};
-use crate::{Error, Next, Request, Response};
+use crate::{Next, Request, Response};
 use audience::Audience;
 use queue::Queue;
 use route::SideRoute;
@@ -88,8 +88,8 @@ impl Stage for Tee {
         self.on_mismatch.is_some()
     }
 
-    fn call<'a>(&'a self, request: Request, next: Next<'a>, boxes: &Boxes) -> BoxedFuture<'a, Result<Response, Error>> {
-        boxes.pin(async move {
+    fn call<'a>(&'a self, request: Request, next: Next<'a>, boxes: &Boxes, place: &mut Option<StageFuture<'a>>) {
+        boxes.pin(place, async move || {
             if let Err(why) = self.mirror().until_leader_is_known().await {
                 return Ok(unavailable(&request, format_args!("The proxy cannot tell which cluster leads: {why}")));
             }

@@ -26,9 +26,15 @@ pub(super) enum Stream {
 }
 
 #[derive(Default)]
+struct Slot {
+    id: i16,
+    stream: Option<Stream>,
+}
+
+#[derive(Default)]
 pub(super) struct Streams {
-    /// Each stream with its id, whose low bits are its index. The length is a power of two.
-    slots: Vec<Option<(i16, Stream)>>,
+    /// The low bits of an id are its index. The length is a power of two.
+    slots: Vec<Slot>,
     used: usize,
     last_id: i16,
     /// The last id that `visit_due` has passed.
@@ -72,7 +78,7 @@ impl Streams {
         }
         loop {
             self.last_id = id_after(self.last_id);
-            if self.slot(self.last_id).is_none() {
+            if self.slot(self.last_id).stream.is_none() {
                 return self.last_id;
             }
         }
@@ -80,22 +86,33 @@ impl Streams {
 
     #[inline(always)]
     pub fn insert(&mut self, id: i16, stream: Stream) {
-        self.slot(id).get_or_insert((id, stream));
+        let slot = self.slot(id);
+        slot.id = id;
+        slot.stream.get_or_insert(stream);
         self.used += 1;
     }
 
     #[inline]
-    fn slot(&mut self, id: i16) -> &mut Option<(i16, Stream)> {
+    fn slot(&mut self, id: i16) -> &mut Slot {
         let index = id as usize & (self.slots.len() - 1);
         &mut self.slots[index]
+    }
+
+    /// The place of the stream with this id, unless another id has it.
+    #[inline]
+    fn stream(&mut self, id: i16) -> Option<&mut Option<Stream>> {
+        let slot = (self.used > 0).then(|| self.slot(id))?;
+        (slot.id == id).then_some(&mut slot.stream)
     }
 
     /// Doubles the table. No two ids collide, since those that differ in their low bits still do with one bit more.
     #[cold]
     fn grow(&mut self) {
-        let larger = std::iter::repeat_with(|| None).take((self.slots.len() * 2).max(4)).collect();
-        for (id, stream) in std::mem::replace(&mut self.slots, larger).into_iter().flatten() {
-            *self.slot(id) = Some((id, stream));
+        let larger = std::iter::repeat_with(Slot::default).take((self.slots.len() * 2).max(4)).collect();
+        for Slot { id, stream } in
+            std::mem::replace(&mut self.slots, larger).into_iter().filter(|it| it.stream.is_some())
+        {
+            *self.slot(id) = Slot { id, stream };
         }
     }
 
@@ -116,7 +133,7 @@ impl Streams {
     /// Frees `id` and returns its stream. `None` if the id is not in use.
     #[inline]
     pub fn remove(&mut self, id: i16) -> Option<Stream> {
-        let (_, stream) = (self.used > 0).then(|| self.slot(id))?.take_if(|(held, _)| *held == id)?;
+        let stream = self.stream(id)?.take()?;
         self.used -= 1;
         match stream {
             Stream::Awaited { .. } => {}
@@ -128,8 +145,8 @@ impl Streams {
 
     /// The attempt that waits for the reply on `id`.
     pub fn attempt(&mut self, id: i16) -> Option<&Attempt> {
-        match (self.used > 0).then(|| self.slot(id))? {
-            Some((held, Stream::Awaited { attempt, .. })) if *held == id => Some(attempt),
+        match self.stream(id)? {
+            Some(Stream::Awaited { attempt, .. }) => Some(attempt),
             _ => None,
         }
     }
@@ -139,9 +156,9 @@ impl Streams {
     pub fn visit_due(&mut self, cutoff: Instant, mut visit: impl FnMut(&mut Attempt)) {
         while self.visited_id != self.last_id && self.awaited() > 0 {
             let id = id_after(self.visited_id);
-            match self.slot(id) {
-                Some((held, Stream::Awaited { attempt, .. })) if *held == id && attempt.sent_at > cutoff => return,
-                Some((held, Stream::Awaited { attempt, .. })) if *held == id => visit(attempt),
+            match self.stream(id) {
+                Some(Some(Stream::Awaited { attempt, .. })) if attempt.sent_at > cutoff => return,
+                Some(Some(Stream::Awaited { attempt, .. })) => visit(attempt),
                 _ => {}
             }
             self.visited_id = id;
@@ -150,7 +167,7 @@ impl Streams {
     }
 
     pub fn attempts_mut(&mut self) -> impl Iterator<Item = &mut Attempt> {
-        self.slots.iter_mut().flatten().filter_map(|(_, stream)| match stream {
+        self.slots.iter_mut().filter_map(|slot| match slot.stream.as_mut()? {
             Stream::Awaited { attempt, .. } => Some(attempt),
             Stream::Orphan | Stream::Heartbeat => None,
         })
@@ -159,7 +176,7 @@ impl Streams {
     /// Makes orphans of the streams whose attempts are given up, and returns those attempts.
     pub fn orphan(&mut self, is_given_up: impl Fn(&Attempt) -> bool) -> Vec<Attempt> {
         let mut given_up = Vec::new();
-        for (_, stream) in self.slots.iter_mut().flatten() {
+        for stream in self.slots.iter_mut().filter_map(|slot| slot.stream.as_mut()) {
             if matches!(stream, Stream::Awaited { attempt, .. } if is_given_up(attempt))
                 && let Stream::Awaited { attempt, .. } = std::mem::replace(stream, Stream::Orphan)
             {
@@ -172,7 +189,7 @@ impl Streams {
 
     /// The attempts with their positions, in the order in which they were sent.
     pub fn into_attempts(self) -> Vec<(u64, Attempt)> {
-        let awaited = self.slots.into_iter().flatten().filter_map(|(_, stream)| match stream {
+        let awaited = self.slots.into_iter().filter_map(|slot| match slot.stream? {
             Stream::Awaited { attempt, position } => Some((position, attempt)),
             Stream::Orphan | Stream::Heartbeat => None,
         });
