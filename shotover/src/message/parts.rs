@@ -35,6 +35,8 @@ pub(crate) struct Terms {
 
 #[derive(Clone)]
 pub(super) struct Parts {
+    /// If set, all but the terms are to be taken from there.
+    pub original: Option<Rc<Parts>>,
     pub header: Header,
     pub body: Vec<u8>,
     pub layout: Layout,
@@ -82,12 +84,19 @@ impl Parts {
     pub fn take(header: Header, is_memory_short: bool) -> Rc<Self> {
         let spare = SPARES.with_borrow_mut(|spares| spares.parts.pop().inspect(|parts| spares.bytes -= parts.size));
         // A spare can be large, and would make a client that holds little look like one that holds much.
-        spare.filter(|_| !is_memory_short).unwrap_or_else(|| Self::new(header))
+        spare.filter(|_| !is_memory_short).unwrap_or_else(|| Self::new(header).into())
+    }
+
+    /// Parts that can be given other terms than `other` has.
+    pub fn standing_for(other: &Rc<Self>) -> Rc<Self> {
+        let original = Some(other.original.as_ref().unwrap_or(other).clone());
+        Rc::new(Self { original, terms: other.terms.clone(), ..Self::new(other.header) })
     }
 
     #[cold]
-    fn new(header: Header) -> Rc<Self> {
-        Rc::new(Self {
+    fn new(header: Header) -> Self {
+        Self {
+            original: None,
             header,
             body: Vec::new(),
             layout: Layout::default(),
@@ -99,12 +108,15 @@ impl Parts {
             terms: None,
             charge: None,
             reply_bytes: Cell::new(0),
-        })
+        }
     }
 
     /// Keeps the parts for another request, unless they still have another owner.
     pub fn recycle(mut shared: Rc<Self>) {
         let Some(parts) = Rc::get_mut(&mut shared) else { return };
+        if let Some(original) = parts.original.take() {
+            return Self::recycle(original);
+        }
         parts.body.clear();
         parts.sources.clear();
         parts.texts.clear();
@@ -152,8 +164,7 @@ impl Parts {
             let bytes = &body[entry.source.clone()];
             let (source, gist) = if entry.is_prepared {
                 let statement = look_up(bytes).ok_or_else(|| Rejection::UnknownId(bytes.into()))?;
-                if matches!(self.sources.last(), Some(EntrySource::Prepared { statement: last, .. }) if last.is(&statement))
-                {
+                if self.sources.last().and_then(EntrySource::prepared).is_some_and(|last| last.is(&statement)) {
                     self.sources.push(EntrySource::Prepared { statement, is_repeat: true });
                     continue;
                 }
@@ -182,6 +193,14 @@ impl Parts {
 }
 
 impl EntrySource {
+    #[inline]
+    pub fn prepared(&self) -> Option<&PreparedRef> {
+        match self {
+            Self::Text { .. } => None,
+            Self::Prepared { statement, .. } => Some(statement),
+        }
+    }
+
     #[inline]
     pub fn of(statement: PreparedRef) -> (Self, Gist) {
         let gist = statement.gist();

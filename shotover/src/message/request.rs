@@ -14,15 +14,12 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use tokio::time::Instant;
 
-/// A well-formed request whose prepared ids are all known. Its clones share one body. It is moved from hand to hand, so
-/// it is kept to two words.
+/// A well-formed request whose prepared ids are all known. Its clones share one body.
+///
+/// It is moved from hand to hand, and anything wider than one word would stall the processor at each move. It is `None`
+/// only while it is being dropped.
 #[derive(Clone)]
-pub(crate) struct CheckedRequest {
-    /// `None` only while the request is being dropped.
-    parts: Option<Rc<Parts>>,
-    /// In place of those that it was read with.
-    changed_terms: Option<Rc<Terms>>,
-}
+pub(crate) struct CheckedRequest(Option<Rc<Parts>>);
 
 impl CheckedRequest {
     #[inline(always)]
@@ -34,8 +31,8 @@ impl CheckedRequest {
         look_up: impl Fn(&[u8]) -> Option<PreparedRef>,
     ) -> Result<Self, Rejection> {
         let header = Header { flags: header.flags & (flags::TRACING | flags::CUSTOM_PAYLOAD), ..header };
-        let mut request = Self { parts: Some(Parts::take(header, session.account.is_short())), changed_terms: None };
-        let parts = request.parts.as_mut().and_then(Rc::get_mut).expect("not shared yet");
+        let mut request = Self(Some(Parts::take(header, session.account.is_short())));
+        let parts = request.0.as_mut().and_then(Rc::get_mut).expect("not shared yet");
         let filled = parts.fill(header, body, &session, look_up);
         parts.measure();
         filled?;
@@ -80,19 +77,27 @@ impl CheckedRequest {
     }
 
     #[inline]
+    fn own_parts(&self) -> &Rc<Parts> {
+        self.0.as_ref().expect("present until dropped")
+    }
+
+    #[inline]
     pub(super) fn parts(&self) -> &Parts {
-        self.parts.as_ref().expect("present until dropped")
+        self.own_parts().original.as_ref().unwrap_or(self.own_parts())
     }
 
     #[inline]
     pub fn terms(&self) -> &Terms {
-        self.changed_terms.as_deref().or_else(|| self.parts().terms.as_ref()).expect("present until dropped")
+        self.own_parts().terms.as_ref().expect("present until dropped")
     }
 
-    /// A change reaches none of the clones that have been made so far.
+    /// A change reaches none of the clones that have been made so far, and copies no body.
     pub fn terms_mut(&mut self) -> &mut Terms {
-        let changed = Rc::new(self.terms().clone());
-        Rc::make_mut(self.changed_terms.insert(changed))
+        let own = self.0.as_mut().expect("present until dropped");
+        if Rc::strong_count(own) > 1 {
+            *own = Parts::standing_for(own);
+        }
+        Rc::make_mut(own).terms.as_mut().expect("present until dropped")
     }
 
     #[inline]
@@ -112,7 +117,10 @@ impl CheckedRequest {
     }
 
     fn parts_mut(&mut self) -> &mut Parts {
-        let parts = Rc::make_mut(self.parts.as_mut().expect("present until dropped"));
+        let parts = Rc::make_mut(self.0.as_mut().expect("present until dropped"));
+        if let Some(original) = parts.original.take() {
+            *parts = Parts { terms: parts.terms.take(), ..Rc::unwrap_or_clone(original) };
+        }
         // A copy has none of the spare capacity that the original was charged for.
         parts.measure();
         parts.charge.as_ref().inspect(|charge| charge.set(parts.size + parts.body.len() + parts.reply_bytes.get()));
@@ -145,8 +153,7 @@ impl CheckedRequest {
 
     /// A copy that neither its client's leaving nor its client's use of memory can fail.
     pub fn independent(&self) -> Self {
-        let (mut copy, session) =
-            (Self { parts: self.parts.clone(), changed_terms: None }, self.session().with_own_account());
+        let (mut copy, session) = (self.clone(), self.session().with_own_account());
         let parts = copy.parts_mut();
         parts.charge = Some(session.account.charge(self.footprint()));
         parts.terms = Some(Terms { session, outlives_client: true, ..*self.terms() });
@@ -286,7 +293,7 @@ impl CheckedRequest {
 impl Drop for CheckedRequest {
     #[inline]
     fn drop(&mut self) {
-        if let Some(parts) = self.parts.take_if(|parts| Rc::strong_count(parts) == 1) {
+        if let Some(parts) = self.0.take_if(|parts| Rc::strong_count(parts) == 1) {
             Parts::recycle(parts);
         }
     }

@@ -41,7 +41,7 @@ impl<'a> StatementRef<'a> {
     }
 
     /// The keyspace that the statement names, or else the current one.
-    #[inline]
+    #[inline(always)]
     pub fn keyspace(&self) -> Option<Cow<'a, str>> {
         match self.prepared() {
             None => self.outline().keyspace(self.text()).or_else(|| self.current_keyspace().map(Cow::Borrowed)),
@@ -89,10 +89,7 @@ impl<'a> StatementRef<'a> {
     /// The prepared statement that is executed, or in a PREPARE is being prepared. `None` for plain text.
     #[inline]
     pub fn prepared(&self) -> Option<&'a PreparedRef> {
-        match self.source {
-            EntrySource::Text { .. } => None,
-            EntrySource::Prepared { statement, .. } => Some(statement),
-        }
+        self.source.prepared()
     }
 
     pub fn values(&self, version: Version) -> wire::Result<Vec<NamedValue<'a>>> {

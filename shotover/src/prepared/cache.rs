@@ -215,19 +215,23 @@ impl Drop for Journal<'_> {
 pub(crate) struct WorkerCache {
     pub shared: Arc<Cache>,
     by_id: RefCell<HashMap<Id, PreparedRef>>,
+    /// The last one looked up, since a batch mostly names one statement many times.
+    last: RefCell<Option<([u8; 16], PreparedRef)>>,
     generation: Cell<u64>,
 }
 
 impl WorkerCache {
     pub fn new(shared: Arc<Cache>) -> Self {
-        Self { shared, by_id: RefCell::default(), generation: Cell::new(0) }
+        Self { shared, by_id: RefCell::default(), last: RefCell::default(), generation: Cell::new(0) }
     }
 
     /// Lets go of what the shared cache has dropped or replaced.
-    #[inline]
+    #[inline(always)]
     pub fn catch_up(&self) {
         let generation = self.shared.generation.load(Relaxed);
-        if self.generation.replace(generation) != generation {
+        if self.generation.get() != generation {
+            self.generation.set(generation);
+            self.last.take();
             self.by_id.borrow_mut().clear();
         }
     }
@@ -235,8 +239,17 @@ impl WorkerCache {
     #[inline(always)]
     pub fn get(&self, id: &[u8]) -> Option<PreparedRef> {
         self.catch_up();
+        let last =
+            self.last.borrow().as_ref().filter(|(last, _)| id.as_array() == Some(last)).map(|(_, it)| it.clone());
+        last.or_else(|| self.find(id)).inspect(|statement| self.shared.touch(statement))
+    }
+
+    #[inline(never)]
+    fn find(&self, id: &[u8]) -> Option<PreparedRef> {
         let known = self.by_id.borrow().get(id).cloned();
-        known.or_else(|| self.fetch(id)).inspect(|statement| self.shared.touch(statement))
+        let statement = known.or_else(|| self.fetch(id))?;
+        self.last.replace(id.as_array().map(|id| (*id, statement.clone())));
+        Some(statement)
     }
 
     #[cold]

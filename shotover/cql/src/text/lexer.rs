@@ -29,10 +29,12 @@ pub enum Class {
 
 /// A piece of the text, held as offsets so that it can be stored beside the text.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[repr(Rust, packed(4))]
 pub struct Lexeme {
     pub class: Class,
-    start: u32,
-    end: u32,
+    /// The start in the low half and the end in the high one. As two fields they would be stored apart and read together,
+    /// which stalls the processor.
+    span: u64,
 }
 
 /// The words that cannot be names unless quoted.
@@ -44,18 +46,23 @@ const RESERVED: &str = "add allow alter and apply asc authorize batch begin by c
 
 impl Lexeme {
     #[inline]
+    fn new(class: Class, start: usize, end: usize) -> Self {
+        Self { class, span: start as u64 | (end as u64) << 32 }
+    }
+
+    #[inline]
     pub fn source(self, text: &str) -> &str {
-        text.get(self.start as usize..self.end as usize).unwrap_or_default()
+        text.get(self.span()).unwrap_or_default()
     }
 
     /// Whether this is `keyword`, which must be given in lower-case letters.
     #[inline(always)]
     pub fn is(self, text: &str, keyword: &str) -> bool {
         self.class == Class::Word
-            && (self.end - self.start) as usize == keyword.len()
+            && self.span().len() == keyword.len()
             && text
                 .as_bytes()
-                .get(self.start as usize..self.end as usize)
+                .get(self.span())
                 .is_some_and(|word| word.iter().zip(keyword.as_bytes()).all(|(byte, letter)| byte | 0x20 == *letter))
     }
 
@@ -73,8 +80,9 @@ impl Lexeme {
     }
 
     /// Where the lexeme lies in the text.
+    #[inline]
     pub fn span(self) -> Range<usize> {
-        self.start as usize..self.end as usize
+        self.span as u32 as usize..(self.span >> 32) as usize
     }
 
     /// The name that the lexeme stands for: folded to lower case, or unquoted.
@@ -100,7 +108,7 @@ impl Lexeme {
         if self.class == Class::QuotedName {
             return self.name(text) == name;
         }
-        (self.end - self.start) as usize == name.len()
+        self.span().len() == name.len()
             && self.source(text).bytes().zip(name.bytes()).all(|(a, b)| a.to_ascii_lowercase() == b)
     }
 
@@ -171,9 +179,12 @@ impl<'t> Lexer<'t> {
     /// The next lexeme, past any spaces and comments; [`Class::End`] for ever after the last.
     #[inline(always)]
     pub fn next(&mut self) -> Lexeme {
-        // Most lexemes are a word or a mark after at most one space. Taking those here, with no
+        // Most lexemes are a word or a mark after spaces. Taking those here, with no
         // call, saves a sixth of the instructions of a typical statement.
-        let start = self.position + usize::from(self.bytes.get(self.position) == Some(&b' '));
+        let mut start = self.position;
+        while self.bytes.get(start) == Some(&b' ') {
+            start += 1;
+        }
         let (class, end) = match self.bytes.get(start) {
             Some(b'a'..=b'z' | b'A'..=b'Z') => {
                 let mut end = start + 1;
@@ -191,7 +202,7 @@ impl<'t> Lexer<'t> {
             _ => return self.next_of_any_class(start),
         };
         self.position = end;
-        Lexeme { class, start: start as u32, end: end as u32 }
+        Lexeme::new(class, start, end)
     }
 
     /// The class alone comes back from the call, in registers. A whole lexeme would be stored and at once read again in
@@ -201,7 +212,7 @@ impl<'t> Lexer<'t> {
         let mut start = from;
         self.position = from;
         let class = self.pass_any_class(&mut start);
-        Lexeme { class, start: start as u32, end: self.position as u32 }
+        Lexeme::new(class, start, self.position)
     }
 
     #[inline(never)]

@@ -266,6 +266,7 @@ impl Outline {
         }
     }
 
+    #[inline(always)]
     fn bind(&mut self, column: Lexeme, value: Option<Term>) {
         if self.bindings.len() < MAX_BINDINGS {
             self.bindings.push(Binding { column, value });
@@ -274,6 +275,7 @@ impl Outline {
 }
 
 /// Reads `= value` or `IN (value)`.
+#[inline(always)]
 fn single_value(cursor: &mut Cursor) -> Option<Term> {
     if cursor.take_symbol(b'=') {
         cursor.take_term().or_else(|| cursor.take_hinted_term())
