@@ -16,7 +16,7 @@ impl<T, const MAX_KEPT: usize> FreeList<T, MAX_KEPT> {
         self.0.borrow_mut().pop()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn keep(&self, spare: T) {
         let mut kept = self.0.borrow_mut();
         if kept.len() < MAX_KEPT {

@@ -71,7 +71,7 @@ pub(super) fn see_through(chain: Rc<WorkerChain>, call: Call, first: usize) -> i
     async move {
         let walk = Walk::new(&chain);
         let mut running = Running::new(Next { walk: &walk, position: first }, None);
-        running.call_stage(Request { inner: call.request.clone() });
+        running.call_stage(first, Request { inner: call.request.clone() });
         let outcome = AssertUnwindSafe(&mut running).catch_unwind().await.unwrap_or_else(|_| {
             running.finish(true);
             Err(PANICKED.into())
@@ -106,19 +106,18 @@ impl<'a> Walk<'a> {
 
 /// A request that is passed on when this is first polled. The fields are set in place, which for an enum they cannot be.
 struct Running<'a> {
-    /// Once the request is with a transform, the position is that transform's.
     next: Next<'a>,
     unsent: Option<Request>,
     in_stage: Option<StageFuture<'a>>,
-    began: Option<Instant>,
+    began: Option<(&'a Step, Instant)>,
     in_sink: Option<Rc<Awaiter>>,
 }
 
 impl Future for Running<'_> {
     type Output = Result<Response, Error>;
 
-    /// This recurs for each transform, so its frame is kept small.
-    #[inline]
+    /// This recurs for each transform, so its frame is kept small where it would not be optimized.
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Self::Output> {
         if let Some(request) = self.unsent.take() {
             self.send(request);
@@ -147,15 +146,14 @@ impl<'a> Running<'a> {
         if reads_rows {
             request.inner.ask_for_metadata();
         }
-        self.next.position = position;
-        self.call_stage(request);
+        self.call_stage(position, request);
     }
 
     #[inline]
-    fn call_stage(&mut self, request: Request) {
-        let (Step { stage, boxes, .. }, position) = (self.step(), self.next.position + 1);
-        self.began = Some(tasks::now());
-        stage.call(request, Next { position, ..self.next }, boxes, &mut self.in_stage);
+    fn call_stage(&mut self, position: usize, request: Request) {
+        let step = &self.next.walk.chain.steps[position];
+        self.began = Some((step, tasks::now()));
+        step.stage.call(request, Next { position: position + 1, ..self.next }, &step.boxes, &mut self.in_stage);
     }
 
     #[inline(never)]
@@ -169,16 +167,11 @@ impl<'a> Running<'a> {
         if call.is_abandoned() { call.abandon() } else { chain.sink.submit(call, tasks::now()) }
     }
 
-    #[inline]
-    fn step(&self) -> &'a Step {
-        &self.next.walk.chain.steps[self.next.position]
-    }
-
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn finish(&mut self, has_failed: bool) {
-        if let (Some(future), Some(began)) = (self.in_stage.take(), self.began) {
-            self.step().boxes.keep(future);
-            self.step().meter.record(SharedNow::since(began), has_failed);
+        if let (Some(future), Some((step, began))) = (self.in_stage.take(), self.began) {
+            step.boxes.keep(future);
+            step.meter.record(SharedNow::since(began), has_failed);
         }
     }
 }

@@ -74,7 +74,12 @@ impl Node {
 
     #[inline]
     pub(super) fn health(&self) -> Health {
-        [Health::Well, Health::Quiet, Health::Silent, Health::Down][usize::from(self.health.load(Relaxed) & 3)]
+        match self.health.load(Relaxed) {
+            0 => Health::Well,
+            1 => Health::Quiet,
+            2 => Health::Silent,
+            _ => Health::Down,
+        }
     }
 
     pub fn is_up(&self) -> bool {

@@ -83,7 +83,9 @@ impl CheckedRequest {
 
     #[inline]
     pub(super) fn parts(&self) -> &Parts {
-        self.own_parts().original.as_ref().unwrap_or(self.own_parts())
+        let Some(original) = &self.own_parts().original else { return self.own_parts() };
+        std::hint::cold_path();
+        original
     }
 
     #[inline]

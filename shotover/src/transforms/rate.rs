@@ -49,9 +49,14 @@ impl Rate {
     /// Whether the rate has room for all of `requests`. If not, none of them is charged.
     #[inline]
     pub fn admits(&self, requests: NonZeroU32) -> bool {
-        let Drawn(drawn) = self.drawn.get_or_default();
+        let Drawn(drawn) = self.drawn.get().unwrap_or_else(|| self.first_use());
         let left = drawn.get().checked_sub(requests.get()).or_else(|| self.draw(requests.get() - drawn.get()));
         left.inspect(|&left| drawn.set(left)).is_some()
+    }
+
+    #[cold]
+    fn first_use(&self) -> &Drawn {
+        self.drawn.get_or_default()
     }
 
     /// Pays for `needed` requests, and for more if there is room. Returns how many more.

@@ -23,7 +23,7 @@ impl Gist {
 }
 
 impl Outline {
-    #[inline]
+    #[inline(always)]
     pub fn gist(&self, text: &str, current_keyspace: Option<&str>) -> Gist {
         let keyspace = self.keyspace(text);
         Gist {

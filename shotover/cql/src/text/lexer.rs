@@ -29,7 +29,6 @@ pub enum Class {
 
 /// A piece of the text, held as offsets so that it can be stored beside the text.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[repr(Rust, packed(4))]
 pub struct Lexeme {
     pub class: Class,
     /// The start in the low half and the end in the high one. As two fields they would be stored apart and read together,
@@ -53,6 +52,11 @@ impl Lexeme {
     #[inline]
     pub fn source(self, text: &str) -> &str {
         text.get(self.span()).unwrap_or_default()
+    }
+
+    #[inline]
+    fn bytes(self, text: &str) -> &[u8] {
+        text.as_bytes().get(self.span()).unwrap_or_default()
     }
 
     /// Whether this is `keyword`, which must be given in lower-case letters.
@@ -99,7 +103,7 @@ impl Lexeme {
 
     #[inline]
     pub(super) fn is_its_own_name(self, text: &str) -> bool {
-        self.class != Class::QuotedName && !self.source(text).bytes().any(|byte| byte.is_ascii_uppercase())
+        self.class != Class::QuotedName && !self.bytes(text).iter().any(u8::is_ascii_uppercase)
     }
 
     /// Whether [`Self::name`] equals `name`, found without allocating for upper-case text.
@@ -109,7 +113,7 @@ impl Lexeme {
             return self.name(text) == name;
         }
         self.span().len() == name.len()
-            && self.source(text).bytes().zip(name.bytes()).all(|(a, b)| a.to_ascii_lowercase() == b)
+            && self.bytes(text).iter().zip(name.bytes()).all(|(a, b)| a.to_ascii_lowercase() == b)
     }
 
     /// The content of a string literal.

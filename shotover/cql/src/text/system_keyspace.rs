@@ -10,7 +10,7 @@ pub struct SystemKeyspace {
 }
 
 impl SystemKeyspace {
-    #[inline]
+    #[inline(always)]
     pub fn named(name: &str) -> Option<Self> {
         #[rustfmt::skip]
         let (is_driver_metadata, is_node_local, is_never_mirrored) = match name.strip_prefix("system")? {

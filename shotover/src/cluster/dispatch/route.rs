@@ -10,6 +10,8 @@ use crate::throttle::warn_throttled;
 use shotover_cql::text::{KeyColumn, StatementKind, SystemKeyspace};
 use shotover_ring::routing::{Destination, NodeState, RoutePreference, Token};
 use std::borrow::Cow;
+use std::collections::hash_map::Entry;
+use std::hash::BuildHasher;
 use std::rc::Rc;
 use tokio::time::Instant;
 
@@ -35,7 +37,6 @@ impl Snapshot {
         }
     }
 
-    #[inline]
     fn destination(&self, kind: StatementKind, keyspace: Option<&str>) -> Destination {
         use StatementKind::{Batch, Ddl, Delete, Describe, Insert, Select, Update, Use};
         match (kind, keyspace) {
@@ -49,7 +50,6 @@ impl Snapshot {
         }
     }
 
-    #[inline]
     fn key_columns(&self, keyspace: Option<&str>, statement: StatementRef) -> Option<&[KeyColumn]> {
         Some(&self.schema.table(keyspace?, &statement.table()?)?.partition_key)
     }
@@ -73,9 +73,7 @@ impl Dispatcher {
                         (route.preference, route.is_one_partition) = self.by_plan(statement, &routing, snapshot);
                     }
                 }
-                (None, None) if is_open => {
-                    (route.preference, route.is_one_partition) = self.by_text(statement, snapshot)
-                }
+                (None, None) if is_open => (route.preference, route.is_one_partition) = self.by_text(statement, view),
                 _ => {}
             }
         }
@@ -106,12 +104,27 @@ impl Dispatcher {
     }
 
     #[inline(never)]
-    fn by_text<'a>(&self, statement: StatementRef, snapshot: &'a Snapshot) -> Preference<'a> {
-        let (keyspace, key) = (statement.keyspace(), &mut *self.key.borrow_mut());
-        let has_key = (snapshot.key_columns(keyspace.as_deref(), statement))
-            .is_some_and(|columns| statement.outline().partition_key(statement.text(), columns, &statement, key));
-        let destination = snapshot.destination(statement.kind(), keyspace.as_deref());
-        self.preference(statement, destination, has_key.then_some((key, true)), snapshot)
+    fn by_text<'a>(&self, statement: StatementRef, view: &'a View) -> Preference<'a> {
+        let (snapshot, text, outline) = (&*view.snapshot, statement.text(), statement.outline());
+        let (keyspace, table) = (statement.keyspace(), outline.table(text));
+        let (keyspace, mut tables) = (keyspace.as_deref(), view.table_routes.borrow_mut());
+        let name = tables.hasher().hash_one((
+            outline.kind() as u8,
+            keyspace.unwrap_or_default(),
+            table.as_deref().unwrap_or_default(),
+        ));
+        let (destination, columns) = match tables.entry(name) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(unknown) => {
+                match (snapshot.destination(outline.kind(), keyspace), snapshot.key_columns(keyspace, statement)) {
+                    (destination, Some(columns)) => unknown.insert((destination, columns.into())),
+                    (destination, None) => return self.preference(statement, destination, None, snapshot),
+                }
+            }
+        };
+        let key = &mut *self.key.borrow_mut();
+        let has_key = outline.partition_key(text, columns, &statement, key);
+        self.preference(statement, *destination, has_key.then_some((key, true)), snapshot)
     }
 
     /// `key` is the statement's partition key, and whether the statement keeps to that partition.

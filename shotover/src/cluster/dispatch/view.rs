@@ -4,14 +4,13 @@ use super::Dispatcher;
 use super::pool::LastUsed;
 use super::setbacks::Setbacks;
 use super::standing::Standing;
-
 use crate::cluster::Snapshot;
 use crate::cluster::node::Node;
-
 use crate::observe::SinkNodeMeter;
 use crate::seam::HashMap;
-use shotover_ring::routing::Load;
-
+use shotover_cql::text::KeyColumn;
+use shotover_ring::routing::{Destination, Load};
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -30,7 +29,11 @@ pub(super) struct View {
     pub snapshot: Arc<Snapshot>,
     /// The nodes in the snapshot's numbering, each with whether it is in the proxy's rack.
     pub node_views: Vec<(Rc<NodeView>, bool)>,
+    /// What plain text has needed so far, by a hash of its kind, keyspace and table. Only known tables are kept.
+    pub table_routes: RefCell<HashMap<u64, TableRoute>>,
 }
+
+type TableRoute = (Destination, Box<[KeyColumn]>);
 
 impl View {
     #[inline]
@@ -78,7 +81,7 @@ impl Dispatcher {
         for &index in &snapshot.eligible.rack {
             node_views[usize::from(index)].1 = true;
         }
-        let view = Rc::new(View { generation, snapshot, node_views });
+        let view = Rc::new(View { generation, snapshot, node_views, table_routes: RefCell::default() });
         self.view.replace(Some(view.clone()));
         Some(view)
     }
