@@ -1,30 +1,22 @@
 //! Counts instructions by running this program again under Callgrind, as one step or as the whole proxy.
 
+use crate::valgrind::{self, NO_VALGRIND};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use shotover::internals::steps::Step;
 use shotover_bench::lockstep::{IN_FLIGHT, Rig, Traffic};
 use std::env;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Command, ExitCode};
 use tempfile::NamedTempFile;
-use test_helpers::proxy::ProxyBuilder;
-use test_helpers::scripted::DATA_CENTER;
 
 const WARM_UP: u64 = 50;
 const REPEATS: u64 = 100;
 const ROUNDS: u64 = 1000;
 
-/// Set to make this program a proxy. Its value, unless empty, is where Callgrind is to write.
-const BE_PROXY: &str = "SHOTOVER_GATE_PROXY";
-const NO_VALGRIND: &str = "cannot run valgrind; is it installed?";
+const CALLGRIND: [&str; 2] = ["--tool=callgrind", "--compress-strings=no"];
 
-fn under_callgrind(profile: &Path, flags: &[&str]) -> Result<Command> {
-    let mut command = Command::new("valgrind");
-    command.args(["--quiet", "--tool=callgrind", "--compress-strings=no"]).args(flags);
-    command.arg(format!("--callgrind-out-file={}", profile.display())).arg(env::current_exe()?);
-    Ok(command)
+fn writing_to(profile: &Path) -> String {
+    format!("--callgrind-out-file={}", profile.display())
 }
 
 fn total_in(profile: &Path) -> Result<u64> {
@@ -36,7 +28,9 @@ fn total_in(profile: &Path) -> Result<u64> {
 /// The mean for one call of the step.
 pub fn per_step(step: &str) -> Result<u64> {
     let profile = NamedTempFile::new()?;
-    let mut command = under_callgrind(profile.path(), &["--toggle-collect=*::callgrind::counted*"])?;
+    let mut command = valgrind::command(
+        CALLGRIND.into_iter().chain(["--toggle-collect=*::callgrind::counted*", &writing_to(profile.path())]),
+    )?;
     let run = command.args(["--repeat", step]).output().context(NO_VALGRIND)?;
     ensure!(run.status.success(), "{step} failed under Callgrind:\n{}", String::from_utf8_lossy(&run.stderr));
     Ok(total_in(profile.path())? / REPEATS)
@@ -57,8 +51,7 @@ fn counted(step: &mut Step) {
 pub fn per_request(traffic: Traffic, transforms: &[Value]) -> Result<u64> {
     let whole_life = |rounds| {
         let (rig, profile) = (Rig::start(|| {}), NamedTempFile::new()?);
-        let proxy = ProxyBuilder::new(env::current_exe()?).cluster_sink(&[rig.node()], DATA_CENTER, "rack1");
-        let proxy = transforms.iter().cloned().fold(proxy, ProxyBuilder::transform).env(BE_PROXY, profile.path());
+        let proxy = valgrind::proxy(&rig, transforms, &[&CALLGRIND[..], &[&writing_to(profile.path())]].concat())?;
         let proxy = rig.runtime.block_on(proxy.start());
         let mut round = rig.rounds(proxy.address(), traffic);
         (0..rounds).for_each(|_| round());
@@ -67,16 +60,6 @@ pub fn per_request(traffic: Traffic, transforms: &[Value]) -> Result<u64> {
         total_in(profile.path())
     };
     Ok(whole_life(WARM_UP + ROUNDS)?.saturating_sub(whole_life(WARM_UP)?) / (ROUNDS * IN_FLIGHT as u64))
-}
-
-/// The other side of [`per_request`].
-pub fn run_if_proxy() -> Result<Option<ExitCode>> {
-    let Some(profile) = env::var_os(BE_PROXY) else { return Ok(None) };
-    if profile.is_empty() {
-        return Ok(Some(shotover::run()));
-    }
-    Err(under_callgrind(profile.as_ref(), &[])?.args(env::args_os().skip(1)).env(BE_PROXY, "").exec())
-        .context(NO_VALGRIND)
 }
 
 /// Leaves out the C library, whose `memcpy` and `malloc` differ from one machine to the next.

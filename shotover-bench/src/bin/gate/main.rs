@@ -1,7 +1,10 @@
-//! Fails when a hot path takes more instructions than it did. Unlike a time, a count is the same on a busy machine.
+//! Fails when a hot path takes more instructions than it did, or shares memory between workers.
+//! Unlike a time, a count is the same on a busy machine.
 
 mod baseline;
 mod callgrind;
+mod sharing;
+mod valgrind;
 
 use anyhow::{Context, Result, ensure};
 use baseline::{Counts, TOLERANCE_PERCENT};
@@ -28,7 +31,7 @@ struct Options {
 }
 
 fn main() -> Result<ExitCode> {
-    match callgrind::run_if_proxy()? {
+    match valgrind::run_if_proxy()? {
         Some(exit) => Ok(exit),
         None => gate(Options::parse()).map(|()| ExitCode::SUCCESS),
     }
@@ -46,6 +49,9 @@ fn gate(options: Options) -> Result<()> {
         print!("{counts}");
         return fs::write(BASELINE, counts.to_string()).with_context(|| format!("writing {BASELINE}"));
     }
+    let shared = sharing::shared_lines(&[Kind::ThreeLooks.transforms(), Kind::ThreeCalls.transforms()].concat())?;
+    println!("Cache lines that two workers both write for their requests: {shared}");
+    ensure!(shared == 0, "a request must write no memory that another worker writes, and take no shared lock");
     let baseline = fs::read_to_string(BASELINE).map_err(Into::into).and_then(|text| text.parse());
     compare(&baseline.with_context(|| format!("reading {BASELINE}"))?)
 }
