@@ -48,12 +48,21 @@ impl Awaiter {
 
 impl Recipient for Awaiter {
     fn receive(&self, _: &CheckedRequest, reply: Reply<'_>) {
-        let shared = (reply.opcode == Opcode::RESULT).then(|| SharedBytes::of(&reply.body)).flatten();
+        let is_worth_sharing = reply.opcode == Opcode::RESULT && reply.body.len() > SMALL_REPLY;
+        let shared = is_worth_sharing.then(|| SharedBytes::of(&reply.body)).flatten();
         let mut response = RESPONSES.with(FreeList::take).unwrap_or_else(|| Response(Box::default()));
-        *response.0 = match shared {
-            Some(body) => Content::Shared { flags: reply.flags, body },
-            None => Content::Owned(owned(reply)),
-        };
+        match (shared, &mut *response.0) {
+            (Some(body), content) => *content = Content::Shared { flags: reply.flags, body },
+            (None, Content::Owned(Reply { flags, opcode, body: Cow::Owned(body), is_unrun }))
+                if reply.body.len() <= SMALL_REPLY =>
+            {
+                (*flags, *opcode, *is_unrun) = (reply.flags, reply.opcode, reply.is_unrun);
+                body.clear();
+                body.reserve_exact(reply.body.len());
+                body.extend_from_slice(&reply.body);
+            }
+            (None, content) => *content = Content::Owned(owned(reply)),
+        }
         self.response.set(Some(response));
         if let Some(waker) = self.waker.take() {
             waker.wake();
@@ -82,7 +91,10 @@ pub(super) fn pass_on(mut response: Response, call: Call) {
         return call.answer(response.into_reply());
     }
     call.answer(response.reply());
-    if let Content::Owned(Reply { body: Cow::Owned(mut body), .. }) = std::mem::take(&mut *response.0)
+    let is_small =
+        matches!(&*response.0, Content::Owned(Reply { body: Cow::Owned(body), .. }) if body.capacity() <= SMALL_REPLY);
+    if !is_small
+        && let Content::Owned(Reply { body: Cow::Owned(mut body), .. }) = std::mem::take(&mut *response.0)
         && body.capacity() <= READ_BUFFER
     {
         body.clear();

@@ -177,7 +177,7 @@ fn selectors_naming(text: &str, column: &str) -> Option<Vec<bool>> {
     // A comma can also lie in the type of a cast or a hint, but that is always between round brackets.
     while !cursor.at_end() && !cursor.at("from") {
         let (is_outermost, lexeme) = (cursor.depth() == 0, cursor.advance());
-        match lexeme.class {
+        match lexeme.class() {
             Class::Symbol(b'*') if is_outermost && cursor.at("from") => return None,
             Class::Symbol(b',') if is_outermost => selectors.push(std::mem::take(&mut names_it)),
             _ => names_it |= lexeme.is_name() && lexeme.names(text, column),

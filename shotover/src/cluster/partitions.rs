@@ -111,12 +111,12 @@ fn edits_list(text: &str, table: Option<&TableSchema>) -> bool {
     let mut follows_plus = false;
     while table.is_none_or(|table| table.has_list) && !cursor.at_end() {
         let lexeme = cursor.advance();
-        let is_edited = follows_plus || matches!(cursor.current().class, Class::Symbol(b'+' | b'-' | b'['));
+        let is_edited = follows_plus || matches!(cursor.current().class(), Class::Symbol(b'+' | b'-' | b'['));
         let is_list = |table: &TableSchema| table.columns.get(&*lexeme.name(text)) == Some(&ColumnKind::List);
         if is_edited && lexeme.is_name() && table.is_none_or(is_list) {
             return true;
         }
-        follows_plus = lexeme.class == Class::Symbol(b'+');
+        follows_plus = lexeme.is_a(Class::Symbol(b'+'));
     }
     false
 }
@@ -134,8 +134,8 @@ fn assigns_nothing(text: &str) -> bool {
     while !cursor.at_end() {
         let lexeme = cursor.advance();
         let is_empty =
-            matches!(lexeme.class, Class::Symbol(b'{' | b'[')) && (cursor.at_symbol(b'}') || cursor.at_symbol(b']'));
-        if is_empty || lexeme.class == Class::Symbol(b'-') || lexeme.is(text, "null") {
+            matches!(lexeme.class(), Class::Symbol(b'{' | b'[')) && (cursor.at_symbol(b'}') || cursor.at_symbol(b']'));
+        if is_empty || lexeme.is_a(Class::Symbol(b'-')) || lexeme.is(text, "null") {
             return true;
         }
     }

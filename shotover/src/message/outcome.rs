@@ -92,7 +92,7 @@ fn updates_a_counter(statement: StatementRef) -> bool {
     while matches!(statement.kind(), StatementKind::Update | StatementKind::Batch) && !cursor.at_end() {
         let lexeme = cursor.advance();
         // In `c = c -1`, the minus is lexed as part of the number.
-        let subtracts = cursor.current().class == Class::Integer && cursor.current().source(text).starts_with('-');
+        let subtracts = cursor.current().is_a(Class::Integer) && cursor.current().source(text).starts_with('-');
         if lexeme.is_name()
             && !lexeme.is(text, "timestamp")
             && (subtracts || adds_a_number(&mut cursor, statement, &lexeme.name(text)))
@@ -109,7 +109,7 @@ fn adds_a_number(cursor: &mut Cursor, statement: StatementRef, column: &str) -> 
     }
     cursor.take_symbol(b'=');
     match cursor.take_term() {
-        Some(Term::Literal(literal)) => literal.class == Class::Integer,
+        Some(Term::Literal(literal)) => literal.is_a(Class::Integer),
         Some(Term::Marker { position, name }) => {
             let name = name.map_or(column.into(), |name| name.name(statement.text()));
             statement.value(position as usize, &name).is_some_and(|value| value.len() == size_of::<i64>())

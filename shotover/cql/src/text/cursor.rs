@@ -51,13 +51,13 @@ impl<'t> Cursor<'t> {
     }
 
     pub fn at_end(&self) -> bool {
-        self.current.class == Class::End
+        self.current.is_a(Class::End)
     }
 
     /// Whether a value that ends here is all of one side of a relation, and not the start of a sum.
     #[inline(always)]
     pub fn at_end_of_relation(&self) -> bool {
-        matches!(self.current.class, Class::Word | Class::Symbol(b';') | Class::End)
+        matches!(self.current.class(), Class::Word | Class::Symbol(b';') | Class::End)
     }
 
     /// How many of `(`, `[` and `{` are open.
@@ -85,13 +85,13 @@ impl<'t> Cursor<'t> {
 
     #[inline(never)]
     fn step(&mut self) {
-        if let Class::Symbol(symbol) = self.current.class
+        if let Class::Symbol(symbol) = self.current.class()
             && !matches!(symbol, b',' | b'.' | b'=' | b'*')
         {
             self.count(symbol);
         }
         let next = self.lexer.next();
-        if let Class::Symbol(b':' | b'<') = next.class {
+        if next.is_a(Class::Symbol(b':')) || next.is_a(Class::Symbol(b'<')) {
             self.previous = self.current;
         }
         self.current = next;
@@ -123,7 +123,7 @@ impl<'t> Cursor<'t> {
     /// Between braces, a colon that follows a value separates it from the next: `{'a': now()}`.
     #[inline(never)]
     fn colon_starts_marker(&self) -> bool {
-        let follows_value = match self.previous.class {
+        let follows_value = match self.previous.class() {
             Class::Symbol(symbol) => matches!(symbol, b')' | b']' | b'}' | b'?'),
             _ => true,
         };
@@ -148,7 +148,7 @@ impl<'t> Cursor<'t> {
     }
 
     pub fn at_symbol(&self, symbol: u8) -> bool {
-        self.current.class == Class::Symbol(symbol)
+        self.current.is_a(Class::Symbol(symbol))
     }
 
     #[inline(always)]
@@ -189,7 +189,7 @@ impl<'t> Cursor<'t> {
     #[inline(always)]
     pub fn take_term(&mut self) -> Option<Term> {
         let position = self.markers;
-        match self.current.class {
+        match self.current.class() {
             Class::Symbol(b'?') => {
                 self.advance();
                 Some(Term::Marker { position, name: None })

@@ -32,7 +32,7 @@ pub fn fingerprint(text: &str, kind: StatementKind, keyspace: Option<&str>) -> F
     for piece in pieces(text, kind) {
         match piece {
             None => absorb("?", false),
-            Some(name) if name.class == Class::QuotedName => absorb(&name.name(text), false),
+            Some(name) if name.is_a(Class::QuotedName) => absorb(&name.name(text), false),
             Some(other) => absorb(other.source(text), true),
         }
     }
@@ -83,8 +83,8 @@ pub(super) fn pieces(text: &str, kind: StatementKind) -> impl Iterator<Item = Op
 
 /// Moves past a literal or a marker. A collection, a tuple or the list of an IN is one value.
 fn take_value(cursor: &mut Cursor, previous: Lexeme, text: &str) -> bool {
-    let follows_operator = matches!(previous.class, Class::Symbol(b'=' | b'<' | b'>' | b',' | b'(' | b'+' | b'-'));
-    let is_value = match cursor.current().class {
+    let follows_operator = matches!(previous.class(), Class::Symbol(b'=' | b'<' | b'>' | b',' | b'(' | b'+' | b'-'));
+    let is_value = match cursor.current().class() {
         Class::QuotedName | Class::End => false,
         Class::Word => {
             let is_duration = follows_operator

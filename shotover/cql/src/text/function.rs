@@ -41,7 +41,7 @@ pub fn may_call_changing_function(select: &str) -> bool {
         if lexeme.is_name() && cursor.at_symbol(b'(') && (follows_dot || !is_steady(lexeme)) {
             return true;
         }
-        follows_dot = lexeme.class == Class::Symbol(b'.');
+        follows_dot = lexeme.is_a(Class::Symbol(b'.'));
     }
     false
 }

@@ -4,6 +4,7 @@
 //! of the peers table, and has to be recognised as one.
 
 use std::borrow::Cow;
+use std::num::NonZeroU16;
 use std::ops::Range;
 
 use memchr::{memchr, memchr2, memmem};
@@ -28,12 +29,58 @@ pub enum Class {
 }
 
 /// A piece of the text, held as offsets so that it can be stored beside the text.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+///
+/// It is two plain numbers, which stay in registers. More fields would be stored apart and copied together, and that
+/// stalls the processor for longer than the lexing takes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Lexeme {
-    pub class: Class,
-    /// The start in the low half and the end in the high one. As two fields they would be stored apart and read together,
-    /// which stalls the processor.
+    /// The start in the low half, and the end in the high one.
     span: u64,
+    class: NonZeroU16,
+}
+
+impl Class {
+    const SYMBOLS_FROM: u16 = 0x100;
+
+    #[inline(always)]
+    fn code(self) -> NonZeroU16 {
+        NonZeroU16::MIN.saturating_add(match self {
+            Self::Word => 0,
+            Self::QuotedName => 1,
+            Self::String => 2,
+            Self::Integer => 3,
+            Self::Float => 4,
+            Self::Duration => 5,
+            Self::Blob => 6,
+            Self::Uuid => 7,
+            Self::Unterminated => 8,
+            Self::End => 9,
+            Self::Symbol(symbol) => Self::SYMBOLS_FROM + u16::from(symbol),
+        })
+    }
+
+    #[inline(always)]
+    fn from_code(code: NonZeroU16) -> Self {
+        match code.get() - 1 {
+            0 => Self::Word,
+            1 => Self::QuotedName,
+            2 => Self::String,
+            3 => Self::Integer,
+            4 => Self::Float,
+            5 => Self::Duration,
+            6 => Self::Blob,
+            7 => Self::Uuid,
+            8 => Self::Unterminated,
+            9 => Self::End,
+            symbol => Self::Symbol((symbol - Self::SYMBOLS_FROM) as u8),
+        }
+    }
+}
+
+impl Default for Lexeme {
+    fn default() -> Self {
+        Self::new(Class::End, 0, 0)
+    }
 }
 
 /// The words that cannot be names unless quoted.
@@ -46,7 +93,17 @@ const RESERVED: &str = "add allow alter and apply asc authorize batch begin by c
 impl Lexeme {
     #[inline]
     fn new(class: Class, start: usize, end: usize) -> Self {
-        Self { class, span: start as u64 | (end as u64) << 32 }
+        Self { class: class.code(), span: start as u64 | (end as u64) << 32 }
+    }
+
+    #[inline(always)]
+    pub fn class(self) -> Class {
+        Class::from_code(self.class)
+    }
+
+    #[inline(always)]
+    pub fn is_a(self, class: Class) -> bool {
+        self.class == class.code()
     }
 
     #[inline]
@@ -62,7 +119,7 @@ impl Lexeme {
     /// Whether this is `keyword`, which must be given in lower-case letters.
     #[inline(always)]
     pub fn is(self, text: &str, keyword: &str) -> bool {
-        self.class == Class::Word
+        self.is_a(Class::Word)
             && self.span().len() == keyword.len()
             && text
                 .as_bytes()
@@ -71,7 +128,7 @@ impl Lexeme {
     }
 
     pub fn is_name(self) -> bool {
-        matches!(self.class, Class::Word | Class::QuotedName)
+        self.is_a(Class::Word) || self.is_a(Class::QuotedName)
     }
 
     /// Whether this is one of `keywords`, which have spaces between them.
@@ -94,7 +151,7 @@ impl Lexeme {
         let source = self.source(text);
         if self.is_its_own_name(text) {
             Cow::Borrowed(source)
-        } else if self.class == Class::QuotedName {
+        } else if self.is_a(Class::QuotedName) {
             unquote(source, "\"", "\"\"")
         } else {
             Cow::Owned(source.to_ascii_lowercase())
@@ -103,13 +160,13 @@ impl Lexeme {
 
     #[inline]
     pub(super) fn is_its_own_name(self, text: &str) -> bool {
-        self.class != Class::QuotedName && !self.bytes(text).iter().any(u8::is_ascii_uppercase)
+        !self.is_a(Class::QuotedName) && !self.bytes(text).iter().any(u8::is_ascii_uppercase)
     }
 
     /// Whether [`Self::name`] equals `name`, found without allocating for upper-case text.
     #[inline]
     pub fn names(self, text: &str, name: &str) -> bool {
-        if self.class == Class::QuotedName {
+        if self.is_a(Class::QuotedName) {
             return self.name(text) == name;
         }
         self.span().len() == name.len()

@@ -70,7 +70,7 @@ impl KeyType {
             return None;
         }
         let string = || literal.string(text);
-        match (self, literal.class) {
+        match (self, literal.class()) {
             (Self::Text, String) => append(string().as_bytes(), out),
             (Self::TinyInt, Integer) => append(&source.parse::<i8>().ok()?.to_be_bytes(), out),
             (Self::SmallInt, Integer) => append(&source.parse::<i16>().ok()?.to_be_bytes(), out),

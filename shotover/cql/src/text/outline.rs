@@ -234,7 +234,7 @@ impl Outline {
             return;
         }
         let ends_value = |cursor: &Cursor| {
-            cursor.depth() <= 1 && matches!(cursor.current().class, Class::Symbol(b',' | b')') | Class::End)
+            cursor.depth() <= 1 && matches!(cursor.current().class(), Class::Symbol(b',' | b')') | Class::End)
         };
         for binding in &mut self.bindings {
             binding.value = cursor.take_term().or_else(|| cursor.take_hinted_term()).filter(|_| ends_value(cursor));

@@ -47,7 +47,7 @@ impl<'t> PlainWrite<'t> {
     pub fn has_timestamp(&self, values: &impl Bound) -> bool {
         match self.timestamp {
             None => false,
-            Some(Term::Literal(literal)) => literal.class == Class::Integer,
+            Some(Term::Literal(literal)) => literal.is_a(Class::Integer),
             Some(Term::Marker { position, name }) => {
                 let name = name.map_or(Cow::Borrowed(TIMESTAMP_MARKER), |name| name.name(self.text));
                 values.value(position as usize, &name).is_some_and(|value| value.len() == size_of::<i64>())
@@ -187,7 +187,7 @@ impl<'t> PlainWrite<'t> {
         let (depth, mut follows_operand) = (cursor.depth(), false);
         loop {
             let (lexeme, is_nested) = (cursor.current(), cursor.depth() > depth);
-            follows_operand = match lexeme.class {
+            follows_operand = match lexeme.class() {
                 Class::Symbol(b'+' | b'-' | b'*' | b'/' | b'%') => false,
                 _ if follows_operand && !is_nested => return Some(()),
                 Class::Symbol(b'(' | b'[' | b'{') => false,
@@ -202,7 +202,7 @@ impl<'t> PlainWrite<'t> {
                 _ => {
                     if let Term::Literal(literal) = cursor.take_term()? {
                         self.may_say_now |=
-                            literal.class == Class::String && literal.string(self.text).eq_ignore_ascii_case("now");
+                            literal.is_a(Class::String) && literal.string(self.text).eq_ignore_ascii_case("now");
                     }
                     follows_operand = true;
                     continue;

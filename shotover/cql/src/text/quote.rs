@@ -15,7 +15,7 @@ pub fn string_literal(text: &str) -> String {
 pub fn cql_name(name: &str) -> String {
     const ONCE_RESERVED: &str = "between commit default end let mbean mbeans replace then transaction unset";
     let word = Cursor::new(name).current();
-    let is_plain = word.class == Class::Word && word.source(name) == name && word.name(name) == name;
+    let is_plain = word.is_a(Class::Word) && word.source(name) == name && word.name(name) == name;
     if is_plain && !word.is_reserved(name) && !word.is_any(name, ONCE_RESERVED) {
         name.into()
     } else {

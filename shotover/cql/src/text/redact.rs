@@ -28,7 +28,7 @@ pub fn without_values(text: &str, kind: StatementKind) -> String {
 pub fn without_values_up_to(text: &str, kind: StatementKind, max_bytes: usize) -> String {
     let mut pieces: Vec<_> = pieces(text, kind).collect();
     // With a quote left open, any of the values may be the one that ended too early.
-    if matches!(pieces.last(), Some(None)) && lexemes(text).any(|it| it.class == Class::Unterminated) {
+    if matches!(pieces.last(), Some(None)) && lexemes(text).any(|it| it.is_a(Class::Unterminated)) {
         pieces.truncate(pieces.iter().take_while(|piece| piece.is_some()).count() + 1);
     }
     if let Some(stray) = stray_role_option(&pieces, text).or_else(|| stray_value(&pieces, text, kind)) {
@@ -36,9 +36,9 @@ pub fn without_values_up_to(text: &str, kind: StatementKind, max_bytes: usize) -
     }
     let (mut shown, mut previous) = (String::new(), None::<Lexeme>);
     for piece in pieces {
-        let is_keyword = |word: Lexeme| word.class == Class::Word && is_keyword(word, text);
+        let is_keyword = |word: Lexeme| word.is_a(Class::Word) && is_keyword(word, text);
         let follows_name = previous.is_some_and(|it| it.is_name() && !is_keyword(it));
-        let is_attached = match (previous.map(|it| it.class), piece.map(|it| it.class)) {
+        let is_attached = match (previous.map(|it| it.class()), piece.map(|it| it.class())) {
             (Some(Class::Symbol(b'(' | b'[' | b'.')), _)
             | (_, Some(Class::Symbol(b')' | b']' | b',' | b'.' | b';'))) => true,
             (Some(Class::Symbol(b'<' | b'>' | b'!' | b'+' | b'-')), Some(Class::Symbol(b'='))) => true,
@@ -51,7 +51,7 @@ pub fn without_values_up_to(text: &str, kind: StatementKind, max_bytes: usize) -
         let source = &source[..source.floor_char_boundary(max_bytes)];
         match piece {
             Some(word) if is_keyword(word) => shown.push_str(&source.to_ascii_uppercase()),
-            Some(word) if word.class == Class::Word => shown.push_str(&source.to_ascii_lowercase()),
+            Some(word) if word.is_a(Class::Word) => shown.push_str(&source.to_ascii_lowercase()),
             _ => shown.push_str(source),
         }
         if shown.len() > max_bytes {
@@ -66,7 +66,7 @@ pub fn without_values_up_to(text: &str, kind: StatementKind, max_bytes: usize) -
 /// Whether a quote is left open, or a word touches the end of a string, as when an apostrophe was not doubled.
 pub fn is_misquoted(text: &str) -> bool {
     let touches_word = |it: Lexeme| text[it.span().end..].starts_with(char::is_alphanumeric);
-    lexemes(text).any(|it| it.class == Class::Unterminated || it.class == Class::String && touches_word(it))
+    lexemes(text).any(|it| it.is_a(Class::Unterminated) || it.is_a(Class::String) && touches_word(it))
 }
 
 fn lexemes(text: &str) -> impl Iterator<Item = Lexeme> {
@@ -98,7 +98,7 @@ fn stray_role_option(pieces: &[Option<Lexeme>], text: &str) -> Option<usize> {
 /// The first name where a value belongs, unless it is a function, a type, or a column as in `c = c + 1`.
 fn stray_value(pieces: &[Option<Lexeme>], text: &str, kind: StatementKind) -> Option<usize> {
     let is_symbol = |index: usize, symbol| {
-        pieces.get(index).is_some_and(|piece| piece.is_some_and(|it| it.class == Class::Symbol(symbol)))
+        pieces.get(index).is_some_and(|piece| piece.is_some_and(|it| it.is_a(Class::Symbol(symbol))))
     };
     let starts_value = match kind {
         StatementKind::Ddl | StatementKind::List => "",
@@ -106,12 +106,12 @@ fn stray_value(pieces: &[Option<Lexeme>], text: &str, kind: StatementKind) -> Op
         _ => "in contains between values json",
     };
     // A quoted name with punctuation or spaces is more often a misquoted value than a column.
-    let is_odd = |name: Lexeme| name.class == Class::QuotedName && !is_plain_name(&name.name(text));
+    let is_odd = |name: Lexeme| name.is_a(Class::QuotedName) && !is_plain_name(&name.name(text));
     let relations = pieces.iter().position(|piece| piece.is_some_and(|it| it.is(text, "where"))).unwrap_or(usize::MAX);
     // `value` is the depth of brackets at which the current value began.
     let (mut depth, mut value, mut is_lower_bound) = (0, None, false);
     for (index, lexeme) in pieces.iter().enumerate().filter_map(|(index, piece)| Some((index, (*piece)?))) {
-        match lexeme.class {
+        match lexeme.class() {
             Class::Symbol(b'(') => depth += 1,
             Class::Symbol(b'[') => (depth, value) = (depth + 1, value.or(Some(depth + 1))),
             Class::Symbol(b')' | b']') => (depth, value) = (depth - 1, value.filter(|&began| began < depth)),

@@ -54,7 +54,7 @@ impl ScanStart {
 
     pub fn first_token(self, text: &str, values: &impl Bound) -> Option<i64> {
         let read = |term| match term {
-            Term::Literal(literal) => (literal.class == Class::Integer).then(|| literal.source(text).parse().ok())?,
+            Term::Literal(literal) => (literal.is_a(Class::Integer)).then(|| literal.source(text).parse().ok())?,
             Term::Marker { position, name } => {
                 let name = name.map_or(Cow::Borrowed(MARKER_NAME), |name| name.name(text));
                 Some(i64::from_be_bytes(values.value(position as usize, &name)?.try_into().ok()?))

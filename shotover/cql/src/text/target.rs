@@ -52,7 +52,7 @@ fn of_administration<'t>(text: &'t str, named: Target<'t>) -> SmallVec<[Target<'
         cursor.skip_past("on");
     }
     let mut phrase = phrase(text, &mut cursor);
-    if cursor.current().class == Class::String {
+    if cursor.current().is_a(Class::String) {
         let is_no_data = matches!(&phrase[..], [noun] if matches!(&*noun[0], "role" | "mbean" | "mbeans"));
         return smallvec![Target { extent: if is_no_data { Extent::Named } else { Extent::Anything }, ..named }];
     }

@@ -149,7 +149,8 @@ impl Parser<'_> {
         };
         self.expect_symbol(b'(')?;
         let argument = self.cursor.current();
-        let counts_rows = function == Function::Count && matches!(argument.class, Class::Symbol(b'*') | Class::Integer);
+        let counts_rows =
+            function == Function::Count && matches!(argument.class(), Class::Symbol(b'*') | Class::Integer);
         let selector = if counts_rows {
             self.cursor.advance();
             Selector { function, column: None, name: "count".into() }

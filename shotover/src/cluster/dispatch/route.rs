@@ -103,7 +103,7 @@ impl Dispatcher {
         self.preference(statement, routing.destination, key, snapshot)
     }
 
-    #[inline(never)]
+    #[inline]
     fn by_text<'a>(&self, statement: StatementRef, view: &'a View) -> Preference<'a> {
         let (snapshot, text, outline) = (&*view.snapshot, statement.text(), statement.outline());
         let (keyspace, table) = (statement.keyspace(), outline.table(text));

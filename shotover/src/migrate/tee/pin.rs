@@ -103,7 +103,7 @@ fn calls(text: &str) -> Vec<FunctionCall> {
     let (mut cursor, mut calls, mut collections) = (Cursor::new(text), Vec::new(), 0_usize);
     while !cursor.at_end() {
         let first = cursor.advance();
-        match first.class {
+        match first.class() {
             Class::Symbol(b'[' | b'{') => collections += 1,
             Class::Symbol(b']' | b'}') => collections = collections.saturating_sub(1),
             _ => {}
