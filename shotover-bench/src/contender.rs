@@ -32,7 +32,7 @@ pub enum Kind {
     ThreeCalls,
     /// Ours, writing an audit line for each request to /dev/null
     Audited,
-    /// Ours, with its metrics and status page polled and its files reloaded, each once a second
+    /// Ours, with its metrics and status page polled and its files reloaded, each twice a second
     Watched,
     Peer,
     Haproxy,
@@ -170,7 +170,7 @@ impl Running {
     /// Does what an operator's tools do, only far more often.
     pub async fn watch(&self) -> Result<Infallible> {
         let Process::Ours(proxy) = &self.process else { bail!("only this proxy can be watched") };
-        let mut turns = tokio::time::interval(Duration::from_secs(1) / 3);
+        let mut turns = tokio::time::interval(Duration::from_secs(1) / 6);
         loop {
             for path in ["/metrics", "/status.json"] {
                 turns.tick().await;

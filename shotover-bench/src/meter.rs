@@ -14,15 +14,15 @@ const DRAIN_LIMIT: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy, clap::Args)]
 pub struct Timing {
     /// Times that each workload is run through each contender
-    #[arg(long, default_value_t = 7)]
+    #[arg(long, default_value_t = 11)]
     pub rounds: usize,
 
     /// Seconds measured in each run
-    #[arg(long, default_value = "1", value_parser = seconds)]
+    #[arg(long, default_value = "0.5", value_parser = seconds)]
     pub seconds: Duration,
 
     /// Seconds of load before the measuring starts
-    #[arg(long, default_value = "0.25", value_parser = seconds)]
+    #[arg(long, default_value = "0.2", value_parser = seconds)]
     pub warm_up: Duration,
 }
 

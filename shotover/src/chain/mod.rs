@@ -8,6 +8,7 @@ mod draft;
 mod events;
 mod failure;
 mod free_list;
+mod holding;
 mod next;
 mod read_key;
 mod request;

@@ -3,8 +3,9 @@
 //! The futures here are kept small. Their memory has left the processor's cache by the time of the reply, and fetching it
 //! again is much of what a call costs.
 
-use super::awaiter::{Awaiter, pass_on};
+use super::awaiter::Awaiter;
 use super::failure::{self, PANICKED};
+use super::holding::pass_on;
 use super::steps::{Step, WorkerChain};
 use super::tasks;
 use super::{ChainTail, Error, Request, Response, StageFuture, Target};
@@ -138,7 +139,7 @@ impl<'a> Running<'a> {
         Self { next, unsent, in_stage: None, began: None, in_sink: None }
     }
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn send(&mut self, mut request: Request) {
         let Some((position, reads_rows)) = self.next.walk.chain.first_to_want(&request, self.next.position) else {
             return self.call_sink(request);

@@ -205,7 +205,7 @@ impl Encoder {
     fn end_chunk(&mut self) {
         self.end_segment();
         self.tail.shrink();
-        let chunk = std::mem::take(&mut self.tail);
+        let chunk = self.tail.take();
         self.push_chunk(chunk.len(), Chunk::Ready(chunk));
     }
 
