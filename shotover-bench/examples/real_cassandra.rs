@@ -46,9 +46,7 @@ async fn main() -> Result<()> {
     let mut report = Report::default();
     for round in 0..timing.rounds {
         for (name, in_flight) in WORKLOADS {
-            for contender in Contender::in_turn(&contenders, round)
-                .filter(|it| !matches!(it.kind, Kind::ThreeCalls | Kind::Watched) || !lineup.is_default())
-            {
+            for contender in Contender::in_turn(&contenders, round).filter(|it| lineup.runs(it.kind, name)) {
                 let proxy = contender.start(&[node], RACK, None).await?;
                 let outcome = read_through(proxy.address, node, proxy.pid, in_flight, timing).await;
                 report.add(round, name, contender.kind, outcome);

@@ -99,7 +99,7 @@ impl Lineup {
             || match kind {
                 Kind::ThreeCalls => workload == BASE.name,
                 Kind::Watched => workload == PACED.name,
-                Kind::Direct => [BASE.name, PACED.name, "1x256", "1x1"].contains(&workload),
+                Kind::Direct => !["v5", "lz4", "v5-lz4", "tls", "unprepared", "write", "batch"].contains(&workload),
                 _ => true,
             }
     }

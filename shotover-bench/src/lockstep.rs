@@ -17,6 +17,8 @@ use tokio::runtime::{Builder, Runtime};
 pub const IN_FLIGHT: i16 = 32;
 
 const KEY: &str = "c0ffee00c0ffee00";
+/// The key of a row too large for a proxy to copy as it passes through a transform.
+const LARGE_KEY: &str = "1a26e0001a26e000";
 const VALUE: &[u8] = &[7; 100];
 
 #[derive(Clone, Copy)]
@@ -24,6 +26,7 @@ pub struct Traffic {
     pub name: &'static str,
     version: Version,
     prepares: &'static str,
+    key: &'static str,
     request: fn(&Prepared) -> Request,
 }
 
@@ -31,7 +34,15 @@ pub const EXECUTE: Traffic = Traffic {
     name: "request/execute_v4",
     version: Version::V4,
     prepares: READ,
+    key: KEY,
     request: |read| read.execute().value(KEY).skip_metadata().page_size(5000),
+};
+
+pub const LARGE_ROWS: Traffic = Traffic {
+    name: "request/large_rows",
+    key: LARGE_KEY,
+    request: |read| read.execute().value(LARGE_KEY).skip_metadata(),
+    ..EXECUTE
 };
 
 pub const TRAFFIC: [Traffic; 4] = [
@@ -48,9 +59,9 @@ pub const TRAFFIC: [Traffic; 4] = [
     },
 ];
 
-/// The answer to every request that holds [`KEY`].
-fn answer() -> Vec<u8> {
-    let mut row = item_row(KEYSPACE, KEY.as_bytes(), VALUE);
+/// The answer to every request that holds `key`.
+fn answer(key: &str) -> Vec<u8> {
+    let mut row = item_row(KEYSPACE, key.as_bytes(), &VALUE.repeat(if key == LARGE_KEY { 10 } else { 1 }));
     row.metadata.columns.clear();
     row.encode()
 }
@@ -67,14 +78,13 @@ impl Rig {
     pub fn start(on_thread_start: fn()) -> Self {
         let runtime =
             Builder::new_multi_thread().worker_threads(1).on_thread_start(on_thread_start).enable_all().build();
-        let (runtime, answer) = (runtime.expect("a runtime"), answer());
+        let (runtime, answers) = (runtime.expect("a runtime"), [KEY, LARGE_KEY].map(|key| (key, answer(key))));
         let spec = ScriptedCluster::racks(&["rack1"]).shortcut(move |request, replies| {
             let Ok(version) = request.header.version() else { return false };
-            let is_ours = request.body.windows(KEY.len()).any(|window| window == KEY.as_bytes());
-            if is_ours {
-                replies.push(Header::response(version, request.header.stream, opcode::RESULT), &answer);
-            }
-            is_ours
+            let holds = |key: &str| request.body.windows(key.len()).any(|window| window == key.as_bytes());
+            let Some((_, answer)) = answers.iter().find(|(key, _)| holds(key)) else { return false };
+            replies.push(Header::response(version, request.header.stream, opcode::RESULT), answer);
+            true
         });
         Self { cluster: runtime.block_on(async { spec.start() }), runtime, on_thread_start }
     }
@@ -127,7 +137,7 @@ async fn connect(proxy: SocketAddr, traffic: Traffic) -> Result<impl AsyncFnMut(
         client.queue(request.clone());
     }
     let (mut socket, mut encoder, mut decoder) = client.into_parts();
-    let (requests, answer) = (std::mem::take(encoder.output()), answer());
+    let (requests, answer) = (std::mem::take(encoder.output()), answer(traffic.key));
     Ok(async move || {
         socket.write_all(&requests).await?;
         let mut awaited = IN_FLIGHT;

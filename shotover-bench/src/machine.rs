@@ -58,6 +58,11 @@ pub fn resident_mebibytes(pid: u32) -> Result<f64> {
     mebibytes(pid, "VmRSS")
 }
 
+/// Leaves out mapped files, which are the program's code and its libraries.
+pub fn private_mebibytes(pid: u32) -> Result<f64> {
+    mebibytes(pid, "RssAnon")
+}
+
 pub fn peak_resident_mebibytes(pid: u32) -> Result<f64> {
     mebibytes(pid, "VmHWM")
 }

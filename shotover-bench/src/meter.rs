@@ -35,6 +35,7 @@ pub struct Sample {
     /// `None` when there is no proxy.
     pub cpu_micros_per_request: Option<f64>,
     pub resident_mebibytes: Option<f64>,
+    pub private_mebibytes: Option<f64>,
     pub requests_per_second: f64,
     pub p50_micros: f64,
     pub p99_micros: f64,
@@ -115,6 +116,7 @@ impl Meter {
         let (elapsed, cpu_at_end) = (start.elapsed(), cpu_time()?);
         let latencies = self.tally().latencies.clone();
         let resident_mebibytes = proxy.map(machine::resident_mebibytes).transpose()?;
+        let private_mebibytes = proxy.map(machine::private_mebibytes).transpose()?;
 
         self.stopped.store(true, Ordering::Relaxed);
         let ends = timeout(DRAIN_LIMIT, tasks.join_all()).await;
@@ -127,6 +129,7 @@ impl Meter {
         Ok(Sample {
             cpu_micros_per_request: cpu.map(|cpu| cpu.as_secs_f64() * 1e6 / requests),
             resident_mebibytes,
+            private_mebibytes,
             requests_per_second: requests / elapsed.as_secs_f64(),
             p50_micros: latencies.quantile_micros(0.5),
             p99_micros: latencies.quantile_micros(0.99),

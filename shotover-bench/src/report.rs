@@ -58,7 +58,7 @@ impl Runs {
         Spread::of(self.samples.values().filter_map(figure).collect())
     }
 
-    fn cells(&self, our_cpu: Option<Spread>) -> [String; 8] {
+    fn cells(&self, our_cpu: Option<Spread>) -> [String; 9] {
         let cell = |spread: Option<Spread>| spread.map_or("–".into(), |it| it.to_string());
         let ratio = self.cpu().zip(our_cpu).map(|(theirs, ours)| theirs.median / ours.median);
         let errors: u64 = self.samples.values().map(|sample| sample.errors).sum();
@@ -70,6 +70,7 @@ impl Runs {
             cell(self.spread(|sample| Some(sample.p99_micros))),
             cell(self.spread(|sample| Some(sample.p999_micros))),
             cell(self.spread(|sample| sample.resident_mebibytes)),
+            cell(self.spread(|sample| sample.private_mebibytes)),
             match self.failed {
                 0 => errors.to_string(),
                 failed => format!("{errors}; failed runs: {failed}"),
@@ -117,7 +118,7 @@ impl Report {
         let mut table = format!(
             "Median (least–most) of {} rounds of {:?}, on {}.\n\n\
             | Workload | Through | CPU per request, µs | ÷ ours | Thousand requests/s | p50, µs \
-            | p99, µs | p99.9, µs | Resident MiB | Errors |\n|---|---|--:|--:|--:|--:|--:|--:|--:|--:|\n",
+            | p99, µs | p99.9, µs | Resident MiB | Private MiB | Errors |\n|---|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|\n",
             timing.rounds,
             timing.seconds,
             machine::description(),

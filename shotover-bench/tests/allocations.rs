@@ -1,6 +1,6 @@
 use shotover_bench::allocator::{Counting, allocations, exempt_this_thread};
 use shotover_bench::contender::Kind;
-use shotover_bench::lockstep::{EXECUTE, IN_FLIGHT, Rig, TRAFFIC};
+use shotover_bench::lockstep::{EXECUTE, IN_FLIGHT, LARGE_ROWS, Rig, TRAFFIC};
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
@@ -13,7 +13,10 @@ fn a_request_in_steady_state_allocates_nothing() {
     exempt_this_thread();
     let rig = Rig::start(exempt_this_thread);
     let [plain, with_calls] = rig.host_proxy([&[], &Kind::ThreeCalls.transforms()]);
-    let cases = TRAFFIC.map(|it| (it.name, plain, it)).into_iter().chain([("three calls", with_calls, EXECUTE)]);
+    let cases = TRAFFIC
+        .map(|it| (it.name, plain, it))
+        .into_iter()
+        .chain([("three calls", with_calls, EXECUTE), ("three calls, large rows", with_calls, LARGE_ROWS)]);
     for (name, proxy, traffic) in cases {
         let before_connecting = allocations();
         let mut round = rig.rounds(proxy, traffic);

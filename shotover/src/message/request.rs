@@ -300,3 +300,32 @@ impl Drop for CheckedRequest {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::message::SessionIdentity;
+    use shotover_cql::protocol::request::query_body;
+
+    #[test]
+    fn changed_terms_reach_no_earlier_clone_and_outlast_a_copy_of_the_body() {
+        let session = Session::new(SessionIdentity::new(Version::V4, None, None), Rc::default());
+        let (header, body) =
+            (Header::request(Version::V4, 0, Opcode::QUERY), query_body(Version::V4, "SELECT * FROM t"));
+        let original = CheckedRequest::read(header, &body, session.clone(), Instant::now(), |_| None).unwrap();
+        let mut moved = original.clone();
+        moved.terms_mut().session = session.in_keyspace(Some("shop".into()));
+        let mut outliving = moved.clone();
+        outliving.outlive_client();
+        assert!(std::ptr::eq(original.body(), outliving.body()));
+
+        let independent = moved.independent();
+        let terms = [&original, &moved, &outliving, &independent]
+            .map(|it| (it.executed().unwrap().current_keyspace(), it.terms().outlives_client));
+        assert_eq!(terms, [(None, false), (Some("shop"), false), (Some("shop"), true), (Some("shop"), true)]);
+        drop((original, moved, outliving));
+        assert_eq!(independent.body(), body);
+        drop(independent);
+        assert_eq!(Rc::strong_count(&session.account), 1, "a charge or a session is left over");
+    }
+}

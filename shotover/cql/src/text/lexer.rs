@@ -438,3 +438,18 @@ fn negated_word(bytes: &[u8]) -> (Class, usize) {
     }
     found
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Class::*;
+    use super::Lexeme;
+
+    #[test]
+    fn a_lexeme_gives_back_its_class_and_span() {
+        let others = [Word, QuotedName, String, Integer, Float, Duration, Blob, Uuid, Unterminated, End];
+        for class in (0..=u8::MAX).map(Symbol).chain(others) {
+            let lexeme = Lexeme::new(class, 7, u32::MAX as usize);
+            assert_eq!((lexeme.class(), lexeme.span()), (class, 7..u32::MAX as usize));
+        }
+    }
+}
