@@ -5,7 +5,7 @@ use clap::Parser;
 use scylla::client::session::Session;
 use scylla::client::session_builder::SessionBuilder;
 use scylla::statement::prepared::PreparedStatement;
-use shotover_bench::contender::{Contender, Kind, Lineup};
+use shotover_bench::contender::{Contender, Lineup};
 use shotover_bench::machine;
 use shotover_bench::meter::{Meter, Sample, Timing};
 use shotover_bench::report::Report;

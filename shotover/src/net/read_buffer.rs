@@ -117,29 +117,3 @@ mod tests {
         assert!(ReadBuffer::take().lend(3, |bytes| SharedBytes::of(&Vec::from(bytes))).is_none());
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Reads a hundred of `byte`, and shares half of them.
-    fn read(byte: u8) -> Option<SharedBytes> {
-        let mut buffer = ReadBuffer::take();
-        buffer.space()[..100].fill(byte);
-        buffer.lend(100, |bytes| SharedBytes::of(&bytes[50..]).inspect(|it| assert!(std::ptr::eq(&**it, &bytes[50..]))))
-    }
-
-    #[test]
-    fn shared_bytes_outlast_later_reads_and_only_a_few_buffers_are_shared() {
-        let mut held = Vec::from_iter((0..10).filter_map(read));
-        assert!(held.iter().map(|bytes| bytes.to_vec()).eq((0..MAX_SHARED).map(|byte| vec![byte as u8; 50])));
-        held.pop();
-        assert_eq!(read(10).as_deref(), Some(&[10; 50][..]));
-        assert_eq!(BUFFERS.with_borrow(|buffers| buffers.idle.len()), MAX_SHARED + 1);
-    }
-
-    #[test]
-    fn bytes_from_elsewhere_are_not_shared() {
-        assert!(ReadBuffer::take().lend(100, |bytes| SharedBytes::of(&bytes[..50].repeat(2))).is_none());
-    }
-}

@@ -50,8 +50,11 @@ fn gate(options: Options) -> Result<()> {
         return fs::write(BASELINE, counts.to_string()).with_context(|| format!("writing {BASELINE}"));
     }
     let shared = sharing::shared_lines(&[Kind::ThreeLooks.transforms(), Kind::ThreeCalls.transforms()].concat())?;
-    println!("Cache lines that two workers both write for their requests: {shared}");
-    ensure!(shared == 0, "a request must write no memory that another worker writes, and take no shared lock");
+    ensure!(
+        shared.is_empty(),
+        "two workers write the same memory for their requests, with the instructions at {shared:x?}"
+    );
+    println!("No cache line is written by two workers for their requests.");
     let baseline = fs::read_to_string(BASELINE).map_err(Into::into).and_then(|text| text.parse());
     compare(&baseline.with_context(|| format!("reading {BASELINE}"))?)
 }

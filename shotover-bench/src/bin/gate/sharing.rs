@@ -21,33 +21,54 @@ const OFTEN: u64 = ROUNDS * IN_FLIGHT as u64 / 2;
 /// How often each thread wrote each cache line.
 #[derive(Default)]
 struct Writes {
-    running: u32,
-    by_line: HashMap<u64, HashMap<u32, u64>>,
+    thread: u32,
+    instruction: u64,
+    by_line: HashMap<u64, Line>,
+}
+
+#[derive(Default)]
+struct Line {
+    by_thread: HashMap<u32, u64>,
+    last_instruction: u64,
+}
+
+impl Line {
+    fn frequent_writers(&self) -> impl Iterator<Item = u32> {
+        self.by_thread.iter().filter(|(_, count)| **count >= OFTEN).map(|(thread, _)| *thread)
+    }
 }
 
 impl Writes {
-    fn read(&mut self, line: &str, is_counting: bool) -> Option<()> {
-        if let Some(write) = line.strip_prefix(" S ").or(line.strip_prefix(" M ")).filter(|_| is_counting) {
-            let address = u64::from_str_radix(write.split_once(',')?.0, 16).ok()?;
-            *self.by_line.entry(address / CACHE_LINE).or_default().entry(self.running).or_default() += 1;
-        } else if line.starts_with("--") {
-            self.running = line.split_once("SCHED[")?.1.split_once("]:  acquired lock")?.0.parse().ok()?;
+    fn read(&mut self, entry: &str, is_counting: bool) -> Option<()> {
+        let (kind, rest) = entry.split_at_checked(3)?;
+        let address = || u64::from_str_radix(rest.split_once(',')?.0, 16).ok();
+        match kind {
+            "I  " if is_counting => self.instruction = address()?,
+            " S " | " M " if is_counting => {
+                let line = self.by_line.entry(address()? / CACHE_LINE).or_default();
+                *line.by_thread.entry(self.thread).or_default() += 1;
+                line.last_instruction = self.instruction;
+            }
+            _ if kind.starts_with("--") => {
+                self.thread = rest.split_once("SCHED[")?.1.split_once("]:  acquired lock")?.0.parse().ok()?;
+            }
+            _ => {}
         }
         Some(())
     }
 
-    /// For each line, the threads that wrote it often.
-    fn writers(&self) -> impl Iterator<Item = Vec<u32>> {
-        self.by_line.values().map(|counts| counts.iter().filter(|it| *it.1 >= OFTEN).map(|it| *it.0).collect())
-    }
-
-    fn shared_lines(&self) -> usize {
-        self.writers().filter(|threads| threads.len() > 1).count()
+    fn shared_lines(&self) -> Vec<u64> {
+        self.by_line
+            .values()
+            .filter(|line| line.frequent_writers().count() > 1)
+            .map(|line| line.last_instruction)
+            .collect()
     }
 }
 
-/// How many cache lines both of two workers write often, under each kind of request. At this pace all are sampled.
-pub fn shared_lines(transforms: &[Value]) -> Result<usize> {
+/// For each cache line that both of two workers write often, the address of an instruction that does. There are requests
+/// of each kind, and at this pace all of them are sampled.
+pub fn shared_lines(transforms: &[Value]) -> Result<Vec<u64>> {
     let (rig, folder, is_counting) = (Rig::start(|| {}), tempfile::tempdir()?, Arc::new(AtomicBool::new(false)));
     let log = folder.path().join("log");
     mkfifoat(CWD, &log, Mode::RWXU)?;
@@ -76,7 +97,7 @@ pub fn shared_lines(transforms: &[Value]) -> Result<usize> {
     rig.runtime.block_on(proxy.shutdown());
 
     let writes = reader.join().expect("reading the log panicked")?;
-    let busy: HashSet<u32> = writes.writers().flatten().collect();
+    let busy: HashSet<u32> = writes.by_line.values().flat_map(Line::frequent_writers).collect();
     ensure!(busy.len() >= 2, "Lackey did not show two threads at work");
     Ok(writes.shared_lines())
 }
@@ -90,13 +111,13 @@ mod tests {
         let mut writes = Writes::default();
         for (thread, often, once) in [
             (3, [" M 1000,8", " S 2000,8", " S 3000,4"], " L 0,1"),
-            (4, [" S 1038,8", " L 2000,8", "I  2000,3"], " S 3000,4"),
+            (4, ["I  2000,3", " S 1038,8", " L 2000,8"], " S 3000,4"),
         ] {
             writes.read(&format!("--77--   SCHED[{thread}]:  acquired lock (VG_(scheduler):timeslice)"), true);
             for line in often.repeat(OFTEN as usize).into_iter().chain([once]) {
                 writes.read(line, true);
             }
         }
-        assert_eq!(writes.shared_lines(), 1);
+        assert_eq!(writes.shared_lines(), [0x2000]);
     }
 }

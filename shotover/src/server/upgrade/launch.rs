@@ -1,8 +1,9 @@
 //! Upgrades under systemd, where the new process must start inside the service, and then become its main process.
 
+use crate::seam;
 use anyhow::{Context, Result};
 use sd_notify::NotifyState;
-use tokio::process::Command;
+use std::process::Command;
 use tracing::{info, warn};
 
 /// Runs this process's command line again. It names the binary that is installed now, which need not be this one.
@@ -11,8 +12,8 @@ pub(crate) fn launch() -> Result<()> {
     let program = arguments.next().context("the command line is empty")?;
     let started = Command::new(&program).args(arguments).spawn();
     let mut child = started.with_context(|| format!("cannot run {}", program.display()))?;
-    info!("Started process {} to replace this one", child.id().unwrap_or_default());
-    tokio::task::spawn_local(async move { child.wait().await });
+    info!("Started process {} to replace this one", child.id());
+    tokio::task::spawn_local(seam::off_thread(move || child.wait()));
     Ok(())
 }
 
