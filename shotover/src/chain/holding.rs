@@ -21,8 +21,8 @@ thread_local! {
 
 #[inline]
 pub(super) fn hold(reply: Reply) -> Response {
-    let mut response = RESPONSES.with(FreeList::take).unwrap_or_else(|| Response(Box::default()));
-    match &mut *response.0 {
+    let mut response = RESPONSES.with(FreeList::take).unwrap_or_else(|| Response { content: Box::default() });
+    match &mut *response.content {
         Content::Owned(Reply { flags, opcode, body: Cow::Owned(body), is_unrun })
             if reply.body.len() <= SMALL_REPLY =>
         {
@@ -56,7 +56,7 @@ fn refill(body: &mut Vec<u8>, bytes: &[u8]) {
 /// Answers `call`, and keeps the response's memory for another.
 #[inline]
 pub(super) fn pass_on(mut response: Response, call: Call) {
-    let capacity = match &*response.0 {
+    let capacity = match &*response.content {
         Content::Owned(Reply { body: Cow::Owned(body), .. }) => Some(body.capacity()),
         _ => None,
     };
@@ -65,7 +65,7 @@ pub(super) fn pass_on(mut response: Response, call: Call) {
     }
     call.answer(response.reply());
     if capacity.is_none_or(|bytes| bytes > SMALL_REPLY)
-        && let Content::Owned(Reply { body: Cow::Owned(body), .. }) = std::mem::take(&mut *response.0)
+        && let Content::Owned(Reply { body: Cow::Owned(body), .. }) = std::mem::take(&mut *response.content)
     {
         BODIES.with(|bodies| bodies.keep(body));
     }

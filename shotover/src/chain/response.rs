@@ -14,7 +14,9 @@ const ROWS: i32 = 2;
 /// The answer to a [`Request`](super::Request): a result or an error.
 ///
 /// Its `Debug` form shows no cell, and no error's message, which can quote a value or a password.
-pub struct Response(pub(super) Box<Content>);
+pub struct Response {
+    pub(super) content: Box<Content>,
+}
 
 /// Boxed, since a response is handed back through each transform.
 pub(super) enum Content {
@@ -41,12 +43,12 @@ impl Clone for Response {
 
 impl Response {
     pub(crate) fn new(reply: Reply<'static>) -> Self {
-        Self(Content::Owned(reply).into())
+        Self { content: Content::Owned(reply).into() }
     }
 
     #[inline]
     pub(crate) fn reply(&self) -> Reply<'_> {
-        match &*self.0 {
+        match &*self.content {
             Content::Owned(reply) => Reply { body: Cow::Borrowed(&reply.body), ..*reply },
             Content::Shared { flags, body } => {
                 Reply { flags: *flags, opcode: Opcode::RESULT, body: Cow::Borrowed(body), is_unrun: false }
@@ -55,7 +57,7 @@ impl Response {
     }
 
     pub(crate) fn into_reply(self) -> Reply<'static> {
-        match *self.0 {
+        match *self.content {
             Content::Owned(reply) => reply,
             Content::Shared { .. } => self.reply().into_owned(),
         }
@@ -93,7 +95,7 @@ impl Response {
 
     /// The protocol's code and the message, if this is an error.
     pub fn error(&self) -> Option<(i32, &str)> {
-        let Content::Owned(reply) = &*self.0 else { return None };
+        let Content::Owned(reply) = &*self.content else { return None };
         let message = reply.as_error()?.message;
         Some((reply.message().ok()?.int().ok()?, message))
     }

@@ -15,7 +15,7 @@ const PREPARE_KEYSPACE: i32 = 0x01;
 /// One statement of a request. A BATCH has any number of them, and every other request has one.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Entry {
-    /// The prepared id if `is_prepared`, else the CQL text, which whoever reads it must check for UTF-8.
+    /// The prepared id if `is_prepared`, else the CQL text.
     pub source: Range<usize>,
     pub is_prepared: bool,
     values_at: Option<usize>,
@@ -25,7 +25,7 @@ pub struct Entry {
 impl Entry {
     #[inline(always)]
     fn read(reader: &mut Reader, is_prepared: bool) -> Result<Self> {
-        let source = if is_prepared { reader.span(Reader::short_bytes)? } else { reader.span(Reader::long_bytes)? };
+        let source = if is_prepared { reader.span(Reader::short_bytes)? } else { reader.span(Reader::long_text)? };
         Ok(Self { source, is_prepared, values_at: None, named_values: false })
     }
 

@@ -84,12 +84,15 @@ impl<'a> Reader<'a> {
     }
 
     pub fn long_string(&mut self) -> Result<&'a str> {
-        text(self.long_bytes()?)
+        let length = self.count()?;
+        text(self.take(length)?)
     }
 
-    pub fn long_bytes(&mut self) -> Result<&'a [u8]> {
+    /// Checks a `[long string]`, which for ASCII is quicker than making a `str` of it.
+    pub fn long_text(&mut self) -> Result<&'a [u8]> {
         let length = self.count()?;
-        self.take(length)
+        let bytes = self.take(length)?;
+        if bytes.is_ascii() { Ok(bytes) } else { text(bytes).map(str::as_bytes) }
     }
 
     pub fn string_list(&mut self) -> Result<Vec<&'a str>> {

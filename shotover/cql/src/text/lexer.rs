@@ -4,7 +4,7 @@
 //! of the peers table, and has to be recognised as one.
 
 use std::borrow::Cow;
-use std::num::NonZeroU16;
+use std::num::NonZeroU32;
 use std::ops::Range;
 
 use memchr::{memchr, memchr2, memmem};
@@ -30,21 +30,22 @@ pub enum Class {
 
 /// A piece of the text, held as offsets so that it can be stored beside the text.
 ///
-/// It is two plain numbers, which stay in registers. More fields would be stored apart and copied together, and that
+/// It is two plain numbers with no padding. Narrower fields would be stored apart and copied together, and that
 /// stalls the processor for longer than the lexing takes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(C, packed(4))]
 pub struct Lexeme {
     /// The start in the low half, and the end in the high one.
     span: u64,
-    class: NonZeroU16,
+    class: NonZeroU32,
 }
 
 impl Class {
-    const SYMBOLS_FROM: u16 = 0x100;
+    const SYMBOLS_FROM: u32 = 0x100;
 
     #[inline(always)]
-    fn code(self) -> NonZeroU16 {
-        NonZeroU16::MIN.saturating_add(match self {
+    fn code(self) -> NonZeroU32 {
+        NonZeroU32::MIN.saturating_add(match self {
             Self::Word => 0,
             Self::QuotedName => 1,
             Self::String => 2,
@@ -55,12 +56,12 @@ impl Class {
             Self::Uuid => 7,
             Self::Unterminated => 8,
             Self::End => 9,
-            Self::Symbol(symbol) => Self::SYMBOLS_FROM + u16::from(symbol),
+            Self::Symbol(symbol) => Self::SYMBOLS_FROM + u32::from(symbol),
         })
     }
 
     #[inline(always)]
-    fn from_code(code: NonZeroU16) -> Self {
+    fn from_code(code: NonZeroU32) -> Self {
         match code.get() - 1 {
             0 => Self::Word,
             1 => Self::QuotedName,
@@ -103,7 +104,8 @@ impl Lexeme {
 
     #[inline(always)]
     pub fn is_a(self, class: Class) -> bool {
-        self.class == class.code()
+        let own = self.class;
+        own == class.code()
     }
 
     #[inline]

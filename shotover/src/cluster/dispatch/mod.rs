@@ -47,6 +47,7 @@ pub(crate) struct Dispatcher {
     /// A reused buffer in which partition keys are put together.
     key: RefCell<Vec<u8>>,
     pools: RefCell<pool::Pools>,
+    last_used: pool::LastUsed,
     introductions: prepare::Introductions,
     login_checks: login::Checks,
     hedges: Rc<hedge::Budget>,
@@ -126,6 +127,7 @@ impl Dispatcher {
             view: RefCell::default(),
             key: RefCell::default(),
             pools: RefCell::default(),
+            last_used: pool::LastUsed::default(),
             introductions: RefCell::default(),
             login_checks: login::Checks::default(),
             hedges: Rc::default(),

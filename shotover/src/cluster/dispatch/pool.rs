@@ -27,18 +27,25 @@ pub(super) struct Pools {
     by_role: HashMap<String, VecDeque<SessionIdentity>>,
 }
 
-/// The session that last sent to a node, and its connection. A client's requests come in runs, so this spares most of
-/// them the search for their pool.
+/// The session that last sent to each node, and its connection. A client's requests come in runs, so this spares most of
+/// them the search for their pool. Nodes beyond the first few share places.
 #[derive(Default)]
-pub(super) struct LastUsed(RefCell<(Weak<Session>, Weak<SharedConnection>)>);
+pub(super) struct LastUsed([Use; 16]);
+
+type Use = RefCell<(Weak<Session>, Weak<SharedConnection>)>;
 
 impl LastUsed {
     #[inline]
-    fn by(&self, session: &Rc<Session>, lane: Lane) -> Option<Rc<SharedConnection>> {
-        let (last, connection) = &*self.0.borrow();
-        (last.as_ptr() == Rc::as_ptr(session))
-            .then(|| connection.upgrade())?
-            .filter(|it| it.lane == lane && !it.retired.get())
+    fn of(&self, node: NodeId) -> &Use {
+        &self.0[node.0 as usize % self.0.len()]
+    }
+
+    #[inline]
+    fn by(&self, session: &Rc<Session>, node_view: &Rc<NodeView>, lane: Lane) -> Option<Rc<SharedConnection>> {
+        let (last, connection) = &*self.of(node_view.node.id).borrow();
+        let is_right =
+            |it: &Rc<SharedConnection>| Rc::ptr_eq(&it.node_view, node_view) && it.lane == lane && !it.retired.get();
+        (last.as_ptr() == Rc::as_ptr(session)).then(|| connection.upgrade())?.filter(is_right)
     }
 }
 
@@ -91,7 +98,7 @@ impl Dispatcher {
             lane => lane,
         };
         let Some(connection) =
-            node_view.last_used.by(request.session(), lane).or_else(|| self.connection(request, node_view, lane))
+            self.last_used.by(request.session(), node_view, lane).or_else(|| self.connection(request, node_view, lane))
         else {
             Limit::Pools.note_refusal();
             let limit = self.policy().max_pools;
@@ -121,7 +128,7 @@ impl Dispatcher {
         let in_pool = |pool: &Pool| pool.get(&node_view.node.id)?[lane as usize].clone();
         let existing = self.pools.borrow().by_identity.get(&*identity).and_then(in_pool);
         let connection = existing.or_else(|| self.open(node_view, &identity, lane))?;
-        node_view.last_used.0.replace((Rc::downgrade(request.session()), Rc::downgrade(&connection)));
+        self.last_used.of(node_view.node.id).replace((Rc::downgrade(request.session()), Rc::downgrade(&connection)));
         Some(connection)
     }
 

@@ -1,7 +1,6 @@
 //! A snapshot joined with what one worker keeps for each node.
 
 use super::Dispatcher;
-use super::pool::LastUsed;
 use super::setbacks::Setbacks;
 use super::standing::Standing;
 use crate::cluster::Snapshot;
@@ -21,7 +20,6 @@ pub(super) struct NodeView {
     pub standing: Standing,
     pub setbacks: Setbacks,
     pub meter: SinkNodeMeter,
-    pub last_used: LastUsed,
 }
 
 pub(super) struct View {
@@ -71,7 +69,6 @@ impl Dispatcher {
             None => Rc::new(NodeView {
                 node: node.clone(),
                 load: Load::default(),
-                last_used: LastUsed::default(),
                 standing: Standing::default(),
                 setbacks: Setbacks::default(),
                 meter: self.meter().node_view(meters.node(&node.address)),
