@@ -17,6 +17,9 @@ use tokio::task::JoinSet;
 
 const RACKS: [&str; 3] = ["rack1", "rack2", "rack3"];
 
+/// The p99.9 of half a second is its one worst stall, which is luck. A paced run has to be long enough to meet several.
+const PACED_TIMES_LONGER: u32 = 6;
+
 /// `rate` is the requests a second of a workload that is paced.
 pub async fn run(
     workload: &Workload,
@@ -48,6 +51,7 @@ pub async fn run(
             false => connections.spawn(sender.keep_busy()),
         };
     }
+    let timing = Timing { seconds: timing.seconds * if workload.is_paced { PACED_TIMES_LONGER } else { 1 }, ..timing };
     let sample = tokio::select! {
         sample = meter.measure(proxy.pid, timing, connections) => sample,
         Err(error) = proxy.watch(), if contender.kind == Kind::Watched => Err(error),

@@ -17,7 +17,7 @@ pub struct Timing {
     #[arg(long, default_value_t = 11)]
     pub rounds: usize,
 
-    /// Seconds measured in each run
+    /// Seconds measured in each run. At the fixed rate, it is six times that
     #[arg(long, default_value = "0.5", value_parser = seconds)]
     pub seconds: Duration,
 
